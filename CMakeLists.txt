@@ -40,7 +40,7 @@ add_library(softlight_internal STATIC
 target_include_directories(softlight_internal PUBLIC include src)
 target_link_libraries(softlight_internal PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-foreach(part api cpu cuda cuda/jit)
+foreach(part api cpu cuda cuda/jit loss sparse sparse/cuda)
   add_subdirectory(src/${part})
 endforeach()
 
@@ -51,7 +51,7 @@ include(cmake/install.cmake)
 if(SOFTLIGHT_TESTS)
   enable_testing()
   include(cmake/googletest.cmake)
-  foreach(part emulation support core dense cpu cuda jit api)
+  foreach(part emulation support core dense loss sparse sparse/cuda cpu cuda jit api)
     add_subdirectory(tests/${part})
   endforeach()
   add_subdirectory(examples)

@@ -30,11 +30,8 @@ nanobind_add_module(softlight_python STABLE_ABI NOMINSIZE NB_DOMAIN softlight NB
   extension/numpy.cpp
   extension/operands.cpp
   extension/parse.cpp
-  extension/request.cpp
-  extension/torch.cpp
-  extension/torch_allocator.cpp
-  extension/torch_eager.cpp
-  extension/torch_threads.cpp)
+  extension/request.cpp)
+target_include_directories(softlight_python PRIVATE extension)
 set_target_properties(softlight_python PROPERTIES OUTPUT_NAME _core)
 target_include_directories(softlight_python SYSTEM PRIVATE ${dlpack_folder})
 target_link_libraries(softlight_python PRIVATE softlight_internal)
@@ -42,4 +39,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   # Keeps this copy of the library apart from a libsoftlight.so in the same process.
   target_link_options(softlight_python PRIVATE LINKER:--exclude-libs,ALL)
 endif()
+foreach(part jax loss sparse torch)
+  add_subdirectory(extension/${part})
+endforeach()
 install(TARGETS softlight_python LIBRARY DESTINATION softlight COMPONENT python)

@@ -1,4 +1,4 @@
-// The bindings of softlight._core; their types are in softlight/_core.pyi.
+// The bindings of softlight._core; their types are in softlight/_core/.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
@@ -7,11 +7,10 @@
 #include <string>
 #include <vector>
 
+#include "bindings.hpp"
 #include "calls.hpp"
 #include "cuda/jit/nvrtc.hpp"
 #include "operands.hpp"
-#include "torch_eager.hpp"
-#include "torch_threads.hpp"
 
 namespace softlight::python {
 namespace {
@@ -99,29 +98,26 @@ void bind_frameworks(nb::module_& module) {
       .def_static("torch", from_hooks<make_torch>)
       .def("forward", forward, nb::arg(), any, any, any, any)
       .def("backward", backward, nb::arg(), any, any, any, any, any, any, any)
-      .def("forward_and_save", forward_and_save)
       .def("draw_mask", draw_mask, nb::arg(), any, any, any)
       .def("check_bias", check_bias);
   module.def("dense_strides", [](nb::handle shape, nb::handle like_strides) {
     return to_list(dense_strides(to_dims(shape), to_dims(like_strides)));
   });
-  nb::class_<TorchEager>(module, "TorchEager")
-      .def(nb::init<const Framework&, nb::object, nb::object, nb::object>(), nb::keep_alive<1, 2>())
-      .def("may_be_transformed", &TorchEager::may_be_transformed)
-      .def("forward", &TorchEager::forward, nb::arg(), any, any, any)
-      .def("backward", &TorchEager::backward, nb::arg(), any, any, any, any, any);
 }
 
 void bind(nb::module_& module) {
   // A Framework and the module that holds it refer to each other, and live until the process ends.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
-  watch_for_forks();
   share_python_path();
   module.attr("version") = version();
   module.def("info", info_lines);
   bind_request(module);
   bind_frameworks(module);
+  bind_torch(module.def_submodule("torch"));
+  bind_jax(module.def_submodule("jax"));
+  bind_loss(module.def_submodule("loss"));
+  bind_sparse(module.def_submodule("sparse"));
 }
 
 }  // namespace

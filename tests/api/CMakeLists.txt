@@ -26,7 +26,7 @@ add_dependencies(c_gpu_context_test mock_driver mock_nvrtc13)
 add_test(NAME Api.exports COMMAND ${CMAKE_COMMAND}
   -DNM=${CMAKE_NM}
   -DLIBRARY=$<TARGET_FILE:softlight>
-  -DC_HEADER=${PROJECT_SOURCE_DIR}/include/softlight/softlight.h
+  -DHEADERS=${PROJECT_SOURCE_DIR}/include/softlight
   -P ${CMAKE_CURRENT_SOURCE_DIR}/exports_test.cmake)
 
 set(toolchain -G${CMAKE_GENERATOR})

@@ -1,20 +1,24 @@
 # The shared library exports the public API, all of it and nothing else.
-#   cmake -DNM=<nm> -DLIBRARY=<file> -DC_HEADER=<softlight.h> -P <this>
+#   cmake -DNM=<nm> -DLIBRARY=<file> -DHEADERS=<folder> -P <this>
 cmake_minimum_required(VERSION 3.24)
 execute_process(COMMAND ${NM} --dynamic --defined-only --demangle ${LIBRARY}
   OUTPUT_VARIABLE table COMMAND_ERROR_IS_FATAL ANY)
 string(REGEX REPLACE "[[(][^\n]*" "" table "${table}")
 string(REGEX MATCHALL "[^ \n]+\n" exported "${table}")
-list(TRANSFORM exported STRIP)
+# A class stands for its members.
+list(TRANSFORM exported REPLACE "^(softlight::)?([A-Za-z_0-9]+).*" "\\2")
 list(REMOVE_DUPLICATES exported)
 list(SORT exported)
 
-file(READ ${C_HEADER} header)
-string(REGEX MATCHALL "SL_API [a-z_ *]+ sl_[a-z_]+" public "${header}")
-list(TRANSFORM public REPLACE ".* " "")
-foreach(name Error dropout_mask info reduced_shape run version workspace_size)
-  list(APPEND public softlight::${name})
+file(GLOB headers ${HEADERS}/*)
+foreach(file ${headers})
+  file(READ ${file} text)
+  string(REGEX REPLACE "#define [^\n]*" "" text "${text}")
+  string(REGEX MATCHALL "class SOFTLIGHT_API [A-Za-z]+|(SL|SOFTLIGHT)_API [^(;]+" found "${text}")
+  list(TRANSFORM found REPLACE ".*[ *\n]" "")
+  list(APPEND public ${found})
 endforeach()
+list(REMOVE_DUPLICATES public)
 list(SORT public)
 
 if(NOT exported STREQUAL public)

@@ -6,7 +6,8 @@ import torch
 from torch.autograd import forward_ad
 
 from softlight import _operands
-from softlight._core import Request, TorchEager
+from softlight._core import Request
+from softlight._core.torch import TorchEager
 from softlight._torch.autograd import record_backward, record_forward, record_plain
 from softlight._torch.operands import draw_seed, library
 from softlight._torch.tensors import INTEGERS, check_kind, check_out, framework, result_type

@@ -6,6 +6,7 @@ from typing import Any, NoReturn, TypeAlias
 import torch
 
 from softlight._core import DType, Request, dense_strides
+from softlight._core.torch import forward_and_save
 from softlight._operands import MASK, SEED, SINK, TEMPERATURE
 from softlight._torch.tensors import DTYPES, framework
 
@@ -51,7 +52,7 @@ class Softlight(torch.autograd.Function):
 class SoftlightPlain(torch.autograd.Function):
     """A forward call with one array in and one of the same type out, spared a Python frame."""
 
-    forward = staticmethod(framework.forward_and_save)
+    forward = staticmethod(forward_and_save(framework))
 
     @staticmethod
     def backward(ctx: Any, grad: Any) -> Any:

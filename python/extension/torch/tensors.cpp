@@ -6,8 +6,8 @@
 
 #include "core/dtype.hpp"
 #include "framework.hpp"
-#include "torch_allocator.hpp"
-#include "torch_threads.hpp"
+#include "torch/allocator.hpp"
+#include "torch/threads.hpp"
 
 namespace softlight::python {
 namespace {

@@ -1,4 +1,4 @@
-#include "torch_allocator.hpp"
+#include "torch/allocator.hpp"
 
 namespace softlight::python {
 namespace {

@@ -1,4 +1,4 @@
-#include "torch_eager.hpp"
+#include "torch/eager.hpp"
 
 #include <algorithm>
 

@@ -1,0 +1,113 @@
+// Cross-entropy and log-probabilities. The forward pass reads the logits once and writes a few
+// numbers a row; the backward pass reads them once and writes their gradient once.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "softlight/shard.hpp"
+#include "softlight/softlight.hpp"
+
+namespace softlight {
+
+enum class Loss : std::uint8_t {
+  cross_entropy,
+  log_probs,
+  cross_entropy_backward,
+  log_probs_backward,
+};
+
+enum class Reduction : std::uint8_t { mean, sum, none };
+
+/// A backward call takes the same options, logits and target as its forward call.
+struct LossOptions {
+  /// `dim` is the one class axis. The score options, `batch_invariant`, `lse`, `grad_lse` and the
+  /// summed gradients mean what they do for log_softmax; `accumulate` and dropout are refused.
+  /// `Empty::nan` is PyTorch's way throughout: a mean over no counted row is NaN, and a NaN in an
+  /// ignored row reaches that row's gradient.
+  Options scores = {};
+  std::int64_t ignore_index = -100;
+
+  /// Cross-entropy. `weight` is of any float type, with one value for each class.
+  std::optional<ConstView> weight = std::nullopt;
+  Reduction reduction = Reduction::mean;
+  double label_smoothing = 0.0;
+  /// Adds this times logsumexp^2 for each counted row, before the reduction.
+  double z_loss = 0.0;
+
+  /// Log-probabilities: whether the call has an entropy.
+  bool entropy = false;
+
+  /// A forward call on a shard has two steps with the same arguments. A backward call has one, and
+  /// takes only `start` and `total`.
+  std::optional<Shard> shard = std::nullopt;
+};
+
+/// A per-row array has the shape of the logits with `dim` removed or of size 1.
+struct LossArrays {
+  std::optional<ConstView> logits = std::nullopt;
+  /// Cross-entropy: per-row classes (i32 or i64), or probabilities shaped like the logits.
+  /// Log-probabilities: classes, per-row or with `dim` of any size; absent for the entropy alone.
+  std::optional<ConstView> target = std::nullopt;
+
+  /// Forward, of any float type. Cross-entropy: 0-d, or per-row with no reduction.
+  /// Log-probabilities: shaped like `target`, and per-row for the entropy.
+  std::optional<View> out = std::nullopt;
+  std::optional<View> entropy = std::nullopt;
+
+  /// What a forward call leaves for the backward call, which only reads it: f64, row-major, of
+  /// shape (loss_state_size). A forward call can do without.
+  std::optional<View> state = std::nullopt;
+
+  /// Backward: the gradients with respect to `out` and `entropy`. An absent one counts as 0.
+  std::optional<ConstView> grad = std::nullopt;
+  std::optional<ConstView> grad_entropy = std::nullopt;
+  /// Shaped like the logits. It may be the logits themselves, with the same type and strides.
+  std::optional<View> dx = std::nullopt;
+};
+
+/// Runs any of the four. The named functions below are shorthand for it.
+SOFTLIGHT_API void run_loss(Loss loss, const LossArrays& arrays, const LossOptions& options = {},
+                            const Context& context = {});
+
+SOFTLIGHT_API std::size_t loss_workspace_size(Loss loss, const LossArrays& arrays,
+                                              const LossOptions& options = {},
+                                              const Context& context = {});
+
+/// The numbers in `state`, and also in a shard's partial result. Of the arrays it needs only
+/// `logits` and `target`.
+SOFTLIGHT_API std::int64_t loss_state_size(Loss loss, const LossArrays& arrays,
+                                           const LossOptions& options = {});
+
+inline void cross_entropy(const ConstView& logits, const ConstView& target, const View& out,
+                          const std::optional<View>& state = std::nullopt,
+                          const LossOptions& options = {}, const Context& context = {}) {
+  run_loss(Loss::cross_entropy, {.logits = logits, .target = target, .out = out, .state = state},
+           options, context);
+}
+
+inline void cross_entropy_backward(const ConstView& grad, const ConstView& logits,
+                                   const ConstView& target, const View& state, const View& dx,
+                                   const LossOptions& options = {}, const Context& context = {}) {
+  run_loss(Loss::cross_entropy_backward,
+           {.logits = logits, .target = target, .state = state, .grad = grad, .dx = dx}, options,
+           context);
+}
+
+inline void log_probs(const ConstView& logits, const ConstView& index, const View& out,
+                      const std::optional<View>& state = std::nullopt,
+                      const LossOptions& options = {}, const Context& context = {}) {
+  run_loss(Loss::log_probs, {.logits = logits, .target = index, .out = out, .state = state},
+           options, context);
+}
+
+inline void log_probs_backward(const ConstView& grad, const ConstView& logits,
+                               const ConstView& index, const View& state, const View& dx,
+                               const LossOptions& options = {}, const Context& context = {}) {
+  run_loss(Loss::log_probs_backward,
+           {.logits = logits, .target = index, .state = state, .grad = grad, .dx = dx}, options,
+           context);
+}
+
+}  // namespace softlight

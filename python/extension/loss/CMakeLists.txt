@@ -1,0 +1,1 @@
+target_sources(softlight_python PRIVATE bind.cpp)

@@ -1,0 +1,1 @@
+target_sources(softlight_python PRIVATE allocator.cpp bind.cpp eager.cpp tensors.cpp threads.cpp)
