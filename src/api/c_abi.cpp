@@ -1,54 +1,9 @@
-// The C ABI's entry points: no exception passes them.
-#include <array>
-#include <cstdio>
-#include <new>
-
+// The entry points of softlight.h.
 #include "api/c_arguments.hpp"
+#include "api/c_status.hpp"
 
 namespace softlight::c_abi {
 namespace {
-
-// Of a fixed size, so that running out of memory can be reported too.
-thread_local std::array<char, 4096> last_error;
-
-sl_status status_of(ErrorKind kind) {
-  switch (kind) {
-    case ErrorKind::value:
-      return SL_ERROR_VALUE;
-    case ErrorKind::type:
-      return SL_ERROR_TYPE;
-    case ErrorKind::index:
-      return SL_ERROR_INDEX;
-    case ErrorKind::unavailable:
-      return SL_ERROR_UNAVAILABLE;
-    case ErrorKind::device:
-      return SL_ERROR_DEVICE;
-    case ErrorKind::memory:
-      return SL_ERROR_MEMORY;
-  }
-  return SL_ERROR_OTHER;
-}
-
-sl_status fail(sl_status status, const char* message) noexcept {
-  static_cast<void>(std::snprintf(last_error.data(), last_error.size(), "%s", message));
-  return status;
-}
-
-template <class Body>
-sl_status guarded(const Body& body) noexcept {
-  try {
-    body();
-    return SL_OK;
-  } catch (const Error& error) {
-    return fail(status_of(error.kind()), error.what());
-  } catch (const std::bad_alloc&) {
-    return fail(SL_ERROR_MEMORY, "out of host memory");
-  } catch (const std::exception& error) {
-    return fail(SL_ERROR_OTHER, error.what());
-  } catch (...) {
-    return fail(SL_ERROR_OTHER, "a callback threw an exception");
-  }
-}
 
 sl_status backward(sl_operation operation, const sl_view* grad, const sl_view* y, const sl_view* x,
                    const sl_view* dx, const sl_options* options, const sl_context* context) {
@@ -136,8 +91,6 @@ sl_status sl_workspace_size(sl_operation operation, const sl_arrays* arrays,
                                       c_abi::to_options(options), c_abi::to_context(context));
   });
 }
-
-const char* sl_last_error() { return c_abi::last_error.data(); }
 
 const char* sl_version() { return softlight::version(); }
 

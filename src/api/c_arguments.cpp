@@ -14,47 +14,12 @@ static_assert(sizeof(sl_options::causal) == alignof(sl_options));
 
 constexpr std::size_t largest_struct = 4096;
 
-[[noreturn]] void refuse(ErrorKind kind, const std::string& name, std::int64_t value,
-                         const std::string& allowed) {
-  throw Error(kind, name + " is " + std::to_string(value) + "; " + allowed);
-}
-
-/// The caller's struct, which may be older or newer than ours, laid over our defaults.
-template <class Struct>
-Struct read_sized(const Struct* given, Struct known, const char* name, const char* initialiser) {
-  if (given == nullptr) return known;
-  const auto* bytes = reinterpret_cast<const unsigned char*>(given);
-  std::size_t size = 0;
-  std::memcpy(&size, bytes, sizeof size);
-  if (size == 0 || size > largest_struct || size % alignof(Struct) != 0) {
-    throw Error(ErrorKind::value, std::string(name) + "->size is " + std::to_string(size) +
-                                      "; it must be the struct's size: start from " + initialiser);
-  }
-  const std::size_t shared = std::min(size, sizeof known);
-  if (std::any_of(bytes + shared, bytes + size, [](unsigned char byte) { return byte != 0; })) {
-    throw Error(ErrorKind::value, std::string(name) + " sets a member that softlight " + version() +
-                                      " does not have; it needs a newer release");
-  }
-  std::memcpy(&known, bytes, shared);
-  return known;
-}
-
-/// The C constants have the values of the C++ ones, but a C caller can pass any int32_t.
-template <class Enum>
-bool is_up_to(std::int32_t value, Enum last) {
-  return value >= 0 && value <= static_cast<std::int32_t>(last);
-}
-
 Dims to_dims(const std::int64_t* values, std::int32_t count) {
   return values == nullptr ? Dims{} : Dims(std::span(values, count));
 }
 
 std::string member(const char* owner, const char* name) {
   return owner == nullptr ? name : std::string(owner) + "->" + name;
-}
-
-std::optional<View> optional_view(const sl_view* view, const char* name) {
-  return view == nullptr ? std::nullopt : std::optional(to_view(*view, name));
 }
 
 template <class Value>
@@ -78,6 +43,28 @@ Axes to_axes(const sl_options& options) {
 
 }  // namespace
 
+void refuse(ErrorKind kind, const std::string& name, std::int64_t value,
+                         const std::string& allowed) {
+  throw Error(kind, name + " is " + std::to_string(value) + "; " + allowed);
+}
+
+void overlay(const void* given, std::span<std::byte> known, const char* name,
+             const char* initialiser) {
+  const auto* bytes = static_cast<const unsigned char*>(given);
+  std::size_t size = 0;
+  std::memcpy(&size, bytes, sizeof size);
+  if (size == 0 || size > largest_struct || size % alignof(std::size_t) != 0) {
+    throw Error(ErrorKind::value, std::string(name) + "->size is " + std::to_string(size) +
+                                      "; it must be the struct's size: start from " + initialiser);
+  }
+  const std::size_t shared = std::min(size, known.size());
+  if (std::any_of(bytes + shared, bytes + size, [](unsigned char byte) { return byte != 0; })) {
+    throw Error(ErrorKind::value, std::string(name) + " sets a member that softlight " + version() +
+                                      " does not have; it needs a newer release");
+  }
+  std::memcpy(known.data(), bytes, shared);
+}
+
 void require(bool given, const char* name) {
   if (!given) throw Error(ErrorKind::value, std::string(name) + " is NULL; it is required");
 }
@@ -98,6 +85,10 @@ View to_view(const sl_view& view, const char* name) {
   const Dims shape = to_shape(view.rank, view.shape, name);
   return {const_cast<void*>(view.data), static_cast<DType>(view.dtype), shape,
           to_dims(view.strides, view.rank)};
+}
+
+std::optional<View> optional_view(const sl_view* view, const char* name) {
+  return view == nullptr ? std::nullopt : std::optional(to_view(*view, name));
 }
 
 Seed to_seed(const sl_seed& seed) {

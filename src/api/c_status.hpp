@@ -1,0 +1,21 @@
+// Exceptions as statuses: none may pass an entry point of the C ABI.
+#pragma once
+
+#include "softlight/softlight.h"
+
+namespace softlight::c_abi {
+
+/// The status of the exception being handled. Keeps its message for sl_last_error.
+sl_status report_exception() noexcept;
+
+template <class Body>
+sl_status guarded(const Body& body) noexcept {
+  try {
+    body();
+    return SL_OK;
+  } catch (...) {
+    return report_exception();
+  }
+}
+
+}  // namespace softlight::c_abi
