@@ -13,8 +13,11 @@ namespace {
 
 constexpr int max_devices = 256;
 
-/// Runners are never destroyed: a captured graph may launch their kernels until the process ends.
-Runner& runner_for(int index) {
+}  // namespace
+
+// Runners are never destroyed: a captured graph may launch their kernels until the process ends.
+Runner& runner_for(const Context& context) {
+  const int index = context.device.index;
   static std::array<std::atomic<Runner*>, max_devices> runners{};
   if (index < 0 || index >= max_devices) {
     throw Error(ErrorKind::value, "device index is " + std::to_string(index) + "; 0 to " +
@@ -26,20 +29,20 @@ Runner& runner_for(int index) {
   return runners[index].compare_exchange_strong(runner, fresh.get()) ? *fresh.release() : *runner;
 }
 
-}  // namespace
+Registry& registry_for(const Context& context) { return runner_for(context).registry(); }
 
 void run(const Problem& problem, const Context& context) {
-  Runner& runner = runner_for(context.device.index);
+  Runner& runner = runner_for(context);
   runner.run(problem, make_plan(problem, runner.device()), context);
 }
 
 std::size_t workspace_size(const Problem& problem, const Context& context) {
-  const Runner& runner = runner_for(context.device.index);
+  const Runner& runner = runner_for(context);
   return Runner::workspace_size(problem, make_plan(problem, runner.device()));
 }
 
 void draw_mask(const MaskProblem& problem, const Context& context) {
-  runner_for(context.device.index).draw_mask(problem, context);
+  runner_for(context).draw_mask(problem, context);
 }
 
 }  // namespace softlight::cuda

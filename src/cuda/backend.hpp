@@ -8,6 +8,14 @@
 
 namespace softlight::cuda {
 
+class Registry;
+class Runner;
+
+/// Those of the context's device, which is opened on first use. Every kernel is reached through
+/// them, which is what lets `prepare` stand in for a GPU.
+Runner& runner_for(const Context& context);
+Registry& registry_for(const Context& context);
+
 /// Both take a problem with at least one row.
 void run(const Problem& problem, const Context& context);
 std::size_t workspace_size(const Problem& problem, const Context& context);

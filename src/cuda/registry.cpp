@@ -1,40 +1,44 @@
 #include "cuda/registry.hpp"
 
-#include <string_view>
-#include <type_traits>
+#include <cstdint>
 
 #include "cuda/kernel_source.hpp"
 
 namespace softlight::cuda {
 
-std::size_t Registry::Hash::operator()(const Plan& plan) const {
-  static_assert(std::has_unique_object_representations_v<Plan>, "padding would enter the hash");
-  return std::hash<std::string_view>{}({reinterpret_cast<const char*>(&plan), sizeof plan});
+Registry::Entry& Registry::entry(const void* type, std::string_view key) {
+  std::atomic<Entry*>& bucket = buckets_[std::hash<std::string_view>{}(key) % buckets_.size()];
+  const auto find = [&] {
+    Entry* entry = bucket.load(std::memory_order_acquire);
+    while (entry != nullptr && (entry->type != type || entry->key != key)) entry = entry->next;
+    return entry;
+  };
+  if (Entry* found = find()) return *found;
+  const std::scoped_lock lock(adding_);
+  if (Entry* found = find()) return *found;
+  Entry& added = entries_.emplace_back();
+  added.type = type;
+  added.key = key;
+  added.next = bucket.load(std::memory_order_relaxed);
+  bucket.store(&added, std::memory_order_release);
+  return added;
 }
 
-Registry::Entry& Registry::entry(const Plan& plan) {
-  {
-    const std::shared_lock lock(mutex_);
-    if (const auto found = entries_.find(plan); found != entries_.end()) return found->second;
-  }
-  const std::unique_lock lock(mutex_);
-  return entries_[plan];
-}
-
-template <class MakeSource>
-const Kernel& Registry::load_once(Entry& entry, const MakeSource& make_source) {
-  if (const Kernel* kernel = entry.ready.load(std::memory_order_acquire)) return *kernel;
+const Kernel& Registry::load(Entry& entry, const KernelSource& source) {
   const std::scoped_lock lock(entry.loading);
-  if (!entry.kernel) entry.kernel = gpu_.load(make_source());
+  if (!entry.kernel) entry.kernel = gpu_.load(source);
   entry.ready.store(entry.kernel.get(), std::memory_order_release);
   return *entry.kernel;
 }
 
 const Kernel& Registry::kernel(Plan plan) {
   plan.parts = 1;
-  return load_once(entry(plan), [&plan] { return kernel_source(plan); });
+  return kernel(plan, [&plan] { return kernel_source(plan); });
 }
 
-const Kernel& Registry::mask_kernel() { return load_once(mask_entry_, mask_kernel_source); }
+const Kernel& Registry::mask_kernel() {
+  enum class MaskKey : std::uint8_t { only };
+  return kernel(MaskKey::only, mask_kernel_source);
+}
 
 }  // namespace softlight::cuda

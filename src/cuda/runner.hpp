@@ -16,6 +16,7 @@ class Runner {
   explicit Runner(Gpu& gpu) : device_(gpu.info()), registry_(gpu) {}
 
   [[nodiscard]] const DeviceInfo& device() const { return device_; }
+  [[nodiscard]] Registry& registry() { return registry_; }
 
   /// `plan` must have been made for this problem. Safe from any thread.
   void run(const Problem& problem, const Plan& plan, const Context& context);
