@@ -1,0 +1,70 @@
+"""The arguments of `softlight bench`. Nothing here imports PyTorch, so that help is quick."""
+
+import argparse
+import importlib.util
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from softlight.bench.settings import Settings, UsageError
+
+
+def main(options: Mapping[str, Any]) -> int:
+    """`options` are those of `add_arguments`, by name. Returns the exit status."""
+    try:
+        _require("torch", "rich")
+        from softlight.bench.runner import run
+
+        return run(Settings(**options))
+    except UsageError as error:
+        print(f"softlight bench: {error}", file=sys.stderr)
+        return 2
+
+
+def _require(*packages: str) -> None:
+    missing = [name for name in packages if importlib.util.find_spec(name) is None]
+    if missing:
+        raise UsageError(f"needs {' and '.join(missing)}: pip install {' '.join(missing)}")
+
+
+def _names(text: str) -> list[str]:
+    return [] if text == "none" else [name.strip() for name in text.split(",")]
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1 up, not {text!r}")
+    return int(text)
+
+
+def add_arguments(bench: argparse.ArgumentParser) -> None:
+    bench.argument_default = argparse.SUPPRESS  # Settings has the defaults
+    bench.add_argument(
+        "suites",
+        nargs="*",
+        metavar="SUITE",
+        help="gpu, sweep, overheads, kernels or cpu (default: gpu if there is one, else cpu)",
+    )
+    bench.add_argument(
+        "-k",
+        "--filter",
+        dest="filters",
+        action="append",
+        metavar="WORDS",
+        help="run only lines whose name holds these words, such as 'rows bf16'; may be repeated",
+    )
+    bench.add_argument("--list", dest="list_only", action="store_true", help="only print the names")
+    bench.add_argument(
+        "--peers",
+        type=_names,
+        metavar="NAMES",
+        help="'none', or a comma-separated list of pytorch, compile, cudnn, liger, quack, "
+        "onnxruntime, jax and scipy (default: all; none for the sweep)",
+    )
+    bench.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    bench.add_argument(
+        "--jobs", type=_count, metavar="N", help="compile GPU kernels ahead in N processes"
+    )
+    bench.add_argument("--batch-invariant", action="store_true", help="sweep with that option")
+    bench.add_argument("--seed", type=int, help="draws the widths of the sweep (default: 0)")
