@@ -25,11 +25,14 @@ endif()
 
 nanobind_add_module(softlight_python STABLE_ABI NOMINSIZE NB_DOMAIN softlight NB_SUPPRESS_WARNINGS
   extension/calls.cpp
+  extension/cupy.cpp
   extension/framework.cpp
   extension/module.cpp
   extension/numpy.cpp
+  extension/numpy_types.cpp
   extension/operands.cpp
   extension/parse.cpp
+  extension/preparing.cpp
   extension/request.cpp)
 target_include_directories(softlight_python PRIVATE extension)
 set_target_properties(softlight_python PROPERTIES OUTPUT_NAME _core)

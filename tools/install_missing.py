@@ -16,8 +16,8 @@ from find_nvrtc import find_nvrtc
 
 ROOT = Path(__file__).resolve().parent.parent
 PIP_INSTALL = [sys.executable, "-m", "pip", "install", "--disable-pip-version-check"]
-# The build takes dlpack.h from this package or else from PyTorch, so it is never worth a download.
-HEADER_PACKAGE = "apache-tvm-ffi"
+# Never worth a download: PyTorch has dlpack.h too, and the jaxlib that is installed suits itself.
+HEADERS_ONLY = ("apache-tvm-ffi", "jaxlib")
 
 
 def install(requirements: list[str]) -> None:
@@ -61,7 +61,7 @@ def main(names: list[str]) -> None:
     build = project["build-system"]["requires"]
     install(
         [
-            *(requirement for requirement in build if not requirement.startswith(HEADER_PACKAGE)),
+            *(requirement for requirement in build if not requirement.startswith(HEADERS_ONLY)),
             *project["project"]["dependencies"],
             *(requirement for name in names for requirement in extras[name]),
             *build_tools(),

@@ -1,4 +1,4 @@
-// Each folder binds one submodule of softlight._core.
+// The parts of softlight._core. Each folder binds one submodule.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -7,6 +7,7 @@ namespace softlight::python {
 
 void bind_jax(nanobind::module_ module);
 void bind_loss(nanobind::module_ module);
+void bind_preparing(nanobind::module_ module);
 void bind_sparse(nanobind::module_ module);
 void bind_torch(nanobind::module_ module);
 

@@ -23,6 +23,8 @@ Array result_array(const Framework& framework, const Request& request, const Arr
                                    name_of(given.view.dtype) + "; they must agree");
 }
 
+}  // namespace
+
 Operation backward_of(Operation forward) {
   if (forward == Operation::softmax) return Operation::softmax_backward;
   if (forward == Operation::softmin) return Operation::softmin_backward;
@@ -30,7 +32,23 @@ Operation backward_of(Operation forward) {
                                            : Operation::logsumexp_backward;
 }
 
-}  // namespace
+void check_saved(const Request& request, nb::handle y, nb::handle x) {
+  if (y.is_none() == x.is_none()) {
+    throw Error(ErrorKind::value, std::string(y.is_none() ? "got neither y nor x" : "got y and x") +
+                                      "; give either the forward call's output or its input");
+  }
+  if (x.is_none() && request.dropout != 0) {
+    refuse("y", "was given with dropout, which has erased part of it; give x");
+  }
+}
+
+double parse_chance(nb::handle chance) {
+  const double dropout = parse_number("p", chance);
+  if (!(dropout >= 0 && dropout <= 1)) {
+    refuse("p", "is " + to_string(dropout) + "; it must be from 0 to 1");
+  }
+  return dropout;
+}
 
 nb::object forward(const Framework& framework, const Request& request, nb::handle x,
                    std::optional<DType> dtype, nb::handle out, nb::handle operands) {
@@ -60,13 +78,7 @@ nb::object forward(const Framework& framework, const Request& request, nb::handl
 nb::object backward(const Framework& framework, const Request& request, nb::handle grad,
                     nb::handle y, nb::handle x, nb::handle grad_lse, std::optional<DType> dtype,
                     nb::handle out, nb::handle operands) {
-  if (y.is_none() == x.is_none()) {
-    throw Error(ErrorKind::value, std::string(y.is_none() ? "got neither y nor x" : "got y and x") +
-                                      "; give either the forward call's output or its input");
-  }
-  if (x.is_none() && request.dropout != 0) {
-    refuse("y", "was given with dropout, which has erased part of it; give x");
-  }
+  check_saved(request, y, x);
   const Array source = y.is_none() ? framework.input(x, "x") : framework.input(y, "y");
   const Array upstream = on_device_of(source, framework.input(grad, "grad"), "grad");
   const Array result = result_array(framework, request, source, dtype, out);
@@ -88,10 +100,7 @@ nb::object backward(const Framework& framework, const Request& request, nb::hand
 
 void draw_mask(const Framework& framework, nb::handle shape, nb::handle chance, nb::handle seed,
                nb::handle out) {
-  const double dropout = parse_number("p", chance);
-  if (!(dropout >= 0 && dropout <= 1)) {
-    refuse("p", "is " + to_string(dropout) + "; it must be from 0 to 1");
-  }
+  const double dropout = parse_chance(chance);
   const Dims sizes = to_dims(shape);
   const Array mask = framework.checked(out, "like");
   const std::optional<Philox> philox = parse_philox(seed);

@@ -6,6 +6,14 @@
 
 namespace softlight::python {
 
+Operation backward_of(Operation forward);
+
+/// A backward call takes one of y and x, and with dropout it takes x.
+void check_saved(const Request& request, nb::handle y, nb::handle x);
+
+/// The `p` of `dropout_mask`.
+double parse_chance(nb::handle chance);
+
 /// Returns the result, or (result, lse). Here and below, an absent array is None, and
 /// `operands` are those of `add_operands`.
 nb::object forward(const Framework& framework, const Request& request, nb::handle x,

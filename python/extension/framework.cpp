@@ -105,6 +105,11 @@ void Framework::check_rank(int rank, const char* name) {
                                     std::to_string(max_rank) + " are allowed");
 }
 
+bool Framework::rehearse_job(const Job& job) {
+  const nb::gil_scoped_release released;
+  return rehearse(job);
+}
+
 void Framework::run_on_cpu(const Array& source, const Job& job, const Context& context) {
   double elements = 1;
   for (const std::int64_t size : source.view.shape) elements *= static_cast<double>(size);

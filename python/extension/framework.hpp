@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 
+#include "preparing.hpp"
 #include "softlight/softlight.hpp"
 
 namespace softlight::python {
@@ -48,10 +49,17 @@ class Framework {
   [[nodiscard]] virtual Array empty_like(const Array& like, DType dtype) const;
   [[nodiscard]] Array empty_per_row(const Array& like, const Axes& dim, bool keepdim,
                                     DType dtype) const;
+  /// Of a float type, on the device of `like`, with its axes in the order of `like_strides`.
+  [[nodiscard]] Array allocate(const Array& like, const Dims& shape, const Dims& like_strides,
+                               DType dtype) const;
 
-  /// Calls `work(context)` for the device of `source`, whose size is that of the work.
+  static void check_rank(int rank, const char* name);
+
+  /// Calls `work(context)` for the device of `source`, whose size is that of the work. Under
+  /// `softlight.prepare` it first calls it with a context that launches nothing.
   template <class Work>
   void run(const Array& source, const Work& work) const {
+    if (is_preparing() && !rehearse_job(std::cref(work))) return;
     run_job(source, std::cref(work));  // a reference fits in a Job with no allocation
   }
 
@@ -65,12 +73,11 @@ class Framework {
   [[nodiscard]] nb::handle dtype_object(DType dtype) const {
     return hooks_.dtypes[static_cast<int>(dtype)];
   }
-  [[nodiscard]] Array allocate(const Array& like, const Dims& shape, const Dims& like_strides,
-                               DType dtype) const;
-  static void check_rank(int rank, const char* name);
   static void run_on_cpu(const Array& source, const Job& job, const Context& context);
 
  private:
+  static bool rehearse_job(const Job& job);
+
   Hooks hooks_;
 };
 
@@ -85,5 +92,8 @@ Dims to_dims(nb::handle sequence);
 
 std::unique_ptr<Framework> make_numpy(const Hooks& hooks);
 std::unique_ptr<Framework> make_torch(const Hooks& hooks);
+/// `current_stream(device)` and `allocate_bytes(like, size)` each return an object with a `ptr`.
+std::unique_ptr<Framework> make_cupy(const Hooks& hooks, nb::object current_stream,
+                                     nb::object allocate_bytes);
 
 }  // namespace softlight::python

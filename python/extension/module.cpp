@@ -85,16 +85,18 @@ void bind_request(nb::module_& module) {
   module.def("is_numeric_seed", [](Any seed) { return parse_philox(seed).has_value(); }, any);
 }
 
-template <auto make>
+template <auto make, class... More>
 std::unique_ptr<Framework> from_hooks(nb::object array_type, decltype(Hooks::dtypes) dtypes,
-                                      nb::object readable, nb::object allocate) {
-  return make({std::move(array_type), std::move(dtypes), std::move(readable), std::move(allocate)});
+                                      nb::object readable, nb::object allocate, More... more) {
+  return make({std::move(array_type), std::move(dtypes), std::move(readable), std::move(allocate)},
+              std::move(more)...);
 }
 
 void bind_frameworks(nb::module_& module) {
   const auto any = nb::arg().none();
   nb::class_<Framework>(module, "Framework")
       .def_static("numpy", from_hooks<make_numpy>)
+      .def_static("cupy", from_hooks<make_cupy, nb::object, nb::object>)
       .def_static("torch", from_hooks<make_torch>)
       .def("forward", forward, nb::arg(), any, any, any, any)
       .def("backward", backward, nb::arg(), any, any, any, any, any, any, any)
@@ -114,6 +116,7 @@ void bind(nb::module_& module) {
   module.def("info", info_lines);
   bind_request(module);
   bind_frameworks(module);
+  bind_preparing(module);
   bind_torch(module.def_submodule("torch"));
   bind_jax(module.def_submodule("jax"));
   bind_loss(module.def_submodule("loss"));

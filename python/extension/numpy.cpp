@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "framework.hpp"
+#include "numpy_types.hpp"
 
 namespace softlight::python {
 namespace {
@@ -19,6 +20,18 @@ std::optional<DType> dtype_of(std::string_view format) {
   return std::nullopt;
 }
 
+/// The protocol has no format for bfloat16, so NumPy gives that buffer only if none is asked for.
+bool get_bf16_buffer(nb::handle array, Py_buffer& buffer) {
+  PyErr_Clear();
+  const nb::object dtype = nb::getattr(array, "dtype", nb::none());
+  if (!nb::hasattr(dtype, "isnative") || from_numpy_dtype(dtype) != DType::bf16 ||
+      !array.attr("flags").attr("aligned").is(Py_True)) {
+    return false;
+  }
+  if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_STRIDED_RO) != 0) throw nb::python_error();
+  return true;
+}
+
 class NumPy final : public Framework {
  public:
   using Framework::Framework;
@@ -28,13 +41,11 @@ class NumPy final : public Framework {
 
   std::optional<Array> describe(nb::handle array, const char* name) const override {
     Py_buffer buffer;
-    if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_RECORDS_RO) != 0) {
-      PyErr_Clear();
-      return std::nullopt;
-    }
+    const bool has_format = PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_RECORDS_RO) == 0;
+    if (!has_format && !get_bf16_buffer(array, buffer)) return std::nullopt;
     // The array itself keeps its memory, so the buffer need not outlive this function.
     const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> release(&buffer, PyBuffer_Release);
-    const std::optional<DType> dtype = dtype_of(buffer.format);
+    const std::optional<DType> dtype = has_format ? dtype_of(buffer.format) : DType::bf16;
     if (!dtype) return std::nullopt;
     check_rank(buffer.ndim, name);
 

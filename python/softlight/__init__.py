@@ -1,9 +1,10 @@
-"""Softmax, log-softmax and logsumexp at memory speed, for NumPy and PyTorch."""
+"""Softmax, log-softmax and logsumexp at memory speed, for PyTorch, JAX, CuPy and NumPy."""
 
 from softlight import _core
 from softlight._backward import log_softmax_backward, softmax_backward
 from softlight._dropout import dropout_mask
 from softlight._forward import log_softmax, logsumexp, softmax, softmin
+from softlight._prepare import prepare
 
 __version__: str = _core.version
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "log_softmax",
     "log_softmax_backward",
     "logsumexp",
+    "prepare",
     "softmax",
     "softmax_backward",
     "softmin",

@@ -8,7 +8,7 @@ from softlight._core import Request
 
 
 class FrontEnd(Protocol):
-    """What `_numpy` and `_torch` offer. An argument that was not given is None."""
+    """What each module below offers. An argument that was not given is None."""
 
     def forward(self, request: Request, x: Any, dtype: Any, out: Any) -> Any: ...
 
@@ -19,12 +19,28 @@ class FrontEnd(Protocol):
     def dropout_mask(self, like: Any, p: Any, seed: Any, packed: bool) -> Any: ...
 
 
+# Each front end, with the module and the names of the types that it serves. NumPy's has the rest.
+_SERVED = (
+    ("_torch", "torch", ("Tensor",)),
+    ("_jax", "jax", ("Array",)),
+    ("_jax", "jax.core", ("Tracer",)),
+    ("_cupy", "cupy", ("ndarray",)),
+    ("_sparse.scipy", "scipy.sparse", ("sparray", "spmatrix")),
+)
+
+
+def _front_end_name(kind: type) -> str:
+    for name, module_name, type_names in _SERVED:
+        # Whoever holds such an array has imported its module already.
+        module = sys.modules.get(module_name)
+        if issubclass(kind, tuple(getattr(module, each, ()) for each in type_names)):
+            return name
+    return "_numpy"
+
+
 class _FrontEnds(dict[type, FrontEnd]):
     def __missing__(self, kind: type) -> FrontEnd:
-        # Whoever holds a tensor has imported PyTorch already.
-        torch = sys.modules.get("torch")
-        name = "_torch" if torch is not None and issubclass(kind, torch.Tensor) else "_numpy"
-        self[kind] = cast(FrontEnd, importlib.import_module(f"softlight.{name}"))
+        self[kind] = cast(FrontEnd, importlib.import_module(f"softlight.{_front_end_name(kind)}"))
         return self[kind]
 
 

@@ -11,65 +11,83 @@ from softlight._core import DType, Framework, Request
 
 _Array: TypeAlias = NDArray[Any]
 
-_DTYPES: dict[np.dtype[Any], DType] = {
-    np.dtype(np.float16): DType.f16,
-    np.dtype(np.float32): DType.f32,
-    np.dtype(np.float64): DType.f64,
-}
-_ALLOWED = "float16, float32 and float64 are allowed"
+# In the order of DType. NumPy knows the second name once ml_dtypes has been imported.
+FLOAT_TYPES = np.dtype(np.float16), "bfloat16", np.dtype(np.float32), np.dtype(np.float64)
+_DTYPES = dict(zip(("float16", "bfloat16", "float32", "float64"), DType, strict=True))
+_SEEDS = ("int64", "bool", "uint8")
+_ALLOWED = "float16, float32, float64 and the bfloat16 of ml_dtypes are allowed"
 
 
 def forward(request: Request, x: Any, dtype: Any, out: Any) -> Any:
-    result_type = _result_type(dtype)
-    operands = _operands.gather(_library, request, x)
-    return _writing_to(
-        out, lambda target: _framework.forward(request, x, result_type, target, operands)
-    )
+    wanted = result_type(dtype)
+    operands = _operands.gather(library, request, x)
+    return _writing_to(out, lambda target: framework.forward(request, x, wanted, target, operands))
 
 
 def backward(request: Request, grad: Any, y: Any, x: Any, dtype: Any, out: Any) -> Any:
-    arguments = request, grad, y, x, None, _result_type(dtype)
-    operands = _operands.gather(_library, request, grad)
-    return _writing_to(out, lambda target: _framework.backward(*arguments, target, operands))
+    arguments = request, grad, y, x, None, result_type(dtype)
+    operands = _operands.gather(library, request, grad)
+    return _writing_to(out, lambda target: framework.backward(*arguments, target, operands))
 
 
 def dropout_mask(like: Any, p: Any, seed: Any, packed: bool) -> Any:
-    shape = _as_array(like, "like").shape
+    shape = as_array(like, "like").shape
     out = np.empty(_operands.packed_size(shape), np.uint8) if packed else np.empty(shape, np.bool_)
-    _framework.draw_mask(shape, p, _operands.seed_for(_library, seed, like), out)
+    framework.draw_mask(shape, p, _operands.seed_for(library, seed, like), out)
     return out
 
 
 def operand(value: Any, name: str, _like: Any = None) -> _Array:
     """The option `name` as an array that the extension can read."""
-    array = _as_array(value, name)
-    kind = array.dtype.kind
+    array = as_array(value, name)
     # An empty list says nothing about its type.
     untyped = array.size == 0 and isinstance(value, list | tuple)
-    if name == "mask" and (kind == "b" or untyped):
-        return array.astype(np.bool_, copy=False)
-    if name == "lengths" and (kind in "iu" or untyped):
-        if kind == "u":
-            array = np.minimum(array.astype(np.uint64), np.uint64(2**63 - 1))
-        return np.require(array, np.int32 if array.dtype == np.int32 else np.int64, "A")
-    if name == "seed" and array.dtype.name in ("int64", "bool", "uint8"):
-        return np.require(array, array.dtype.type, "A")
-    if name in _operands.FLOATING and kind in "iuf":
-        return _readable(array, name)
-    raise _operands.wrong_dtype(name, array.dtype)
+    if untyped and (name == "mask" or name in _operands.INTEGRAL):
+        return array.astype(np.bool_ if name == "mask" else np.int64)
+    wanted = operand_type(array.dtype, name)
+    if array.dtype.kind == "u" and wanted == np.int64:
+        array = np.minimum(array.astype(np.uint64), np.uint64(2**63 - 1))
+    return np.require(array, wanted, "A")
+
+
+def operand_type(dtype: np.dtype[Any], name: str) -> np.dtype[Any]:
+    """The type in which the option `name` is read, if it was given in `dtype`."""
+    kind = dtype.kind
+    if name in _operands.INTEGRAL and kind in "iu":
+        return np.dtype(np.int32 if dtype == np.int32 else np.int64)
+    if name in _operands.FLOATING and kind in "iu":
+        return np.dtype(np.float64)
+    if (name in _operands.FLOATING or name == "target") and (kind == "f" or _is_float(dtype)):
+        check_float(dtype, name)
+    elif not (name == "mask" and kind == "b") and not (name == "seed" and dtype.name in _SEEDS):
+        raise _operands.wrong_dtype(name, dtype)
+    return np.dtype(dtype.type)
+
+
+def check_float(dtype: np.dtype[Any], name: str) -> None:
+    if not _is_float(dtype):
+        raise TypeError(f"{name} has dtype {dtype}; {_ALLOWED}")
+
+
+def _is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.type.__name__ in _DTYPES
 
 
 def _add(first: _Array, second: _Array) -> Any:
-    wide = np.result_type(first.dtype, second.dtype, np.float32)
+    wide = np.float64 if np.float64 in (first.dtype, second.dtype) else np.float32
     with np.errstate(over="ignore", invalid="ignore"):  # special values are results like any other
-        return np.asarray(np.add(first, second, dtype=wide))
+        return np.asarray(first.astype(wide, copy=False) + second.astype(wide, copy=False))
 
 
-def _result_type(dtype: Any) -> DType | None:
+def result_type(dtype: Any) -> DType | None:
     try:
-        return None if dtype is None else _DTYPES[np.dtype(dtype)]
+        return None if dtype is None else _DTYPES[_native_name(np.dtype(dtype))]
     except (KeyError, TypeError):
         raise TypeError(f"dtype is {dtype!r}; NumPy's {_ALLOWED}") from None
+
+
+def _native_name(dtype: np.dtype[Any]) -> str:
+    return dtype.type.__name__ if dtype.isnative else ""
 
 
 def _writing_to(out: Any, call: Callable[[_Array | None], Any]) -> Any:
@@ -94,17 +112,17 @@ def _check_kind(value: Any, name: str, kinds: Any, allowed: str) -> None:
 
 
 def _addressable(array: _Array, name: str) -> _Array:
-    if array.dtype in _DTYPES and array.dtype.byteorder == "=" and array.flags.aligned:
+    check_float(array.dtype, name)
+    if array.dtype.byteorder == "=" and array.flags.aligned:
         return array
-    native = np.dtype(array.dtype.type)
-    if native not in _DTYPES:
-        raise TypeError(f"{name} has dtype {array.dtype}; {_ALLOWED}")
-    return array.astype(native)
+    return array.astype(array.dtype.type)
 
 
-def _as_array(value: Any, name: str) -> _Array:
+def as_array(value: Any, name: str) -> _Array:
     kinds = (np.ndarray, np.generic, list, tuple, int, float, complex)
-    allowed = "a NumPy array (not masked), a list or a number, unless every array is a tensor"
+    allowed = (
+        "a NumPy array (not masked), a list or a number, unless all arrays are of another library"
+    )
     _check_kind(value, name, kinds, allowed)
     try:
         return np.asarray(value)
@@ -113,14 +131,14 @@ def _as_array(value: Any, name: str) -> _Array:
 
 
 def _readable(value: Any, name: str) -> _Array:
-    array = _as_array(value, name)
+    array = as_array(value, name)
     return array.astype(np.float64) if array.dtype.kind in "biu" else _addressable(array, name)
 
 
-def _allocate(_like: _Array, shape: list[int], strides: list[int], dtype: np.dtype[Any]) -> _Array:
-    return np.ndarray(shape, dtype, strides=[stride * dtype.itemsize for stride in strides])
+def _allocate(_like: _Array, shape: list[int], strides: list[int], dtype: Any) -> _Array:
+    size = np.dtype(dtype).itemsize
+    return np.ndarray(shape, dtype, strides=[stride * size for stride in strides])
 
 
-_by_type = {ours: theirs for theirs, ours in _DTYPES.items()}
-_framework = Framework.numpy(np.ndarray, [_by_type.get(t) for t in DType], _readable, _allocate)
-_library = _operands.Library(_framework, operand, lambda array: array.strides, _add)
+framework = Framework.numpy(np.ndarray, FLOAT_TYPES, _readable, _allocate)
+library = _operands.Library(framework, operand, lambda array: array.strides, _add)

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from numbers import Number
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,7 +14,9 @@ from softlight._core import Framework, Request, is_numeric_seed
 BIAS, SECOND_BIAS, TEMPERATURE, SINK, MASK, LENGTHS, SEED = range(7)
 NONE = (None,) * 7
 
-FLOATING = ("bias", "temperature", "sink")
+FLOATING = ("bias", "temperature", "sink", "weight")
+# A target may also hold floats.
+INTEGRAL = ("lengths", "index", "offsets", "target")
 _AFTER_BIAS = ("temperature", "sink", "mask", "lengths", "seed")
 _ALLOWED = {
     "bias": "it must hold floats (a boolean mask goes in mask)",
@@ -22,21 +24,48 @@ _ALLOWED = {
     "sink": "it must hold floats",
     "mask": "it must be boolean, with True for included (an additive mask goes in bias)",
     "lengths": "it must hold integers",
+    "weight": "it must hold floats",
+    "index": "it must hold integers",
+    "offsets": "it must hold integers",
+    "target": "it must hold integers (classes) or floats (probabilities)",
     "seed": "it must be int64 (seed, offset), boolean (a mask) or uint8 (a packed mask)",
 }
 
 
+class Gathering(Protocol):
+    """What `gather` needs of an array library."""
+
+    @property
+    def operand(self) -> Callable[[Any, str, Any], Any]:
+        """(value, name, like): an array that the extension can read, or raises the reason."""
+
+    @property
+    def strides(self) -> Callable[[Any], Sequence[int] | None]:
+        """Those of an array, or None if each element counts as its own even where they are 0."""
+
+    @property
+    def add(self) -> Callable[[Any, Any], Any]:
+        """The sum of two arrays, in f32 or wider."""
+
+    @property
+    def check_bias(self) -> Callable[[Any, Any], None]:
+        """(like, bias): refuses what a call would."""
+
+
 class Library(NamedTuple):
+    """One whose arrays the extension reads and makes, as it does all but JAX's."""
+
     framework: Framework
-    # (value, name, like): an array that the extension can read, or raises the reason.
     operand: Callable[[Any, str, Any], Any]
-    # The strides of an array, or None if each element counts as its own even where they are 0.
     strides: Callable[[Any], Sequence[int] | None]
-    # The sum of two arrays, in f32 or wider.
     add: Callable[[Any, Any], Any]
 
+    @property
+    def check_bias(self) -> Callable[[Any, Any], None]:
+        return self.framework.check_bias
 
-def gather(library: Library, request: Request, like: Any) -> tuple[Any, ...]:
+
+def gather(library: Gathering, request: Request, like: Any) -> tuple[Any, ...]:
     """Takes the arrays, if any, out of `request`. `like` has the call's shape and device."""
     arrays = request.take_arrays()
     if arrays is None:
@@ -47,7 +76,7 @@ def gather(library: Library, request: Request, like: Any) -> tuple[Any, ...]:
     return tuple(operands)
 
 
-def seed_for(library: Library, seed: Any, like: Any) -> Any:
+def seed_for(library: Gathering, seed: Any, like: Any) -> Any:
     if seed is None:
         raise ValueError("seed is missing; give an integer, a pair of them or an int64 array")
     return seed if is_numeric_seed(seed) else library.operand(seed, "seed", like)
@@ -61,14 +90,14 @@ def wrong_dtype(name: str, dtype: object) -> TypeError:
     return TypeError(f"{name} has dtype {dtype}; {_ALLOWED[name]}")
 
 
-def _two_biases(library: Library, given: Any, like: Any) -> list[Any]:
+def _two_biases(library: Gathering, given: Any, like: Any) -> list[Any]:
     several = isinstance(given, list | tuple) and not (given and _holds_only_numbers(given))
     listed = given if several else (given,)
     biases = [library.operand(bias, "bias", like) for bias in listed if bias is not None]
     if len(biases) <= 2:
         return biases + [None] * (2 - len(biases))
     for bias in biases:
-        library.framework.check_bias(like, bias)
+        library.check_bias(like, bias)
     biases = [_unexpanded(bias, library.strides(bias)) for bias in biases]
     biases.sort(key=lambda bias: math.prod(bias.shape))
     groups = _cheapest_split([bias.shape for bias in biases])

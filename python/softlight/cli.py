@@ -1,91 +1,65 @@
 """The `softlight` command."""
 
 import argparse
-import importlib.util
+import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
-from softlight import __version__, _core
-from softlight.bench.settings import Settings, UsageError
+from softlight import __version__, _core, _precompile
+from softlight.bench import command as bench
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(_parser().parse_args(arguments))
-    if options.pop("command") == "info":
-        return _info()
+    command = options.pop("command")
+    if command == "bench":
+        return bench.main(options)
     try:
-        return _bench(Settings(**options))
-    except UsageError as error:
-        print(f"softlight bench: {error}", file=sys.stderr)
+        if command == "info":
+            _show_info()
+        elif command == "cache":
+            _show_cache(clear=options["action"] == "clear")
+        else:
+            _precompile.main(argparse.Namespace(**options))
+            _show_cache(clear=False)
+    except _precompile.UsageError as error:
+        print(f"softlight {command}: {error}", file=sys.stderr)
         return 2
+    return 0
 
 
-def _info() -> int:
+def _show_info() -> None:
     items = _core.info()
     width = max(len(name) for name, _, _ in items)
     for name, value, remedy in items:
         print(f"{name:{width}}  {value}")
         if remedy:
             print(f"{'':{width}}  -> {remedy}")
-    return 0
 
 
-def _bench(settings: Settings) -> int:
-    missing = [name for name in ("torch", "rich") if importlib.util.find_spec(name) is None]
-    if missing:
-        raise UsageError(f"needs {' and '.join(missing)}: pip install {' '.join(missing)}")
-    from softlight.bench.runner import run
-
-    return run(settings)
-
-
-def _names(text: str) -> list[str]:
-    return [] if text == "none" else [name.strip() for name in text.split(",")]
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be a whole number from 1 up, not {text!r}")
-    return int(text)
+def _show_cache(clear: bool) -> None:
+    with _precompile.refusals_as_usage_errors():
+        if clear:
+            _core.clear_cache()
+        folder, kernels, size, limit = _core.cache_usage()
+    if clear and kernels:
+        raise _precompile.UsageError(
+            f"{kernels} kernels in {os.fsdecode(folder)} cannot be removed"
+        )
+    print(f"folder   {os.fsdecode(folder) or 'none; set SOFTLIGHT_CACHE_DIR'}")
+    print(f"kernels  {kernels}")
+    print(f"size     {size / 2**20:.1f} of {limit // 2**20} MB")
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="softlight", description="Softmax at memory speed.")
     parser.add_argument("--version", action="version", version=f"softlight {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("info", help="show what this machine offers, and how to get what it lacks")
-    bench = commands.add_parser(
-        "bench",
-        help="measure speed beside the memory ceiling and other libraries",
-        argument_default=argparse.SUPPRESS,
+    add = parser.add_subparsers(dest="command", required=True).add_parser
+    add("info", help="show what this machine offers, and how to get what it lacks")
+    bench.add_arguments(
+        add("bench", help="measure speed beside the memory ceiling and other libraries")
     )
-    bench.add_argument(
-        "suites",
-        nargs="*",
-        metavar="SUITE",
-        help="gpu, sweep, overheads, kernels or cpu (default: gpu if there is one, else cpu)",
-    )
-    bench.add_argument(
-        "-k",
-        "--filter",
-        dest="filters",
-        action="append",
-        metavar="WORDS",
-        help="run only lines whose name holds these words, such as 'rows bf16'; may be repeated",
-    )
-    bench.add_argument("--list", dest="list_only", action="store_true", help="only print the names")
-    bench.add_argument(
-        "--peers",
-        type=_names,
-        metavar="NAMES",
-        help="'none', or a comma-separated list of pytorch, compile, cudnn, liger, quack, "
-        "onnxruntime, jax and scipy (default: all; none for the sweep)",
-    )
-    bench.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
-    bench.add_argument(
-        "--jobs", type=_count, metavar="N", help="compile GPU kernels ahead in N processes"
-    )
-    bench.add_argument("--batch-invariant", action="store_true", help="sweep with that option")
-    bench.add_argument("--seed", type=int, help="draws the widths of the sweep (default: 0)")
+    _precompile.add_arguments(add("precompile", help="fill the kernel cache; no GPU is needed"))
+    cache = add("cache", help="show or clear the kernel cache")
+    cache.add_argument("action", nargs="?", choices=["show", "clear"], default="show")
     return parser

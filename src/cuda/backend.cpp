@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "cuda/jit/stand_in.hpp"
 #include "cuda/planner.hpp"
 #include "cuda/runner.hpp"
 
@@ -20,6 +21,7 @@ Runner& runner_for(const Context& context) {
   const int index = context.device.index;
   static std::array<std::atomic<Runner*>, max_devices> runners{};
   if (index < 0 || index >= max_devices) {
+    if (Runner* stand_in = jit::stand_in_runner(index)) return *stand_in;
     throw Error(ErrorKind::value, "device index is " + std::to_string(index) + "; 0 to " +
                                       std::to_string(max_devices - 1) + " are allowed");
   }

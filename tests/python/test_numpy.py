@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from ml_dtypes import bfloat16
 
 import reference
 import softlight as sl
 from reference import ELEMENTWISE, FORWARD, assert_close, assert_forward
 
-FLOATS = [np.float16, np.float32, np.float64]
+FLOATS = [np.float16, bfloat16, np.float32, np.float64]
 
 
 def normal(*shape, dtype=np.float32, seed=0):
@@ -84,9 +85,11 @@ def test_broadcast_input_gives_a_row_major_result():
     assert_forward(y, "softmax", x)
 
 
-def test_a_strided_input_is_not_copied():
-    x = normal(1024, 1024)[::-1, 1:].T
+@pytest.mark.parametrize("dtype", [np.float32, bfloat16])
+def test_a_strided_read_only_input_is_not_copied(dtype):
+    x = normal(1024, 1024, dtype=dtype)[::-1, 1:].T
     out = np.empty_like(x)
+    x.flags.writeable = False
     sl.softmax(x, out=out)
     tracemalloc.start()
     sl.softmax(x, out=out)
@@ -189,3 +192,9 @@ def test_batch_invariant_rows_have_the_same_bits_alone():
     x = normal(40, 1001)
     alone = [sl.softmax(row, batch_invariant=True) for row in x]
     np.testing.assert_array_equal(sl.softmax(np.asfortranarray(x), batch_invariant=True), alone)
+
+
+def test_bfloat16_options():
+    x, biases = normal(3, 7), [normal(7, dtype=bfloat16, seed=seed) for seed in range(3)]
+    y = sl.softmax(x, bias=biases, temperature=np.full(3, 2, bfloat16))
+    assert_forward(y, "softmax", x + sum(map(reference.f64, biases)), temperature=2)

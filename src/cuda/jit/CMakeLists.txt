@@ -22,5 +22,7 @@ target_sources(softlight_internal PRIVATE
   driver.cpp
   nvrtc.cpp
   nvrtc_places.cpp
+  stand_in.cpp
   system_gpu.cpp
+  ${PROJECT_SOURCE_DIR}/src/api/prepare.cpp
   ${embedded})

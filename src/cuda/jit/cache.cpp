@@ -132,7 +132,7 @@ void DiskCache::trim() const {
             [](const Listed& a, const Listed& b) { return a.last_used > b.last_used; });
   std::uint64_t kept = 0;
   for (const Listed& entry : entries) {
-    if (kept + entry.bytes <= limit_) {
+    if (limit_ > 0 && kept + entry.bytes <= limit_) {
       kept += entry.bytes;
     } else {
       unlink((folder_ + "/" + entry.name).c_str());

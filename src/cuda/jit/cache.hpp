@@ -28,6 +28,9 @@ class DiskCache {
   /// Drops the entries used longest ago to stay in the limit. A failure only warns, once a process.
   void write(std::string_view key, std::string_view value) const;
 
+  /// Removes every entry, and no other file.
+  void clear() const { DiskCache(folder_, 0).trim(); }
+
   /// Creates the folder. Returns why it cannot be written to; empty if it can.
   [[nodiscard]] std::string prepare_folder() const;
   [[nodiscard]] Usage usage() const;

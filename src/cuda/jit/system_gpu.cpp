@@ -161,11 +161,10 @@ class SystemGpu final : public Gpu {
   /// The driver answers only for a given kernel. Blocks of this one fill a multiprocessor each, so
   /// that the answer holds for any other.
   [[nodiscard]] int largest_cluster() const {
-    const KernelSource probe = {.name = "cluster_probe",
-                                .text = "extern \"C\" __global__ void cluster_probe(int) {}\n",
-                                .threads = attribute(device_max_threads_per_block),
-                                .shared_bytes = info_.shared_per_block,
-                                .cluster = largest_portable_cluster + 1};
+    KernelSource probe = cluster_probe();
+    probe.threads = attribute(device_max_threads_per_block);
+    probe.shared_bytes = info_.shared_per_block;
+    probe.cluster = largest_portable_cluster + 1;
     return SystemKernel(device_, probe).largest_cluster();
   }
 
@@ -174,6 +173,10 @@ class SystemGpu final : public Gpu {
 };
 
 }  // namespace
+
+KernelSource cluster_probe() {
+  return {.name = "cluster_probe", .text = "extern \"C\" __global__ void cluster_probe(int) {}\n"};
+}
 
 Target target_of(DeviceHandle device) {
   const int arch = driver().arch(device);

@@ -1,0 +1,53 @@
+"""The front end for JAX arrays and tracers."""
+
+from typing import Any
+
+import numpy as np
+
+from softlight import _operands
+from softlight._core import Request
+from softlight._core import jax as extension
+from softlight._jax import dense, ffi
+from softlight._jax.arrays import as_array, library, readable, result_type, seed_words
+
+
+def forward(request: Request, x: Any, dtype: Any, out: Any) -> Any:
+    x = readable(x, "x")
+    call, operands = _describe(request, x, dtype, out)
+    return dense.forward(call, x, *operands)
+
+
+def backward(request: Request, grad: Any, y: Any, x: Any, dtype: Any, out: Any) -> Any:
+    extension.check_saved(request, y, x)
+    name = "y" if x is None else "x"
+    source = readable(y if x is None else x, name)
+    call, operands = _describe(request, source, dtype, out)
+    return dense.backward(call, {name: source, "grad": readable(grad, "grad")}, *operands)
+
+
+def dropout_mask(like: Any, p: Any, seed: Any, packed: bool) -> Any:
+    shape = as_array(like, "like").shape
+    seed = _operands.seed_for(library, seed, like)
+    dropout, pair = extension.parse_mask_call(p, seed)
+    inputs = {"seed": seed if pair is None else seed_words(pair)}
+    out = (_operands.packed_size(shape), np.uint8) if packed else (shape, np.bool_)
+    attributes = {"shape": shape or None, "dropout": dropout}
+    return ffi.call("dropout_mask", inputs, {"out": out}, attributes)["out"]
+
+
+def _describe(request: Request, source: Any, dtype: Any, out: Any) -> tuple[dense.Call, Any]:
+    if out is not None:
+        raise ValueError("out was given, but JAX arrays cannot be written to; leave it out")
+    facts = extension.describe(request, source.shape)
+    operands = _operands.gather(library, request, source) or _operands.NONE
+    # As an array, so that each new seed does not have XLA compile again.
+    if (pair := facts.pop("seed")) is not None:
+        operands = (*operands[: _operands.SEED], seed_words(pair))
+    call = dense.Call(
+        attributes=tuple(facts.pop("attributes").items()),
+        needs_x=request.needs_x,
+        source_type=source.dtype,
+        result_type=result_type(dtype, source.dtype),
+        **facts,
+    )
+    return call, operands
