@@ -70,6 +70,8 @@ struct SparseOptions {
   std::optional<std::int64_t> dim = std::nullopt;
   double scale = 1.0;
   double temperature = 1.0;
+  /// What a segment gives whose scores are all -inf.
+  Empty empty = Empty::zero;
 
   /// Backward calls on a tensor. By default `grad` holds one value for each of the call's entries.
   /// It may instead be the values of another pattern, with the same shape and dense axes, or a
