@@ -41,7 +41,7 @@ class CuPy final : public Framework {
  private:
   void run_job(const Array& source, const Job& job) const override {
     Scratch scratch{allocate_bytes_, source.owner};
-    const auto stream = nb::cast<std::uintptr_t>(current_stream_(source.device.index).attr("ptr"));
+    const auto stream = nb::cast<std::uintptr_t>(current_stream_(source.owner).attr("ptr"));
     const Context context{.device = source.device,
                           .stream = reinterpret_cast<void*>(stream),
                           .workspace = {.allocate = Scratch::allocate, .user = &scratch}};

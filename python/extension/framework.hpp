@@ -92,7 +92,7 @@ Dims to_dims(nb::handle sequence);
 
 std::unique_ptr<Framework> make_numpy(const Hooks& hooks);
 std::unique_ptr<Framework> make_torch(const Hooks& hooks);
-/// `current_stream(device)` and `allocate_bytes(like, size)` each return an object with a `ptr`.
+/// `current_stream(like)` and `allocate_bytes(like, size)` each return an object with a `ptr`.
 std::unique_ptr<Framework> make_cupy(const Hooks& hooks, nb::object current_stream,
                                      nb::object allocate_bytes);
 

@@ -84,6 +84,11 @@ def _allocate(like: Any, shape: list[int], strides: list[int], dtype: Any) -> An
     return stored.transpose([slowest_first.index(axis) for axis in range(len(shape))])
 
 
+def _current_stream(like: Any) -> Any:
+    with like.device:
+        return cupy.cuda.get_current_stream()
+
+
 def _allocate_bytes(like: Any, size: int) -> Any:
     with like.device:
         return cupy.cuda.alloc(size)
@@ -94,7 +99,7 @@ framework = Framework.cupy(
     _numpy.FLOAT_TYPES,
     _readable,
     _allocate,
-    cupy.cuda.get_current_stream,
+    _current_stream,
     _allocate_bytes,
 )
 library = _operands.Library(framework, operand, lambda array: array.strides, _add)

@@ -15,6 +15,7 @@ softlight_test(jit_test SOURCES
   compiler_test.cpp
   install_test.cpp
   launch_test.cpp
+  prepare_test.cpp
   prototypes_test.cpp
   sandbox.cpp
   streams_test.cpp)

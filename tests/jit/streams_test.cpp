@@ -1,8 +1,10 @@
 // Streams, contexts and graphs on a real GPU, each case with a cold cache.
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cmath>
 #include <future>
+#include <latch>
 #include <thread>
 
 #include "jit/extra_driver_api.hpp"
@@ -131,6 +133,28 @@ TEST_F(RealGpu, RunsFromAThreadThatNeverTouchedCuda) {
         EXPECT_EQ(current_context(), nullptr);
       }).get();
       job.expect_done();
+    }
+  });
+}
+
+TEST_F(RealGpu, EightThreadsOnEightStreamsStartCold) {
+  with_gpu([] {
+    constexpr int threads = 8;
+    std::vector<std::vector<Job>> work;
+    std::generate_n(std::back_inserter(work), threads, jobs);
+    std::latch start(threads);
+    std::vector<std::future<void>> running;
+    for (const std::vector<Job>& own : work) {
+      running.push_back(std::async(std::launch::async, [&, stream = new_stream()] {
+        start.arrive_and_wait();
+        for (std::size_t turn = 0; turn < 60; ++turn) {
+          own[(turn + (&own - work.data())) % own.size()].run(stream);
+        }
+      }));
+    }
+    for (std::future<void>& thread : running) thread.get();
+    for (const std::vector<Job>& own : work) {
+      for (const Job& job : own) job.expect_done();
     }
   });
 }

@@ -1,6 +1,8 @@
 """Importing, threads and forks."""
 
 import importlib.metadata
+import importlib.resources
+import inspect
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -24,12 +26,25 @@ def test_version_and_info():
     assert "cache" in lines
 
 
+@pytest.mark.parametrize("name", sl.__all__)
+def test_an_editor_sees_types_and_a_docstring(name):
+    assert importlib.resources.files(sl).joinpath("py.typed").is_file()
+    public = getattr(sl, name)
+    assert public.__doc__
+    if inspect.isfunction(public):
+        signature = inspect.signature(public)
+        assert signature.return_annotation is not signature.empty
+        for parameter in signature.parameters.values():
+            assert parameter.annotation is not parameter.empty
+            assert parameter.kind is not parameter.VAR_KEYWORD
+
+
 @needs_proc
 def test_numpy_calls_load_no_framework_and_no_cuda():
     run_script("""
         import sys, softlight, softlight.compat.scipy
         assert softlight.softmax([0, 0]).tolist() == [0.5, 0.5]
-        assert not {"torch", "jax", "cupy", "scipy"} & set(sys.modules)
+        assert not {"torch", "jax", "cupy", "scipy", "ml_dtypes"} & set(sys.modules)
         libraries = open("/proc/self/maps").read()
         assert "libcuda" not in libraries and "libnvrtc" not in libraries
     """)

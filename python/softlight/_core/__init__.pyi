@@ -65,7 +65,7 @@ class Framework:
         dtypes: Sequence[object],
         readable: _Readable,
         allocate: _Allocate,
-        current_stream: Callable[[int], Any],
+        current_stream: Callable[[Any], Any],
         allocate_bytes: Callable[[Any, int], Any],
         /,
     ) -> Framework: ...
