@@ -58,7 +58,8 @@ TEST_F(Prepare, FillsAClearedCacheAgainAndStillChecksCalls) {
 TEST_F(Prepare, RefusesABadNameAndACacheThatIsOff) {
   in_child([] {
     use_mock_nvrtc();
-    for (const char* gpu : {"", "h100", "sm_70", "sm_90a", "sm_90:", "sm_90:0", "cuda:", "cuda:0x"}) {
+    for (const char* gpu :
+         {"", "h100", "sm_70", "sm_90a", "sm_90:", "sm_90:0", "cuda:", "cuda:0x"}) {
       expect_error(ErrorKind::value, {"gpu is", "sm_90", "cuda:0"}, [&] { prepare(gpu); });
     }
     setenv("SOFTLIGHT_CACHE_MB", "0", 1);
@@ -68,7 +69,8 @@ TEST_F(Prepare, RefusesABadNameAndACacheThatIsOff) {
 
 struct CountingGpu final : cuda::Gpu {
   struct Named final : cuda::Kernel {
-    void launch(std::int64_t /*blocks*/, const void* /*arguments*/, void* /*stream*/) const override {}
+    void launch(std::int64_t /*blocks*/, const void* /*arguments*/,
+                void* /*stream*/) const override {}
     std::string name;
   };
   [[nodiscard]] const cuda::DeviceInfo& info() const override { return device; }

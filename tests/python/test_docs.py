@@ -27,7 +27,7 @@ def program(page):
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize("page", filter(program, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*filter(program, PAGES)], ids=lambda page: page.name)
 def test_samples_run(page, tmp_path, monkeypatch):
     source = program(page)
     if "import jax" in source:

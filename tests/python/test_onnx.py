@@ -10,11 +10,16 @@ from onnx.helper import get_attribute_value
 import softlight as sl
 from reference import f64
 
-OPERATORS = {"Softmax": "softmax", "LogSoftmax": "logsoftmax", "ReduceLogSumExp": "reduce_log_sum_exp"}
+OPERATORS = {
+    "Softmax": "softmax",
+    "LogSoftmax": "logsoftmax",
+    "ReduceLogSumExp": "reduce_log_sum_exp",
+}
 
 # Importing a module registers its cases. Collecting them all would take a minute.
-for module in OPERATORS.values():
-    importlib.import_module(f"{node.__name__}.{module}")
+with np.errstate(divide="ignore"):
+    for module in OPERATORS.values():
+        importlib.import_module(f"{node.__name__}.{module}")
 CASES = [
     case
     for case in node._NodeTestCases
