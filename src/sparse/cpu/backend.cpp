@@ -1,0 +1,76 @@
+// The CPU back end. It takes its working memory from the heap, so a dry run has nothing to do.
+#include <string_view>
+
+#include "cpu/settings.hpp"
+#include "sparse/cpu/groups.hpp"
+#include "sparse/cpu/positions.hpp"
+#include "sparse/cpu/steps.hpp"
+
+namespace softlight::sparse {
+namespace {
+
+const SparseKernels& kernels_for([[maybe_unused]] std::string_view set) {
+#ifdef __x86_64__
+  if (set == "avx512") return cpu::avx512::sparse_kernels;
+  if (set == "avx2") return cpu::avx2::sparse_kernels;
+#endif
+  return cpu::baseline::sparse_kernels;
+}
+
+class CpuBackend : public Backend {
+ public:
+  CpuBackend(const Context& context, const cpu::InstructionSet& set)
+      : machine_{context, set, kernels_for(set.name)} {}
+
+  void check(const Keys& keys, bool rising, const char* name) override {
+    check_contents(machine_, keys, rising, name);
+  }
+
+  [[nodiscard]] std::size_t groups_size(const Keys& keys) const override {
+    std::size_t size = 0;
+    Scratch::measuring(size).take(keys.entries, SortedEntries::bytes_per_entry);
+    return size;
+  }
+
+  void group(const Keys& keys, void* groups, Scratch scratch) override {
+    if (!scratch.is_dry()) sort_entries(machine_, keys, groups);
+  }
+
+  /// Sums into a table would depend on how the entries are shared out.
+  [[nodiscard]] bool can_scatter(const SegmentProblem& /*problem*/) const override { return false; }
+
+  void normalise(const SegmentProblem& problem, Scratch scratch) override {
+    if (!scratch.is_dry()) sparse::normalise(machine_, problem);
+  }
+
+  void dense(const Problem& problem, Scratch scratch) override {
+    if (!scratch.is_dry()) cpu::run(problem, machine_.context, machine_.set);
+  }
+
+  void match(const MatchProblem& problem, Scratch scratch) override {
+    if (!scratch.is_dry()) sparse::match(machine_, problem);
+  }
+
+  void gather(const GatherProblem& problem, Scratch scratch) override {
+    if (!scratch.is_dry()) sparse::gather(machine_, problem);
+  }
+
+  void distinct(const DistinctProblem& problem, Scratch scratch) override {
+    if (!scratch.is_dry()) sparse::distinct(machine_, problem);
+  }
+
+ private:
+  Machine machine_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> cpu_backend(const Context& context, const cpu::InstructionSet& set) {
+  return std::make_unique<CpuBackend>(context, set);
+}
+
+std::unique_ptr<Backend> cpu_backend(const Context& context) {
+  return cpu_backend(context, cpu::chosen_instruction_set());
+}
+
+}  // namespace softlight::sparse

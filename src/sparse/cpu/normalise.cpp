@@ -1,0 +1,228 @@
+// Entries in segment order are cut into tiles by count, so a hub is shared out like anything else.
+// A tile finishes the segments that lie within it. One that crosses tiles leaves the state of each
+// part, and a second pass writes its results. No cut depends on the number of threads.
+#include <bit>
+#include <cstring>
+#include <string>
+#include <vector>
+
+#include "core/checks.hpp"
+#include "sparse/cpu/groups.hpp"
+#include "sparse/cpu/positions.hpp"
+#include "sparse/cpu/steps.hpp"
+#include "sparse/cpu/tiles.hpp"
+
+namespace softlight::sparse {
+namespace {
+
+constexpr int spare_lines = 5;  // the weights, and four fields for each run
+
+/// A tile's entries before `head_end` continue a segment of the tile before. Those from
+/// `tail_begin` on start a segment that the next tile continues.
+struct Edges {
+  int head_end = 0;
+  int tail_begin = 0;
+};
+
+/// Where the runs of a tile start.
+class Cuts {
+ public:
+  Cuts(const Machine& machine, const Grouping& segments) : machine_(machine), segments_(segments) {}
+
+  void find(Span span) {
+    const bool is_last = span.begin + span.count == segments_.keys.entries;
+    const Span seen{span.begin, span.count + (is_last ? 0 : 1)};
+    heads_.fill(0);
+    if (const SortedEntries sorted(segments_); sorted.heads != nullptr) {
+      std::memcpy(heads_.data(), sorted.heads + seen.begin, seen.count);
+      if (span.begin == 0) heads_[0] = 1;
+    } else {
+      compare_keys(machine_, segments_.keys, seen, heads_.data());
+    }
+    if (is_last) heads_[span.count] = 1;
+
+    int count = 0;
+    for (int first = 0; first <= span.count; first += word) {
+      for (std::uint64_t bits = head_bits(first); bits != 0; bits &= bits - 1) {
+        starts_[count++] = first + std::countr_zero(bits);
+      }
+    }
+    whole_ = {starts_.data(), std::max(count - 1, 0)};
+    edges_ = count == 0 ? Edges{span.count, span.count} : Edges{starts_[0], starts_[count - 1]};
+  }
+
+  [[nodiscard]] Runs whole() const { return whole_; }
+  [[nodiscard]] Edges edges() const { return edges_; }
+
+ private:
+  static constexpr int word = 64;
+
+  /// The lowest bit of each of 64 heads; a product lines up eight at a time.
+  [[nodiscard]] std::uint64_t head_bits(int first) const {
+    static_assert(std::endian::native == std::endian::little);
+    std::uint64_t bits = 0;
+    for (int at = 0; at < word; at += 8) {
+      std::uint64_t eight = 0;
+      std::memcpy(&eight, heads_.data() + first + at, sizeof eight);
+      bits |= (eight & 0x0101010101010101) * 0x0102040810204080 >> 56 << at;
+    }
+    return bits;
+  }
+
+  const Machine& machine_;
+  const Grouping& segments_;
+  std::array<std::int8_t, tile_entries + word> heads_;
+  std::array<std::int32_t, tile_entries + 1> starts_;
+  Runs whole_{};
+  Edges edges_;
+};
+
+class Normaliser {
+ public:
+  Normaliser(const Machine& machine, const SegmentProblem& problem)
+      : machine_(machine),
+        problem_(problem),
+        kernels_(machine.kernels.for_recipe(problem.recipe, problem.real == DType::f64)),
+        blocks_(problem.values),
+        order_(SortedEntries(problem.segments).order),
+        entries_(problem.segments.keys.entries),
+        tiles_(count_tiles(entries_)),
+        edges_(tiles_),
+        states_(tiles_ == 1 ? 0 : 2 * tiles_ * problem.values.lane_count),
+        finishes_(states_.size()) {}
+
+  void run() {
+    if (order_ != nullptr) check_order();
+    for_pieces([&](Tiles& tiles, Cuts& cuts, std::int64_t tile, bool is_new, const LaneBlock& block) {
+      if (is_new) cuts.find(span_of(tile, entries_));
+      if (block.first == 0) edges_[tile] = cuts.edges();
+      reduce(tiles, cuts, tile, block);
+    });
+    if (tiles_ == 1) return;
+    merge();
+    for_pieces([&](Tiles& tiles, Cuts&, std::int64_t tile, bool, const LaneBlock& block) {
+      const Span span = span_of(tile, entries_);
+      const auto [head_end, tail_begin] = edges_[tile];
+      emit(tiles, {span.begin, head_end}, slot(tile, head, block.first), block);
+      emit(tiles, {span.begin + tail_begin, span.count - tail_begin}, slot(tile, tail, block.first),
+           block);
+    });
+  }
+
+ private:
+  enum Side : std::uint8_t { head, tail };
+
+  [[nodiscard]] std::int64_t slot(std::int64_t tile, Side side, std::int64_t lane) const {
+    return (2 * tile + side) * problem_.values.lane_count + lane;
+  }
+
+  /// A prepared pattern's bytes come from the caller.
+  void check_order() const {
+    std::atomic<bool> is_bad = false;
+    machine_.for_tiles(entries_, [&](Span span) {
+      const std::uint64_t largest = machine_.kernels.largest(order_ + span.begin, span.count);
+      if (largest >= static_cast<std::uint64_t>(entries_)) is_bad = true;
+    });
+    if (is_bad) refuse("groups", "holds other bytes than prepare_pattern left for this pattern");
+  }
+
+  /// Visits each block of lanes of each tile.
+  template <class Visit>
+  void for_pieces(const Visit& visit) {
+    const std::int64_t blocks = blocks_.count();
+    machine_.share(entries_ * problem_.values.lane_count, tiles_ * blocks,
+                   [&](std::int64_t first, std::int64_t last) {
+                     Tiles tiles(machine_, problem_.values, problem_.real, spare_lines);
+                     Cuts cuts(machine_, problem_.segments);
+                     for (std::int64_t piece = first; piece < last; ++piece) {
+                       visit(tiles, cuts, piece / blocks, piece == first || piece % blocks == 0,
+                             blocks_[piece % blocks]);
+                     }
+                   });
+  }
+
+  void load(Tiles& tiles, Span span, const LaneBlock& block) const {
+    tiles.load(ops::source, block, {span, order_});
+    if (problem_.recipe.reads_grad()) tiles.load(ops::grad, block, {span, order_});
+  }
+
+  static Line line_of(const Tiles& tiles, int lane) {
+    return {tiles.line(ops::source, lane), tiles.line(ops::grad, lane), tiles.spare_line(0),
+            tiles.line(ops::out, lane), tiles.spare_line(1)};
+  }
+
+  void reduce(Tiles& tiles, const Cuts& cuts, std::int64_t tile, const LaneBlock& block) {
+    const Span span = span_of(tile, entries_);
+    const auto [head_end, tail_begin] = cuts.edges();
+    const auto& numbers = problem_.coefficients;
+    load(tiles, span, block);
+    for (int lane = 0; lane < block.count; ++lane) {
+      const Line line = line_of(tiles, lane);
+      if (head_end > 0) {
+        states_[slot(tile, head, block.first + lane)] =
+            kernels_.reduce_part(line, 0, head_end, numbers);
+      }
+      if (tail_begin < span.count) {
+        states_[slot(tile, tail, block.first + lane)] =
+            kernels_.reduce_part(line, tail_begin, span.count, numbers);
+      }
+      kernels_.normalise(line, cuts.whole(), numbers);
+    }
+    if (head_end < tail_begin) {
+      tiles.store(block, {{span.begin + head_end, tail_begin - head_end}, order_}, head_end);
+    }
+  }
+
+  /// Each segment that crosses tiles starts as a tail, and goes on through heads.
+  void merge() {
+    const std::int64_t lanes = problem_.values.lane_count;
+    constexpr int cost_in_elements = 64;
+    machine_.share(tiles_ * lanes * cost_in_elements, tiles_ - 1, [&](auto first, auto last) {
+      std::vector<PartState> parts;
+      for (std::int64_t tile = first; tile < last; ++tile) {
+        if (edges_[tile].tail_begin == tile_entries) continue;
+        std::int64_t end = tile + 1;
+        while (end < tiles_ && edges_[end].head_end > 0) {
+          if (edges_[end++].head_end < tile_entries) break;
+        }
+        for (std::int64_t lane = 0; lane < lanes; ++lane) {
+          const auto slot_in = [&](auto at) { return slot(at, at == tile ? tail : head, lane); };
+          parts.clear();
+          for (auto at = tile; at < end; ++at) parts.push_back(states_[slot_in(at)]);
+          const PartFinish finish =
+              kernels_.merge_parts(parts.data(), end - tile, problem_.coefficients);
+          for (auto at = tile; at < end; ++at) finishes_[slot_in(at)] = finish;
+        }
+      }
+    });
+  }
+
+  void emit(Tiles& tiles, Span part, std::int64_t first_slot, const LaneBlock& block) const {
+    if (part.count == 0) return;
+    load(tiles, part, block);
+    for (int lane = 0; lane < block.count; ++lane) {
+      kernels_.emit_part(line_of(tiles, lane), part.count, finishes_[first_slot + lane],
+                         problem_.coefficients);
+    }
+    tiles.store(block, {part, order_});
+  }
+
+  const Machine& machine_;
+  const SegmentProblem& problem_;
+  const SegmentKernels& kernels_;
+  LaneBlocks blocks_;
+  const std::int64_t* order_;
+  std::int64_t entries_;
+  std::int64_t tiles_;
+  std::vector<Edges> edges_;
+  std::vector<PartState> states_;
+  std::vector<PartFinish> finishes_;
+};
+
+}  // namespace
+
+void normalise(const Machine& machine, const SegmentProblem& problem) {
+  Normaliser(machine, problem).run();
+}
+
+}  // namespace softlight::sparse

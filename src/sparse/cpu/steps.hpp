@@ -1,0 +1,19 @@
+// The CPU's primitives; see sparse/backend.hpp. Their keys have been checked.
+#pragma once
+
+#include <memory>
+
+#include "sparse/backend.hpp"
+#include "sparse/cpu/machine.hpp"
+
+namespace softlight::sparse {
+
+void normalise(const Machine& machine, const SegmentProblem& problem);
+void match(const Machine& machine, const MatchProblem& problem);
+void gather(const Machine& machine, const GatherProblem& problem);
+void distinct(const Machine& machine, const DistinctProblem& problem);
+
+/// On a given instruction set, whatever SOFTLIGHT_ISA says.
+std::unique_ptr<Backend> cpu_backend(const Context& context, const cpu::InstructionSet& set);
+
+}  // namespace softlight::sparse
