@@ -136,11 +136,12 @@ Call coalesce_call(const Pattern& given, const ConstView& values, const Coalesce
   }
 
   const PlacedArrays arrays{place(source, 0, pattern.entry_shape().size()), {}, place(sums, 0, 1)};
-  const DistinctProblem described{{pattern.keys()},
-                                  {.data = out.indices.data, .dtype = indices.dtype, .present = true},
-                                  indices.strides[0],
-                                  indices.strides[1],
-                                  static_cast<std::int64_t*>(out.count.data)};
+  const DistinctProblem described{
+      {pattern.keys()},
+      {.data = out.indices.data, .dtype = indices.dtype, .present = true},
+      indices.strides[0],
+      indices.strides[1],
+      static_cast<std::int64_t*>(out.count.data)};
   return [=, rises = pattern.rises(), has_axes = pattern.indexed_axes() > 0,
           has_values = !sums.empty](Backend& backend, Scratch scratch) {
     DistinctProblem distinct = described;

@@ -35,7 +35,8 @@ std::int64_t joint_stride(const CheckedView& view, int first, int end) {
       const Dims strides(std::span(view.strides.data(), view.shape.size()));
       refuse(view.name, "has shape " + to_string(view.shape) + " and strides " +
                             to_string(strides) + "; axes " + std::to_string(first) + " to " +
-                            std::to_string(end - 1) + " must be evenly strided, as if they were one");
+                            std::to_string(end - 1) +
+                            " must be evenly strided, as if they were one");
     }
     inner *= view.shape[axis];
   }
@@ -104,7 +105,8 @@ void CheckedPattern::read_coo() {
     const CheckedView& view = arrays_[stacked ? 0 : axis];
     Coordinate stored = read_from(view, Kind::stored, view.strides[stacked ? 1 : 0], shape()[axis]);
     if (stacked) {
-      stored.data = static_cast<const char*>(view.data) + axis * view.strides[0] * size_of(view.dtype);
+      stored.data =
+          static_cast<const char*>(view.data) + axis * view.strides[0] * size_of(view.dtype);
     }
     push(stored);
   }

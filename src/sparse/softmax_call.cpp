@@ -21,7 +21,8 @@ Problem describe_values(Operation operation, const Arrays& given, const SparseOp
 
   check_combination(operation, given, dense);
   if (!recipe.is_backward()) {
-    refuse(options.dense_grad ? "dense_grad" : "grad_pattern", "is set; only a backward call takes it");
+    refuse(options.dense_grad ? "dense_grad" : "grad_pattern",
+           "is set; only a backward call takes it");
   }
   Arrays arrays = given;
   arrays.grad = given.x ? given.x : given.y;  // stands in for the gradient once it is brought

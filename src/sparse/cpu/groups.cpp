@@ -6,6 +6,8 @@
 #include <bit>
 #include <cstring>
 #include <memory>
+#include <numeric>
+#include <utility>
 #include <vector>
 
 #include "sparse/cpu/positions.hpp"
@@ -31,8 +33,32 @@ struct Item {
 class Sorter {
  public:
   Sorter(const Machine& machine, const Keys& keys, void* groups)
-      : machine_(machine), keys_(keys), entries_(keys.entries), sorted_({keys, groups}) {
-    for (int axis = keys.count - 1; axis >= 0; --axis) {
+      : machine_(machine), keys_(keys), entries_(keys.entries), sorted_({keys, groups}) {}
+
+  void run() {
+    if (keep_if_sorted()) return;
+    choose_words();
+    const int affordable = std::max<int>(digit_bits, std::bit_width<std::uint64_t>(entries_));
+    if (words_.size() == 1 && words_[0].bits <= affordable) return sort_at_once(words_[0]);
+    sort_by_digits();
+  }
+
+ private:
+  /// Keys often are sorted although nobody says so. If not, the first tile mostly shows it.
+  [[nodiscard]] bool keep_if_sorted() const {
+    std::atomic<bool> falls = false;
+    machine_.for_tiles(entries_, [&](Span span) {
+      if (falls.load(std::memory_order_relaxed)) return;
+      std::int8_t* const steps = sorted_.heads + span.begin;
+      compare_keys(machine_, keys_, span, steps);
+      if (std::memchr(steps, -1, span.count) != nullptr) falls = true;
+      std::iota(sorted_.order + span.begin, sorted_.order + span.begin + span.count, span.begin);
+    });
+    return !falls;
+  }
+
+  void choose_words() {
+    for (int axis = keys_.count - 1; axis >= 0; --axis) {
       bits_[axis] = bits_of(axis);
       if (words_.empty() || words_.back().bits + bits_[axis] > word_bits) {
         words_.push_back({axis, axis + 1, 0});
@@ -42,13 +68,6 @@ class Sorter {
     }
   }
 
-  void run() {
-    const int affordable = std::max<int>(digit_bits, std::bit_width<std::uint64_t>(entries_));
-    if (words_.size() == 1 && words_[0].bits <= affordable) return sort_at_once(words_[0]);
-    sort_by_digits();
-  }
-
- private:
   /// A size far above the number of entries is often just a limit, so then we look.
   [[nodiscard]] int bits_of(int axis) const {
     const std::int64_t size = keys_.coordinates[axis].size;
@@ -56,8 +75,8 @@ class Sorter {
     std::atomic<std::uint64_t> bits = 0;
     machine_.for_tiles(entries_, [&](Span span) {
       Positions buffer;
-      bits |= machine_.kernels.largest(read_positions(machine_, keys_, axis, span, buffer),
-                                       span.count);
+      bits |=
+          machine_.kernels.largest(read_positions(machine_, keys_, axis, span, buffer), span.count);
     });
     return std::bit_width(bits.load());
   }
@@ -129,8 +148,9 @@ class Sorter {
           }
           return buffer.data();
         };
-        distribute(bits, digits,
-                   [from = items.get(), to = spare.get()](auto at, auto place) { to[place] = from[at]; });
+        distribute(bits, digits, [from = items.get(), to = spare.get()](auto at, auto place) {
+          to[place] = from[at];
+        });
       }
     }
     for_entries([&](std::int64_t at) {

@@ -93,11 +93,12 @@ class Normaliser {
 
   void run() {
     if (order_ != nullptr) check_order();
-    for_pieces([&](Tiles& tiles, Cuts& cuts, std::int64_t tile, bool is_new, const LaneBlock& block) {
-      if (is_new) cuts.find(span_of(tile, entries_));
-      if (block.first == 0) edges_[tile] = cuts.edges();
-      reduce(tiles, cuts, tile, block);
-    });
+    for_pieces(
+        [&](Tiles& tiles, Cuts& cuts, std::int64_t tile, bool is_new, const LaneBlock& block) {
+          if (is_new) cuts.find(span_of(tile, entries_));
+          if (block.first == 0) edges_[tile] = cuts.edges();
+          reduce(tiles, cuts, tile, block);
+        });
     if (tiles_ == 1) return;
     merge();
     for_pieces([&](Tiles& tiles, Cuts&, std::int64_t tile, bool, const LaneBlock& block) {

@@ -34,9 +34,10 @@ void pick(cpu::Region array, const std::int64_t* order, char* tile) {
 template <bool loads>
 void pick(DType dtype, const cpu::Region& array, EntryList entries, void* tile) {
   const int size = size_of(dtype);
-  (size == 2   ? pick<2, loads>
-   : size == 4 ? pick<4, loads>
-               : pick<8, loads>)(array, entries.order + entries.span.begin, static_cast<char*>(tile));
+  (size == 2 ? pick<2, loads>
+   : size == 4
+       ? pick<4, loads>
+       : pick<8, loads>)(array, entries.order + entries.span.begin, static_cast<char*>(tile));
 }
 
 }  // namespace

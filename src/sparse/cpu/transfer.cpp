@@ -146,7 +146,8 @@ void gather(const Machine& machine, const GatherProblem& problem) {
       elements.fill(0);
       for (int axis = 0; axis < to.count; ++axis) {
         const std::int64_t* positions = read_positions(machine, to, axis, span, buffer);
-        for (int at = 0; at < span.count; ++at) elements[at] += positions[at] * problem.strides[axis];
+        for (int at = 0; at < span.count; ++at)
+          elements[at] += positions[at] * problem.strides[axis];
       }
       for (std::int64_t index = 0; index < blocks.count(); ++index) {
         const LaneBlock block = blocks[index];
@@ -176,7 +177,8 @@ void distinct(const Machine& machine, const DistinctProblem& problem) {
   std::vector<std::int64_t> firsts{0};
   for (std::int64_t tile = 0; tile < count_tiles(keys.entries); ++tile) {
     const Span span = span_of(tile, keys.entries);
-    firsts.push_back(firsts.back() + std::count(heads + span.begin, heads + span.begin + span.count, 1));
+    firsts.push_back(firsts.back() +
+                     std::count(heads + span.begin, heads + span.begin + span.count, 1));
   }
   const std::int64_t count = firsts.back();
   machine.for_tiles(keys.entries, [&](Span span) {
