@@ -2,6 +2,8 @@ target_sources(softlight_internal PRIVATE
   api.cpp calls.cpp gradient.cpp pattern.cpp softmax_call.cpp values.cpp
   cpu/backend.cpp cpu/groups.cpp cpu/normalise.cpp cpu/positions.cpp cpu/tiles.cpp cpu/transfer.cpp)
 
+target_sources(softlight PRIVATE c_abi.cpp)
+
 # The kernels are compiled for each instruction set that the dense ones are, with the same options.
 foreach(set baseline avx2 avx512)
   if(TARGET softlight_${set})
