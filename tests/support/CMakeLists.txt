@@ -14,6 +14,7 @@ add_library(softlight_test_support STATIC
   real_accelerator.cpp
   reference.cpp
   row_gradients.cpp
+  row_losses.cpp
   row_reference.cpp
   rows.cpp
   trial.cpp)

@@ -3,7 +3,6 @@
 #include <sstream>
 
 namespace softlight::test {
-namespace {
 
 void describe(std::ostream& text, const char* name, const Operand& operand) {
   if (operand.dtype) text << ", " << name << " " << format_of(*operand.dtype).name;
@@ -12,8 +11,6 @@ void describe(std::ostream& text, const char* name, const Operand& operand) {
   if (!layout.strides.empty()) text << ", " << name << " strides " << text_of(layout.strides);
   if (layout.offset != 0) text << ", " << name << " offset " << layout.offset;
 }
-
-}  // namespace
 
 Operation Form::forward() const {
   constexpr int forward_count = static_cast<int>(Operation::softmax_backward);
@@ -55,16 +52,31 @@ std::string text_of(const Call& call) {
 }
 
 const char* name_of(Role role) {
-  return std::array{"x",           "y",
-                    "grad",        "out",
-                    "lse",         "grad_lse",
-                    "bias",        "second_bias",
-                    "temperature", "sink",
-                    "mask",        "lengths",
-                    "seed",        "byte_mask",
-                    "bit_mask",    "undropped",
-                    "grad_bias",   "second_grad_bias",
-                    "grad_sink",   "grad_temperature"}
+  return std::array{"x",
+                    "y",
+                    "grad",
+                    "out",
+                    "lse",
+                    "grad_lse",
+                    "bias",
+                    "second_bias",
+                    "temperature",
+                    "sink",
+                    "mask",
+                    "lengths",
+                    "seed",
+                    "byte_mask",
+                    "bit_mask",
+                    "target",
+                    "weight",
+                    "grad_entropy",
+                    "undropped",
+                    "entropy",
+                    "dx",
+                    "grad_bias",
+                    "second_grad_bias",
+                    "grad_sink",
+                    "grad_temperature"}
       .at(static_cast<int>(role));
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <ostream>
 #include <string>
 
 #include "core/problem.hpp"
@@ -68,7 +69,12 @@ enum class Role : std::uint8_t {
   seed,  // `Call::philox` as an array
   byte_mask,
   bit_mask,
+  target,  // these three, and `entropy` and `dx`, are a loss's
+  weight,
+  grad_entropy,
   undropped,
+  entropy,
+  dx,
   grad_bias,
   second_grad_bias,
   grad_sink,
@@ -126,6 +132,8 @@ struct Call {
 };
 
 std::string text_of(const Call& call);
+/// What is unusual about an operand.
+void describe(std::ostream& text, const char* name, const Operand& operand);
 
 /// The arrays of a call. In place, `out` is absent.
 using HostArrays = std::map<Role, HostArray>;

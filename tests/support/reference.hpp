@@ -13,6 +13,8 @@ struct Allowed {
   double exact = 0;
   double low = 0;
   double high = 0;
+  /// The documented rules leave this value open.
+  bool open = false;
 
   [[nodiscard]] bool admits(double value) const;
 };

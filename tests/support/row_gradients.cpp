@@ -8,8 +8,6 @@
 namespace softlight::test {
 namespace {
 
-Bounded within(Exact value, Exact error) { return {value, error, error}; }
-
 /// Gives sum_j weight_j * max(depth, depth_j), for any depth, in logarithmic time.
 class DeeperSum {
  public:

@@ -19,6 +19,8 @@ struct Bounded {
   Exact above = 0;
 };
 
+inline Bounded within(Exact value, Exact error) { return {value, error, error}; }
+
 /// A product in which an exact 0 wins, even over an infinite bound.
 inline Exact times(Exact size, Exact bound) { return size == 0 || bound == 0 ? 0 : size * bound; }
 
@@ -47,6 +49,14 @@ struct RowGradients {
   Bounded temperature;
 };
 
+/// `weight` times an element's log-probability, or with no `index`, times the logsumexp.
+struct LossTerm {
+  std::optional<std::size_t> index;
+  Exact weight = 0;
+  /// The error that the weight itself may have.
+  Exact doubt = 0;
+};
+
 class RowReference {
  public:
   RowReference(RowInputs inputs, DType arithmetic);
@@ -61,6 +71,17 @@ class RowReference {
                                                Exact grad_lse) const;
   /// Given zeros, these are the gradients of logsumexp.
   [[nodiscard]] RowGradients log_softmax_gradients(const Values& given, Exact grad_lse) const;
+
+  /// Over the elements, without the sink.
+  [[nodiscard]] Bounded entropy() const;
+  /// Of the sum of `terms` and `grad_entropy` times the entropy. A term on an excluded element
+  /// is a constant.
+  [[nodiscard]] RowGradients loss_gradients(const std::vector<LossTerm>& terms,
+                                            Exact grad_entropy) const;
+
+  [[nodiscard]] bool includes(std::size_t index) const {
+    return inputs_.included.empty() || inputs_.included[index] != 0;
+  }
 
  private:
   enum class Kind : std::uint8_t { live, only_sink, empty, has_nan, has_infinity };
@@ -80,9 +101,6 @@ class RowReference {
   };
 
   [[nodiscard]] std::size_t width() const { return inputs_.values.size(); }
-  [[nodiscard]] bool includes(std::size_t index) const {
-    return inputs_.included.empty() || inputs_.included[index] != 0;
-  }
   [[nodiscard]] bool is_greedy() const { return inputs_.temperature == 0; }
   /// Whether a score is more than x times one number for all rows.
   [[nodiscard]] bool is_compound() const;

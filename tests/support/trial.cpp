@@ -32,6 +32,19 @@ void compare(std::ostream& faults, Role role, const Shape& shape, const Values& 
 
 }  // namespace
 
+std::string faults_of_output(Role role, const HostArray& array, const Expected& expected) {
+  std::ostringstream faults;
+  faults.precision(17);
+  if (!array.guards_intact()) faults << "bytes beside " << name_of(role) << " were written\n";
+  if (const std::int64_t count = array.unwritten(); count > 0) {
+    faults << count << " elements of " << name_of(role) << " hold poison\n";
+  }
+  if (count_of(array.shape()) > 0) {
+    compare(faults, role, array.shape(), array.values(), expected.at(role));
+  }
+  return faults.str();
+}
+
 const Values& Outcome::of(Role role) const {
   if (role == Role::out) return out;
   return role == Role::lse ? lse : extras.at(role);
@@ -64,27 +77,21 @@ Outcome Trial::run(Backend& backend) const {
       if (is_output(role)) outcome.extras[role] = after.at(role).values();
     }
   }
-  outcome.fault = outcome.ran ? judge(after, outcome) : "it did not run\n";
+  outcome.fault = outcome.ran ? judge(after) : "it did not run\n";
   if (!outcome.fault.empty())
     outcome.fault += "in " + text_of(call_) + "\non " + route.value_or("");
   return outcome;
 }
 
-std::string Trial::judge(const HostArrays& after, const Outcome& outcome) const {
+std::string Trial::judge(const HostArrays& after) const {
   std::ostringstream faults;
-  faults.precision(17);
   for (const auto& [holder, array] : after) {
     const Role role = holder == holder_of(call_, Role::out) ? Role::out : holder;
     if (!is_output(role)) {
       if (!array.same_bytes(arrays_.at(holder))) faults << name_of(role) << " was changed\n";
       continue;
     }
-    if (!array.guards_intact()) faults << "bytes beside " << name_of(role) << " were written\n";
-    if (const std::int64_t count = array.unwritten(); count > 0) {
-      faults << count << " elements of " << name_of(role) << " hold poison\n";
-    }
-    if (count_of(array.shape()) == 0) continue;
-    compare(faults, role, array.shape(), outcome.of(role), expected_.at(role));
+    faults << faults_of_output(role, array, expected_);
   }
   return faults.str();
 }

@@ -26,6 +26,9 @@ struct Outcome {
 
 bool same_bits(const Outcome& left, const Outcome& right);
 
+/// Empty if the array is written, within its bounds, and has nothing written beside it.
+std::string faults_of_output(Role role, const HostArray& array, const Expected& expected);
+
 /// The inputs and the reference are worked out once, for any number of runs.
 class Trial {
  public:
@@ -37,7 +40,7 @@ class Trial {
   [[nodiscard]] const HostArrays& arrays() const { return arrays_; }
 
  private:
-  [[nodiscard]] std::string judge(const HostArrays& after, const Outcome& outcome) const;
+  [[nodiscard]] std::string judge(const HostArrays& after) const;
 
   Call call_;
   HostArrays arrays_;

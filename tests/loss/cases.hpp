@@ -1,0 +1,23 @@
+// Losses that between them have every formula and option, and rows on which losses go wrong.
+#pragma once
+
+#include <vector>
+
+#include "dense/targets.hpp"
+#include "loss/loss_case.hpp"
+
+namespace softlight::test {
+
+/// On two axes, with the target's usual width, and laid out as its schedule needs. The first
+/// `family_count` have no score option with an array.
+std::vector<LossCase> usual_losses(const Target& target);
+
+/// The dense operations likewise.
+std::vector<Call> usual_dense_calls(const Target& target);
+
+/// The same shapes and types, and so the same kernels, with special values, shifts and near ties.
+Call with_hard_rows(Call call);
+/// Unreduced, and with classes that suit those rows.
+LossCase with_hard_rows(LossCase call);
+
+}  // namespace softlight::test

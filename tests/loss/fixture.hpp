@@ -1,0 +1,63 @@
+// The fixture that runs one loss or sharded call on many targets.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include "dense/targets.hpp"
+#include "loss/loss_trial.hpp"
+#include "support/random.hpp"
+
+namespace softlight::test {
+
+/// Skips the test if the target's GPU is missing.
+class LossTest : public ::testing::TestWithParam<Target> {
+ protected:
+  void SetUp() override {
+    for (const cpu::InstructionSet& set : target().instruction_sets) {
+      executors_.push_back(cpu_executor(&set));
+    }
+    if (target().machine == Machine::cpu) return;
+    try {
+      accelerator_ = target().machine == Machine::gpu ? real_accelerator() : emulated_accelerator();
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::unavailable) throw;
+      GTEST_SKIP() << error.what();
+    }
+    force(target().family);
+  }
+
+  /// Without a family, the planner decides.
+  void force(std::optional<Family> family) {
+    executors_.clear();
+    executors_.push_back(gpu_executor(*accelerator_, family ? chooser_of(*family) : PlanChooser{}));
+  }
+
+  static const Target& target() { return GetParam(); }
+  static bool is_emulated() { return target().machine == Machine::emulation; }
+  /// The emulation is slow to compile each kernel, so by default its targets share a list of cases.
+  static bool takes(int index) {
+    return !is_emulated() || effort() > 1 || index % target().turns == target().turn;
+  }
+
+  /// Fails the test unless the call is right.
+  LossOutcome check(const LossCase& call, bool hides_ignored = false) {
+    const LossTrial trial(call);
+    LossOutcome outcome;
+    for (const auto& executor : executors_) {
+      outcome = trial.run(*executor, hides_ignored);
+      if (!outcome.fault.empty()) ADD_FAILURE() << outcome.fault;
+    }
+    return outcome;
+  }
+
+  Accelerator& accelerator() { return *accelerator_; }
+  const std::vector<std::unique_ptr<Executor>>& executors() { return executors_; }
+
+ private:
+  std::unique_ptr<Accelerator> accelerator_;
+  std::vector<std::unique_ptr<Executor>> executors_;
+};
+
+inline constexpr ::testing::PrintToStringParamName target_name;
+
+}  // namespace softlight::test

@@ -1,0 +1,223 @@
+// Losses and their gradients, on every schedule and with the planner's own plans.
+#include "loss/cases.hpp"
+#include "loss/fixture.hpp"
+
+namespace softlight::test {
+namespace {
+
+class Losses : public LossTest {
+ protected:
+  /// This target's share of the first `count` usual losses.
+  static std::vector<LossCase> share(std::size_t count = SIZE_MAX) {
+    std::vector<LossCase> calls;
+    int index = 0;
+    for (const LossCase& call : usual_losses(target())) {
+      if (std::cmp_less(index, count) && takes(index++)) calls.push_back(call);
+    }
+    return calls;
+  }
+};
+
+TEST_P(Losses, EveryFormulaAndOption) {
+  for (const LossCase& call : share()) {
+    const std::string route = check(call).route;
+    if (!target().family || !call.scores.extras.empty()) continue;
+    EXPECT_EQ(route.find("planned"), std::string::npos)
+        << "this schedule cannot run " << text_of(call);
+  }
+}
+
+TEST_P(Losses, HardRows) {
+  for (const LossCase& call : share()) check(with_hard_rows(call));
+}
+
+TEST_P(Losses, TheSameBitsOnEveryRun) {
+  for (const LossCase& call : share(family_count)) EXPECT_TRUE(same_bits(check(call), check(call)));
+}
+
+TEST_P(Losses, AClassOutOfRangeSpoilsOnlyItsRowOrIsRefused) {
+  const auto width = static_cast<double>(target().width);
+  for (LossCase call : share(family_count)) {
+    if (call.targets != Targets::classes) continue;
+    call.options.reduction = Reduction::none;
+    const HostArray usual = make_arrays(call).at(Role::target);
+    // In i64, the last two have the low word of a good class.
+    const bool wide = usual.dtype() == DType::i64;
+    for (const double bad : {width, -1.0, wide ? 0x1p32 : 0x1p31 - 1, wide ? -0x1p63 : -0x1p31}) {
+      Values& classes = call.operands[Role::target].values = usual.values();
+      classes[1] = classes.back() = bad;
+      if (target().machine != Machine::cpu) {
+        check(call);
+        continue;
+      }
+      const std::string fault = LossTrial(call).run(*executors()[0]).fault;
+      EXPECT_TRUE(fault.starts_with("target")) << fault;
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, Losses, ::testing::ValuesIn(schedule_targets()), target_name);
+
+class UnreadRows : public Losses {};
+
+TEST_P(UnreadRows, ThatAreIgnored) {
+  Target wide = target();
+  if (wide.machine == Machine::cpu) wide.width = 6001;
+  int index = 0;
+  for (LossCase call : usual_losses(wide)) {
+    const bool reads_all = call.targets != Targets::classes || call.has(Role::lse) ||
+                           call.has(Role::entropy) || call.scores.options.empty == Empty::nan;
+    if (!takes(index++) || reads_all || call.scores.in_place) continue;
+    check(call, true);
+  }
+  if (wide.machine == Machine::emulation) check(usual_losses(wide)[0], true);
+}
+
+std::vector<Target> fenced_targets() {
+  std::vector<Target> targets = schedule_targets();
+  // Short rows, and rows down a column, are read in groups.
+  std::erase_if(targets, [](const Target& target) {
+    return target.machine == Machine::gpu || target.family == Family::staged || target.transposed ||
+           target.instruction_sets.size() > 1;
+  });
+  return targets;
+}
+
+INSTANTIATE_TEST_SUITE_P(, UnreadRows, ::testing::ValuesIn(fenced_targets()), target_name);
+
+class PlannedLosses : public LossTest {
+ protected:
+  static void expect_near(const Values& values, const Values& expected) {
+    ASSERT_EQ(values.size(), expected.size());
+    for (std::size_t index = 0; index < values.size(); ++index) {
+      EXPECT_NEAR(values[index], expected[index], 1e-6) << "at " << index;
+    }
+  }
+};
+
+TEST_P(PlannedLosses, AnIgnoredRowBesideACountedOne) {
+  const LossOutcome outcome = check(
+      {.scores = {.shape = {2, 2}, .x = {.values = {0, 0, 0, 0}}},
+       .operands = {{Role::target, {.values = {-100, 1}}}, {Role::grad, {.values = {0, 2}}}}});
+  expect_near(outcome.of(Role::dx), {0, 0, 1, -1});
+}
+
+// These hold the reference itself to torch.nn.functional.cross_entropy.
+TEST_P(PlannedLosses, WeightsAndSmoothingMeanWhatPyTorchMeans) {
+  LossCase call{.scores = {.shape = {3, 3}, .x = {.values = {1, 2, 4, 0, 1, 0, -1, 3, 2}}},
+                .options = {.reduction = Reduction::mean, .label_smoothing = 0.25},
+                .operands = {{Role::target, {.values = {2, -100, 0}}},
+                             {Role::weight, {.values = {0.5, 1, 2}}},
+                             {Role::grad, {.values = {1}}}}};
+  const LossOutcome hard = check(call);
+  expect_near(hard.of(Role::out), {1.058806});
+  expect_near(hard.of(Role::dx),
+              {0.0134405, 0.0485066, -0.0619471, 0, 0, 0, -0.1631432, 0.1590398, 0.0041034});
+  call.targets = Targets::probabilities;
+  call.operands[Role::target].values = {0.25, 0.25, 0.5, 0, 1, 0, 0.5, 0, 0.25};
+  const LossOutcome soft = check(call);
+  expect_near(soft.of(Role::out), {1.230879});
+  expect_near(soft.of(Role::dx), {-0.0266136, -0.0399209, 0.0665345, 0.0597019, -0.0777372,
+                                  0.0180353, -0.0726269, 0.1776206, -0.1049937});
+}
+
+TEST_P(PlannedLosses, TheExponentAtAHugeMaximumIsZero) {
+  const LossOutcome outcome =
+      check({.scores = {.shape = {1, 1}, .options = {.scale = 0.1}, .x = {.values = {1.1e12}}},
+             .operands = {{Role::target, {.values = {0}}}}});
+  EXPECT_EQ(outcome.of(Role::out), Values{0});
+  EXPECT_EQ(outcome.of(Role::dx), Values{0});
+}
+
+TEST_P(PlannedLosses, NothingToCount) {
+  for (const Empty empty : {Empty::zero, Empty::nan}) {
+    for (const Shape& shape : {Shape{0, 2}, {3, 0}, {2, 2}}) {
+      for (const Reduction reduction : {Reduction::mean, Reduction::sum, Reduction::none}) {
+        check({.scores = {.shape = shape, .options = {.empty = empty}},
+               .options = {.reduction = reduction},
+               .operands = {{Role::target, {.values = Values(shape[0], -100)}}}});
+      }
+    }
+  }
+  check({.scores = {.shape = {3, 0}},
+         .loss = Loss::log_probs,
+         .targets = Targets::none,
+         .operands = {{Role::entropy, {}}, {Role::grad_entropy, {}}}});
+  check({.scores = {.shape = {2, 2}},
+         .loss = Loss::log_probs,
+         .operands = {{Role::target, {.shape = Shape{2, 0}}}}});
+}
+
+TEST_P(PlannedLosses, ShiftedViewsAndOtherClassAxes) {
+  // logits[:, :-1] against tokens[:, 1:]
+  check(
+      {.scores = {.shape = {3, 7, 1001}, .dtype = DType::bf16, .x = {.layout = {{8008, 1001, 1}}}},
+       .options = {.reduction = Reduction::mean},
+       .operands = {{Role::target, {.layout = {{8, 1}, 1}}}}});
+  check({.scores = {.shape = {2, 21, 5, 8}, .options = {.dim = 1}},
+         .options = {.reduction = Reduction::mean},
+         .operands = {{Role::weight, {}}}});
+  check({.scores = {.shape = {10}}});
+}
+
+TEST_P(PlannedLosses, BatchInvariantRowsKeepTheirBits) {
+  for (const std::int64_t width : {37, 1025, 50257}) {
+    LossCase alone{.scores = {.shape = {1, width}, .options = {.batch_invariant = true}},
+                   .loss = Loss::log_probs,
+                   .operands = {{Role::target, {.values = {5}}},
+                                {Role::grad, {.values = {0.3}}},
+                                {Role::entropy, {}},
+                                {Role::grad_entropy, {.values = {-0.7}}}}};
+    alone.scores.x.values = Random(width).normal(width, 3);
+    const LossOutcome single = check(alone);
+
+    const std::int64_t rows = width > 2000 ? 9 : 200;
+    const auto repeated = [&](const Values& row) {
+      Values values;
+      for (std::int64_t index = 0; index < rows; ++index)
+        values.insert(values.end(), row.begin(), row.end());
+      return values;
+    };
+    LossCase batch = alone;
+    batch.scores.shape[0] = rows;
+    batch.scores.x.values = repeated(alone.scores.x.values);
+    for (auto& [role, operand] : batch.operands) operand.values = repeated(operand.values);
+    for (const Layout& layout : {Layout{.offset = 1}, transposed(batch.scores.shape)}) {
+      batch.scores.x.layout = layout;
+      for (const auto& [role, values] : check(batch).outputs) {
+        EXPECT_TRUE(same_bits(values, repeated(single.of(role))))
+            << name_of(role) << " of " << text_of(batch);
+      }
+    }
+  }
+}
+
+std::vector<Target> cheap_targets() {
+  std::vector<Target> targets = machine_targets();
+  // Each of these cases has kernels of its own.
+  std::erase_if(targets, [](const Target& target) {
+    return target.machine == Machine::emulation && effort() == 1;
+  });
+  return targets;
+}
+
+INSTANTIATE_TEST_SUITE_P(, PlannedLosses, ::testing::ValuesIn(cheap_targets()), target_name);
+
+TEST(LossesOnCpu, TheSameBitsAtEveryThreadCount) {
+  for (const Shape& shape : {Shape{3000, 67}, {2, 150001}}) {
+    const LossTrial trial(
+        {.scores = {.shape = shape,
+                    .extras = {{Role::bias, {.shape = Shape{shape[1]}}}, {Role::grad_bias, {}}}},
+         .options = {.reduction = Reduction::mean, .label_smoothing = 0.1},
+         .operands = {{Role::weight, {}}}});
+    const LossOutcome first = trial.run(*cpu_executor(nullptr, {.threads = 1}));
+    EXPECT_EQ(first.fault, "");
+    for (const int threads : {2, 7}) {
+      EXPECT_TRUE(same_bits(first, trial.run(*cpu_executor(nullptr, {.threads = threads}))))
+          << threads;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace softlight::test
