@@ -36,7 +36,7 @@ Problem describe(Operation operation, const Arrays& arrays, const Options& optio
 
 void simplify(Problem& problem) {
   order_axes(problem.batch, problem.lead(), problem.buffers);
-  if (!problem.batch_invariant && !problem.has_range()) {
+  if (!problem.batch_invariant && !problem.has_range() && !problem.has(ops::classes)) {
     order_axes(problem.row, problem.lead(), problem.buffers);
   }
   problem.rows = merge_axes(problem.batch);
@@ -45,7 +45,7 @@ void simplify(Problem& problem) {
   problem.row.truncate(1);
   problem.row[0] = {0, {}};
   if (!problem.has(ops::lse) && !problem.has(ops::grad_sink) &&
-      !problem.has(ops::grad_temperature)) {
+      !problem.has(ops::grad_temperature) && problem.recipe.stage != ops::Stage::partial) {
     problem.rows = 0;
   }
 }

@@ -68,7 +68,7 @@ struct Problem {
   /// The axes that tell rows apart, and those within a row: ordered by the strides of `out` (of
   /// `source` for logsumexp) and merged where every operand allows. Under `batch_invariant` the row
   /// axes keep the caller's order, so that a position in a row means the same in any layout.
-  /// With `lengths` or `query` there is one row axis, and it runs the caller's way.
+  /// With `lengths`, `query` or `classes` there is one row axis, and it runs the caller's way.
   AxisList batch;
   AxisList row;
   std::int64_t rows = 0;   // 0: there is nothing to do
@@ -79,6 +79,11 @@ struct Problem {
   ops::Extras<double> extras{};
   Band band;
   DropoutRule dropout;
+  /// In a shard, the place of its first position in the whole row. `lengths` and `classes` count
+  /// from the start of the whole row; the band does not.
+  std::int64_t start = 0;
+  ops::Records records;
+  ops::Picks picks;
   bool accumulate = false;       // applies to `out` alone
   bool accumulate_side = false;  // the same for `side`
   bool batch_invariant = false;

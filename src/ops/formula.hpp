@@ -9,6 +9,7 @@
 #define SOFTLIGHT_INLINE inline __attribute__((always_inline))
 #define SOFTLIGHT_UNROLL
 #endif
+#define SOFTLIGHT_LAMBDA __attribute__((always_inline))
 
 namespace softlight::ops {
 
@@ -23,13 +24,26 @@ enum class Formula : unsigned char {
   softmax_grad_from_y,
   log_softmax_grad_from_y,
   sum,  // of each row, into `lse`: how a gradient is summed over the axes that it broadcasts along
+  loss,       // what a loss needs of each row; see ops/loss.hpp
+  loss_grad,  // a loss's gradient, from factors that ops/loss_rows.hpp has worked out
 };
+
+/// A call on a shard of each row, and a loss, take the two passes over a row one at a time.
+enum class Stage : unsigned char {
+  whole,
+  partial,  // each row's state goes to `record`, and nothing else is written
+  finish,   // each row's state comes from `record`
+};
+
+/// The numbers that a row's state can have; see ops::State.
+enum class Field : unsigned char { max, sum, ties, dot, moment, cross, mass, gap, count };
+inline constexpr int all_fields = 9;
 
 /// The arrays that a formula can touch.
 enum Operand : unsigned char {
   // A value for each element. These three set the layout,
   source,  // x, or a saved y
-  grad,
+  grad,    // for a loss, the soft targets
   out,
   // and these go along with it.
   side,         // an output: forward, y before dropout; backward, the gradient of a bias
@@ -38,6 +52,7 @@ enum Operand : unsigned char {
   second_bias,
   mask,
   keep,  // a boolean dropout mask; or no array, but the element's number in row-major order
+  class_weight,
 
   // A value for each row.
   lse,  // an output, and the result of logsumexp and of a sum
@@ -48,10 +63,12 @@ enum Operand : unsigned char {
   query,             // no array, but the row's index on the query axis
   grad_sink,         // an output
   grad_temperature,  // an output
+  record,            // the first of a row's few numbers; see Stage and Records
+  classes,           // the first of a row's picks; see Picks
 };
 inline constexpr int main_operand_count = 3;
 inline constexpr int element_operand_count = lse;
-inline constexpr int operand_count = grad_temperature + 1;
+inline constexpr int operand_count = classes + 1;
 
 /// Everything that changes the instructions of the row maths.
 struct Recipe {
@@ -59,28 +76,81 @@ struct Recipe {
   bool writes_lse = false;
   bool greedy = false;         // a temperature may be 0
   bool weighs_scores = false;  // for the temperature's gradient
+  Stage stage = Stage::whole;
+  // Losses.
+  bool soft = false;    // there is a target for each class
+  bool smooth = false;  // there is label smoothing
+  bool entropy = false;
 
+  [[nodiscard]] constexpr bool is_loss() const { return formula >= Formula::loss; }
   [[nodiscard]] constexpr bool reads_scores() const {
-    return formula < Formula::softmax_grad_from_y;
+    return formula < Formula::softmax_grad_from_y || is_loss();
   }
   [[nodiscard]] constexpr bool is_backward() const {
-    return formula >= Formula::softmax_grad_from_x && formula != Formula::sum;
+    return formula >= Formula::softmax_grad_from_x && formula != Formula::sum &&
+           formula != Formula::loss;
   }
   [[nodiscard]] constexpr bool reads_grad() const {
-    return is_backward() && formula != Formula::logsumexp_grad;
+    return is_loss() ? soft : is_backward() && formula != Formula::logsumexp_grad;
   }
   [[nodiscard]] constexpr bool writes_elements() const {
-    return formula != Formula::logsumexp && formula != Formula::sum;
+    return formula != Formula::logsumexp && formula != Formula::sum && stage != Stage::partial;
   }
   /// A logarithm near 0 keeps its digits only if the maxima are counted apart from the sum.
   [[nodiscard]] constexpr bool counts_ties() const {
-    return reads_scores() && (formula == Formula::log_softmax || writes_lse || greedy);
+    return reads_scores() &&
+           (formula == Formula::log_softmax || formula == Formula::loss || writes_lse || greedy);
   }
   [[nodiscard]] constexpr bool may_be_greedy() const {
     return formula == Formula::softmax || formula == Formula::softmax_grad_from_x ||
            formula == Formula::softmax_grad_from_y;
   }
+
+  [[nodiscard]] constexpr bool uses(Field field) const {
+    switch (field) {
+      case Field::max:
+        return reads_scores();
+      case Field::sum:
+        return true;
+      case Field::ties:
+        return counts_ties();
+      case Field::dot:
+        return reads_grad();
+      case Field::moment:
+        return weighs_scores || entropy;
+      case Field::cross:
+        return is_loss() ? soft || (weighs_scores && entropy) : weighs_scores;
+      default:
+        return smooth;
+    }
+  }
+  /// The fields in use lie side by side wherever a state is stored. This is the place of one.
+  [[nodiscard]] constexpr int place_of(Field field) const {
+    int place = 0;
+    for (int other = 0; other < static_cast<int>(field); ++other) {
+      place += uses(static_cast<Field>(other)) ? 1 : 0;
+    }
+    return place;
+  }
+  [[nodiscard]] constexpr int field_count() const {
+    return place_of(Field::count) + (uses(Field::count) ? 1 : 0);
+  }
   constexpr bool operator==(const Recipe&) const = default;
+};
+
+/// A row's `record` is a run of f64: its state's fields in use, and then its picks' scores. In the
+/// finish stage it has one for each shard, which merge in order.
+struct Records {
+  long long shards = 1;
+  long long shard_stride = 0;
+};
+
+/// The classes that a loss singles out in each row.
+struct Picks {
+  long long count = 0;
+  long long stride = 0;
+  long long ignore_index = 0;
+  bool skips_ignored = false;  // a row whose picks are all ignored is not read
 };
 
 /// The run-time numbers of a row. z is `sharpness * s`, where the score s is `gain * x`, capped and

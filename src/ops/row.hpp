@@ -13,24 +13,9 @@
 //   log1p(t), reciprocal(t)  for t >= 0 and t >= 1; NaN for NaN
 #pragma once
 
-#include "ops/formula.hpp"
+#include "ops/state.hpp"
 
 namespace softlight::ops {
-
-/// For formulas that read scores, `sum` and `dot` are weighted by exp(z - max z), and where ties
-/// are counted the maxima are in `ties` instead of `sum`. For those that read a saved y, `sum`
-/// only tells an empty row (0) from a live one.
-template <class Real>
-struct State {
-  Real max;
-  Real sum;
-  Real ties;
-  Real dot;
-  /// Where scores are weighed: the sum of weight * (s - max), and that of the same times the
-  /// gradient (for a log form, of s times the gradient). A score of -inf adds nothing.
-  Real moment{};
-  Real cross{};
-};
 
 template <class Math, Recipe recipe>
 struct Row {

@@ -4,9 +4,7 @@
 #include "cuda/device/arguments.hpp"
 #include "cuda/device/plan.hpp"
 #include "cuda/device/ptx.cuh"
-#include "ops/row.hpp"
-
-#define SOFTLIGHT_LAMBDA __attribute__((always_inline))
+#include "ops/loss.hpp"
 
 namespace softlight::cuda {
 
@@ -46,7 +44,7 @@ template <Plan plan>
 using RealOf = typename Arithmetic<plan.real>::Real;
 
 template <Plan plan>
-using RowOf = ops::Row<Math<RealOf<plan>>, plan.recipe>;
+using RowOf = ops::RowFor<Math<RealOf<plan>>, plan.recipe>;
 
 template <Plan plan>
 using ArgumentsOf = Arguments<plan.row_axes + plan.batch_axes + (plan.turning ? 1 : 0)>;

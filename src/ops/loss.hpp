@@ -1,0 +1,150 @@
+// The maths of a loss on the elements of a row. It stands in for ops::Row, whose `Math` it takes,
+// with `largest`, the largest finite number. What follows from a whole row is in loss_rows.hpp.
+//
+// With soft targets, a state's `dot` is the sum of class weight * target, and `cross` that of the
+// same times (s - max). With an entropy, `cross` is the sum of weight * (s - max)^2. Sums are taken
+// against the maximum, so that a shift of the whole row costs no digits.
+#pragma once
+
+#include "ops/row.hpp"
+
+namespace softlight::ops {
+
+/// A row's `record` for `loss_grad` holds these, in the arithmetic's type, and then a factor for
+/// each pick. The gradient of a score s, with weight w = exp((s - pivot) * sharpness), is
+///   w * (linear + bend * (s - pivot)) - class weight * (soft * target + even) - its picks' factors
+template <class Real>
+struct LossFactors {
+  Real pivot;
+  Real linear;
+  Real bend;
+  Real soft;
+  Real even;
+  /// 1 for a live row. For any other, what all its elements give: 0 or NaN. Such a row is not read.
+  Real fate;
+};
+inline constexpr int loss_factor_count = 6;
+
+template <class Math, Recipe recipe>
+struct LossRow {
+  using Real = typename Math::Real;
+  using RowState = State<Real>;
+  using Numbers = Coefficients<Real>;
+  using Finish = LossFactors<Real>;
+  using Plain = Row<Math, Recipe{.formula = Formula::logsumexp, .writes_lse = true}>;
+  static constexpr bool pads_with_zero = false;
+
+  static SOFTLIGHT_INLINE Real padding() { return Plain::padding(); }
+  static SOFTLIGHT_INLINE RowState start(Real max = -Math::infinity()) { return Plain::start(max); }
+  static SOFTLIGHT_INLINE Real pivot(Real max) { return Plain::pivot(max); }
+  static SOFTLIGHT_INLINE Real weight(Real score, Real pivot, const Numbers& numbers) {
+    return Plain::weight(score, pivot, numbers);
+  }
+
+  /// `included` is 1, or else 0 like `target` and `class_weight`.
+  static SOFTLIGHT_INLINE void add_weighted(RowState& state, Real score, Real weight, Real target,
+                                            Real class_weight, Real included, Real pivot) {
+    Plain::add_weighted(state, score, weight, zero(), pivot);
+    if constexpr (recipe.uses(Field::moment)) {
+      const Real depth = finite_depth(score, pivot);
+      state.moment += weight * depth;
+      if constexpr (has_second_moment) state.cross += weight * depth * depth;
+    }
+    if constexpr (recipe.soft) {
+      const Real share = class_weight * target;
+      state.dot += share;
+      state.cross += times(share, score - pivot);
+    }
+    if constexpr (recipe.smooth) {
+      state.mass += class_weight;
+      state.gap += times(class_weight, score - pivot);
+      state.count += included;
+    }
+  }
+
+  static SOFTLIGHT_INLINE RowState rebase(RowState state, Real max, const Numbers& numbers) {
+    const Real drop = state.max == max ? zero() : state.max - max;
+    if constexpr (recipe.uses(Field::moment)) {
+      const Real ratio = Math::exp(drop, numbers.sharpness);
+      const Real step = times(ratio, drop);
+      const Real total = state.sum + state.ties;
+      if constexpr (has_second_moment) {
+        state.cross = state.cross * ratio + step * (state.moment + state.moment) +
+                      times(step * total, drop);
+      }
+      state.moment = state.moment * ratio + step * total;
+    }
+    if constexpr (recipe.soft) state.cross += times(state.dot, drop);
+    if constexpr (recipe.smooth) state.gap += times(state.mass, drop);
+    return Plain::rebase(state, max, numbers);
+  }
+
+  static SOFTLIGHT_INLINE RowState join(RowState left, RowState right) {
+    for_each_field<recipe>([&](Field field, int /*place*/) SOFTLIGHT_LAMBDA {
+      if (field != Field::max) left[field] += right[field];
+    });
+    return left;
+  }
+
+  static SOFTLIGHT_INLINE RowState merge(const RowState& left, const RowState& right,
+                                         const Numbers& numbers) {
+    const Real max = Math::max(left.max, right.max);
+    return join(rebase(left, max, numbers), rebase(right, max, numbers));
+  }
+
+  /// The gradient of a score, before its picks' factors are taken off and before `settled`.
+  static SOFTLIGHT_INLINE Real gradient(const Finish& row, Real score, Real target,
+                                        Real class_weight, const Numbers& numbers) {
+    const Real term = weight(score, row.pivot, numbers);
+    Real result = term * row.linear;
+    if constexpr (recipe.entropy) result += term * finite_depth(score, row.pivot) * row.bend;
+    if constexpr (recipe.soft) result -= class_weight * target * row.soft;
+    if constexpr (recipe.smooth) result -= class_weight * row.even;
+    return result;
+  }
+
+  /// The last step for any gradient, since a row that is not live may hold anything.
+  static SOFTLIGHT_INLINE Real settled(const Finish& row, Real gradient) {
+    return row.fate == Math::constant(1.0) ? gradient : row.fate;
+  }
+
+  static SOFTLIGHT_INLINE Real excluded(const Finish& row) { return settled(row, zero()); }
+
+ private:
+  static constexpr bool has_second_moment = recipe.entropy && recipe.weighs_scores;
+
+  static SOFTLIGHT_INLINE Real zero() { return Math::constant(0.0); }
+
+  /// A factor of 0 counts for more than an infinity.
+  static SOFTLIGHT_INLINE Real times(Real factor, Real value) {
+    return factor == zero() ? zero() : factor * value;
+  }
+
+  /// The weight at -inf is 0, and so is its product with this.
+  static SOFTLIGHT_INLINE Real finite_depth(Real score, Real pivot) {
+    return Math::max(score - pivot, Math::constant(-Math::largest));
+  }
+};
+
+template <class Math, Recipe recipe, bool = recipe.is_loss()>
+struct RowChoice {
+  using Type = Row<Math, recipe>;
+};
+
+template <class Math, Recipe recipe>
+struct RowChoice<Math, recipe, true> {
+  using Type = LossRow<Math, recipe>;
+};
+
+template <class Math, Recipe recipe>
+using RowFor = typename RowChoice<Math, recipe>::Type;
+
+/// How a pick's score goes into a record. NaN stands for a class that is excluded or in another
+/// shard; a score of NaN has spoilt the row's state already.
+template <class Math, class Real = typename Math::Real>
+SOFTLIGHT_INLINE Real recorded_pick(bool included, Real score) {
+  if (!included) return Math::nan();
+  return score == score ? score : Math::constant(0.0);
+}
+
+}  // namespace softlight::ops
