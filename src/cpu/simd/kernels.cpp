@@ -80,6 +80,9 @@ const RecipeKernels& for_recipe(Recipe recipe) {
       return kernels_of<T, Recipe{Formula::softmax_grad_from_y}>;
     case Formula::sum:
       return kernels_of<T, Recipe{Formula::sum, true}>;
+    case Formula::loss:
+    case Formula::loss_grad:
+      __builtin_trap();  // No call makes these yet.
     case Formula::log_softmax_grad_from_y:
       break;
   }

@@ -22,8 +22,6 @@
 
 #include "ops/formula.hpp"
 
-#define SOFTLIGHT_LAMBDA __attribute__((always_inline))
-
 namespace softlight::cpu::SOFTLIGHT_SIMD {
 
 using Index = std::int64_t;
