@@ -31,10 +31,11 @@ add_library(softlight_internal STATIC
   src/core/checks.cpp
   src/core/coefficients.cpp
   src/core/dropout.cpp
-  src/core/operands.cpp
   src/core/operation.cpp
   src/core/overlap.cpp
+  src/core/placer.cpp
   src/core/problem.cpp
+  src/core/shard.cpp
   src/core/steps.cpp
   src/core/workspace.cpp)
 target_include_directories(softlight_internal PUBLIC include src)

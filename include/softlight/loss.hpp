@@ -20,7 +20,8 @@ enum class Loss : std::uint8_t {
 
 enum class Reduction : std::uint8_t { mean, sum, none };
 
-/// A backward call takes the same options, logits and target as its forward call.
+/// A backward call takes the same options, logits and target as its forward call. The arithmetic is
+/// f64 if one of those is, and only then may `dx` or `grad_bias` be.
 struct LossOptions {
   /// `dim` is the one class axis. The score options, `batch_invariant`, `lse`, `grad_lse` and the
   /// summed gradients mean what they do for log_softmax; `accumulate` and dropout are refused.
@@ -75,8 +76,8 @@ SOFTLIGHT_API std::size_t loss_workspace_size(Loss loss, const LossArrays& array
                                               const LossOptions& options = {},
                                               const Context& context = {});
 
-/// The numbers in `state`, and also in a shard's partial result. Of the arrays it needs only
-/// `logits` and `target`.
+/// The numbers in `state`, and also in a shard's partial result. It looks only at the shapes and
+/// types of `logits` and `target`.
 SOFTLIGHT_API std::int64_t loss_state_size(Loss loss, const LossArrays& arrays,
                                            const LossOptions& options = {});
 

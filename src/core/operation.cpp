@@ -3,6 +3,8 @@
 #include <array>
 #include <string>
 
+#include "core/checks.hpp"
+
 namespace softlight {
 
 using ops::Formula;
@@ -12,8 +14,6 @@ namespace {
 constexpr std::array operation_names{
     "softmax",          "softmin",          "log_softmax",          "logsumexp",
     "softmax_backward", "softmin_backward", "log_softmax_backward", "logsumexp_backward"};
-
-}  // namespace
 
 Formula formula_of(Operation operation, bool from_y) {
   switch (operation) {
@@ -37,12 +37,33 @@ Formula formula_of(Operation operation, bool from_y) {
                                     " are allowed");
 }
 
+}  // namespace
+
+ops::Recipe recipe_of(Operation operation, const Arrays& arrays, const Options& options) {
+  ops::Recipe recipe{formula_of(operation, arrays.y.has_value())};
+  recipe.writes_lse = options.lse || recipe.formula == Formula::logsumexp;
+  recipe.greedy = recipe.may_be_greedy() && recipe.reads_scores() &&
+                  (options.temperature == 0 || options.row_temperature);
+  recipe.weighs_scores = options.grad_temperature.has_value();
+  return recipe;
+}
+
+void check_summed_gradients(const char* call, bool backward, const Options& options) {
+  if (!wants_summed_gradients(options)) return;
+  if (!backward) refuse(call, "takes no grad_bias, grad_sink or grad_temperature");
+  if (options.grad_sink && !options.sink && !options.row_sink) {
+    refuse(call, "needs a sink for grad_sink");
+  }
+  if (options.grad_temperature && !options.row_temperature) {
+    refuse(call, "needs row_temperature for grad_temperature");
+  }
+}
+
 void check_combination(Operation operation, const Arrays& arrays, const Options& options) {
   const ops::Recipe recipe{formula_of(operation, arrays.y.has_value())};
-  const auto require = [&](bool holds, const char* complaint) {
-    if (holds) return;
-    throw Error(ErrorKind::value,
-                std::string(operation_names[static_cast<int>(operation)]) + " " + complaint);
+  const char* name = operation_names[static_cast<int>(operation)];
+  const auto require = [name](bool holds, const char* complaint) {
+    if (!holds) refuse(name, complaint);
   };
   if (recipe.reads_grad()) {
     require(arrays.x || arrays.y, "got neither y nor x; give the forward's output or its input");
@@ -62,12 +83,7 @@ void check_combination(Operation operation, const Arrays& arrays, const Options&
   require(!options.undropped || (recipe.formula == Formula::softmax && options.dropout != 0),
           "takes no undropped; only a forward call with dropout does");
 
-  const bool wants_sums =
-      options.grad_bias[0] || options.grad_bias[1] || options.grad_sink || options.grad_temperature;
-  require(!wants_sums || recipe.is_backward(), "takes no grad_bias, grad_sink or grad_temperature");
-  require(!options.grad_sink || options.sink || options.row_sink, "needs a sink for grad_sink");
-  require(!options.grad_temperature || options.row_temperature,
-          "needs row_temperature for grad_temperature");
+  check_summed_gradients(name, recipe.is_backward(), options);
   require(!arrays.y || !options.softcap, "needs x, not y, with softcap");
   require(!arrays.y || (!options.grad_sink && !options.grad_temperature),
           "needs x, not y, for grad_sink and grad_temperature");

@@ -6,7 +6,15 @@
 
 namespace softlight {
 
-ops::Formula formula_of(Operation operation, bool from_y);
+ops::Recipe recipe_of(Operation operation, const Arrays& arrays, const Options& options);
+
+inline bool wants_summed_gradients(const Options& options) {
+  return options.grad_bias[0] || options.grad_bias[1] || options.grad_sink ||
+         options.grad_temperature;
+}
+
+/// Refuses what does not suit a call that writes such gradients, or one that is not `backward`.
+void check_summed_gradients(const char* call, bool backward, const Options& options);
 
 void check_combination(Operation operation, const Arrays& arrays, const Options& options);
 

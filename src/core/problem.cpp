@@ -4,33 +4,65 @@
 
 #include "core/axes.hpp"
 #include "core/coefficients.hpp"
-#include "core/operands.hpp"
 #include "core/operation.hpp"
+#include "core/placer.hpp"
+#include "core/shard.hpp"
 
 namespace softlight {
+namespace {
+
+void place_arrays(Placer& placer, ops::Recipe recipe, const Arrays& arrays, const Options& options) {
+  if (recipe.reads_grad()) {
+    placer.add(ops::grad, "grad", arrays.grad, Fit::same);
+  } else {
+    placer.add(ops::grad_lse, "grad", arrays.grad, Fit::per_row_broadcast);
+  }
+  if (recipe.writes_elements()) {
+    placer.add(ops::out, "out", arrays.out, Fit::same);
+  } else {
+    placer.add(ops::lse, "out", arrays.out, Fit::per_row);
+  }
+  placer.add(ops::lse, "lse", options.lse, Fit::per_row);
+  placer.add(ops::grad_lse, "grad_lse", options.grad_lse, Fit::per_row_broadcast);
+  placer.add_scores(options);
+  placer.add_dropout(options);
+  placer.add(ops::side, "undropped", options.undropped, Fit::same);
+  if (!wants_summed_gradients(options)) return;
+
+  placer.add_bias_gradients(options);
+  placer.add(ops::grad_sink, "grad_sink", options.grad_sink, Fit::per_row_broadcast);
+  placer.check_gradient(placer.view_of(ops::grad_sink), ops::sink);
+  placer.add(ops::grad_temperature, "grad_temperature", options.grad_temperature,
+             Fit::per_row_broadcast);
+  placer.check_gradient(placer.view_of(ops::grad_temperature), ops::temperature);
+}
+
+}  // namespace
 
 bool Problem::has_sink() const {
   return has(ops::sink) || extras.sink != -std::numeric_limits<double>::infinity();
 }
 
-Problem describe(Operation operation, const Arrays& arrays, const Options& options) {
+Problem describe(Operation operation, const Arrays& arrays, const Options& options,
+                 const Shard* shard) {
   check_combination(operation, arrays, options);
   Problem problem;
   ops::Recipe& recipe = problem.recipe;
-  recipe.formula = formula_of(operation, arrays.y.has_value());
+  recipe = recipe_of(operation, arrays, options);
   set_numbers(problem, operation, options);
-  place_operands(problem, arrays, options);
-
-  recipe.writes_lse = problem.has(ops::lse);
-  recipe.greedy = recipe.may_be_greedy() && recipe.reads_scores() &&
-                  (options.temperature == 0 || problem.has(ops::temperature));
-  recipe.weighs_scores = problem.has(ops::grad_temperature);
   problem.accumulate = options.accumulate;
   problem.batch_invariant = options.batch_invariant;
+
+  Placer placer(problem, arrays.x ? "x" : "y", arrays.x ? *arrays.x : arrays.y.value(), options.dim,
+                shard);
+  place_arrays(placer, recipe, arrays, options);
+  if (shard != nullptr) place_records(placer, problem, *shard);
+  placer.finish(recipe.is_backward() ? ops::grad : ops::source);
   if (!recipe.reads_scores()) {  // y has the biases in it already
     remove(problem, ops::bias);
     remove(problem, ops::second_bias);
   }
+  if (shard != nullptr) enter_stage(problem, shard->partial ? ops::Stage::partial : ops::Stage::finish);
   return problem;
 }
 

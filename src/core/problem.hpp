@@ -6,6 +6,7 @@
 
 #include "ops/formula.hpp"
 #include "ops/philox.hpp"
+#include "softlight/shard.hpp"
 #include "softlight/softlight.hpp"
 
 namespace softlight {
@@ -101,8 +102,9 @@ struct Problem {
 };
 
 /// The checked call, with its axes as the caller gave them, but for those of size 1. Throws Error
-/// for anything that the contract refuses.
-Problem describe(Operation operation, const Arrays& arrays, const Options& options);
+/// for anything that the contract refuses. With a shard, it is the step that the shard asks for.
+Problem describe(Operation operation, const Arrays& arrays, const Options& options,
+                 const Shard* shard = nullptr);
 
 /// Orders and merges the axes, and counts rows and width.
 void simplify(Problem& problem);

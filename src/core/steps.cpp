@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "core/axes.hpp"
-#include "core/dtype.hpp"
+#include "core/workspace.hpp"
 
 namespace softlight {
 namespace {
@@ -45,6 +45,19 @@ void copy_operand(const Problem& from, ops::Operand original, Problem& to, ops::
 }
 
 }  // namespace
+
+Problem make_sum(const Buffer& terms, const Buffer& total, std::span<const Axis> axes) {
+  Problem sum;
+  sum.recipe = {.formula = ops::Formula::sum, .writes_lse = true};
+  sum.real = terms.dtype;
+  sum.coefficients = {1, 1, 1, 0};
+  sum.extras = {0, 1, -std::numeric_limits<double>::infinity(), 1};
+  sum.buffers[ops::source] = terms;
+  sum.buffers[ops::lse] = total;
+  for (const Axis& axis : axes) (axis.stride[ops::lse] == 0 ? sum.row : sum.batch).push_back(axis);
+  simplify(sum);
+  return sum;
+}
 
 Steps::Steps(const Problem& call, std::int64_t least_terms) : pass_(call) {
   for (const ops::Operand gradient :
@@ -108,31 +121,22 @@ std::size_t Steps::reserve(Problem& layout, ops::Operand gradient) {
   layout.buffers[terms] = {.dtype = pass_.real, .present = true};
   copy_operand(layout, terms, pass_, gradient);
 
-  constexpr std::int64_t most_terms = std::int64_t{1} << 56;
-  if (count > most_terms) throw Error(ErrorKind::memory, "the terms of a gradient cannot be held");
   const std::size_t offset = scratch_bytes_;
-  scratch_bytes_ += (static_cast<std::size_t>(count) * size_of(pass_.real) + 15) / 16 * 16;
+  scratch_bytes_ += scratch_bytes_for(count, pass_.real);
   redirected_.emplace_back(gradient, offset);
   return offset;
 }
 
 void Steps::add_sum(Problem& layout, ops::Operand gradient, std::size_t offset) {
-  Problem sum;
-  sum.recipe = {.formula = ops::Formula::sum, .writes_lse = true};
-  sum.real = pass_.real;
-  sum.coefficients = {1, 1, 1, 0};
-  sum.extras = {0, 1, -std::numeric_limits<double>::infinity(), 1};
-  sum.buffers[ops::source] = layout.buffers[terms];
-  sum.buffers[ops::lse] = layout.buffers[gradient];
+  AxisList axes;
   for (const Axis* axis : axes_of(layout, gradient)) {
     if (axis->size == 1) continue;
     Axis own{axis->size, {}};
     own.stride[ops::source] = axis->stride[terms];
     own.stride[ops::lse] = axis->stride[gradient];
-    (own.stride[ops::lse] == 0 ? sum.row : sum.batch).push_back(own);
+    axes.push_back(own);
   }
-  simplify(sum);
-  sums_.push_back({sum, offset});
+  sums_.push_back({make_sum(layout.buffers[terms], layout.buffers[gradient], axes), offset});
 }
 
 std::vector<Problem> Steps::problems(void* scratch) const {

@@ -6,18 +6,25 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <utility>
 #include <vector>
 
+#include "core/operation.hpp"
 #include "core/problem.hpp"
 
 namespace softlight {
 
+/// The problem that adds `terms` up into `total`. In each axis, `source` and `lse` stand for those
+/// two, and the sum runs over the axes along which the total stands still.
+Problem make_sum(const Buffer& terms, const Buffer& total, std::span<const Axis> axes);
+
 class Steps {
  public:
-  static bool are_needed(const Options& options) {
-    return options.grad_bias[0] || options.grad_bias[1] || options.grad_sink ||
-           options.grad_temperature;
+  static bool are_needed(const Options& options) { return wants_summed_gradients(options); }
+  static bool are_needed(const Problem& call) {
+    return call.recipe.is_backward() && (call.has(ops::side) || call.has(ops::second_side) ||
+                                         call.has(ops::grad_sink) || call.has(ops::grad_temperature));
   }
 
   /// `call` is what `describe` gave. Turns leave fewer rows to work on at once, so they do not take

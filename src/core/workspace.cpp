@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <string>
 
+#include "core/dtype.hpp"
+
 namespace softlight {
 
 void* obtain(const Workspace& workspace, std::size_t size) {
@@ -26,6 +28,15 @@ void* obtain(const Workspace& workspace, std::size_t size) {
                                       std::to_string(alignment) + " bytes");
   }
   return data;
+}
+
+std::size_t scratch_bytes_for(std::int64_t count, DType dtype) {
+  constexpr std::int64_t most = std::int64_t{1} << 56;
+  if (count > most) {
+    throw Error(ErrorKind::memory,
+                "this call needs scratch memory for " + std::to_string(count) + " numbers");
+  }
+  return (static_cast<std::size_t>(count) * size_of(dtype) + 15) / 16 * 16;
 }
 
 }  // namespace softlight

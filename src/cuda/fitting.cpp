@@ -85,8 +85,8 @@ std::optional<Plan> Fitting::fit(const Geometry& geometry) const {
   // Without turning, the runner launches the kernel once for each turn.
   plan.turning = problem.turns.size > 1 && plan.schedule != Schedule::staged && !plan.split &&
                  !plan.ragged && plan.cluster == 1;
-  if (plan.turning && !choose_occupancy(plan)) plan.turning = false;
-  if (!choose_occupancy(plan)) return std::nullopt;
+  plan.turning = plan.turning && choose_occupancy(plan);
+  if (!plan.turning && !choose_occupancy(plan)) return std::nullopt;
   if (plan.split) plan.parts = choose_parts(plan, geometry.split_blocks);
   return plan;
 }
@@ -126,6 +126,11 @@ bool Fitting::choose_packs(Plan& plan, const Geometry& geometry) const {
 
 int Fitting::choose_parts(const Plan& plan, int split_blocks) const {
   const std::int64_t tiles = std::max<std::int64_t>(1, ceil_divide(problem.width, plan.tile()));
+  if (!plan.summarises()) {  // no part waits for another, so each takes a tile
+    constexpr std::int64_t most_parts = 1 << 20;
+    const std::int64_t parts = plan.recipe.writes_elements() ? std::min(tiles, most_parts) : 1;
+    return static_cast<int>(ceil_divide(tiles, ceil_divide(tiles, parts)));
+  }
   const std::int64_t groups =
       problem.batch_invariant ? 1 : ceil_divide(problem.rows, plan.team_rows());
   const std::int64_t wanted = std::int64_t{device.multiprocessors} * split_blocks / groups;

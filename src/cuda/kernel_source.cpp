@@ -21,11 +21,13 @@ std::string literal(Schedule schedule) {
 std::string literal(ops::Dropout kind) {
   return "softlight::ops::Dropout{" + literal(static_cast<int>(kind)) + "}";
 }
-std::string literal(const ops::Recipe& recipe) {
-  return "{softlight::ops::Formula{" + literal(static_cast<int>(recipe.formula)) + "}, " +
-         literal(recipe.writes_lse) + ", " + literal(recipe.greedy) + ", " +
-         literal(recipe.weighs_scores) + "}";
+std::string literal(ops::Formula formula) {
+  return "softlight::ops::Formula{" + literal(static_cast<int>(formula)) + "}";
 }
+std::string literal(ops::Stage stage) {
+  return "softlight::ops::Stage{" + literal(static_cast<int>(stage)) + "}";
+}
+std::string literal(const ops::Recipe& recipe);
 
 template <class Value, std::size_t count>
 std::string literal(const Value (&values)[count]) {
@@ -37,6 +39,11 @@ std::string literal(const Value (&values)[count]) {
 template <class... Fields>
 std::string braced(const Fields&... fields) {
   return "{" + ((literal(fields) + ", ") + ...) + "}";
+}
+
+std::string literal(const ops::Recipe& recipe) {
+  const auto& [formula, writes_lse, greedy, weighs_scores, stage, soft, smooth, entropy] = recipe;
+  return braced(formula, writes_lse, greedy, weighs_scores, stage, soft, smooth, entropy);
 }
 
 std::string literal(const Plan& plan) {

@@ -70,6 +70,7 @@ class Planner {
       if (!packing_.flat) geometry.threads = std::max(geometry.members, warp_size);
       if (const auto plan = hold(geometry)) return *plan;
     }
+    if (const auto plan = one_pass()) return *plan;
     Geometry geometry = resident_geometry(packing_.in_phase_vector);
     // Ragged rows need a member for each element at their ends.
     if (geometry.vector > packing_.aligned_vector && geometry.members < 2 * geometry.vector) {
@@ -81,6 +82,19 @@ class Planner {
     }
     if (const auto plan = hold(geometry)) return *plan;
     return fitting_.fit(split_rows_geometry(packing_.in_phase_vector)).value();
+  }
+
+  /// A call that makes one pass over its rows has no need to hold them, which only pays while a
+  /// block does it.
+  [[nodiscard]] std::optional<Plan> one_pass() const {
+    const ops::Recipe& recipe = problem_.recipe;
+    if (recipe.stage == ops::Stage::whole) return std::nullopt;
+    Geometry geometry = recipe.stage == ops::Stage::finish ? tables_.finish : tables_.summary;
+    constexpr std::int64_t least_tiles = 2;
+    const int tile = geometry.members * geometry.tile_packs * packing_.full_vector;
+    if (problem_.width < least_tiles * tile) return std::nullopt;
+    geometry.vector = packing_.in_phase_vector;
+    return fitting_.fit(shrink_tile(geometry));
   }
 
   [[nodiscard]] Plan plan_columns() const {

@@ -17,16 +17,17 @@ constexpr int registers_needed(const Plan& plan) {
   int registers = 12 + words * (8 + (held + in_passing) * inputs + row_values);
   if (plan.real == Type::f64) registers += 8;
   if (plan.ragged) registers += 4;
-  if (plan.split) registers += 20;
+  if (plan.split) registers += plan.summarises() ? 20 : 4;
   if (plan.accumulate) registers += words * plan.vector;
 
   // The options' packs are all in flight at once, beside the main operands'.
-  for (const ops::Operand operand : {ops::bias, ops::second_bias, ops::mask}) {
+  for (const ops::Operand operand : {ops::bias, ops::second_bias, ops::mask, ops::class_weight}) {
     if (!plan.has(operand)) continue;
     const int size = size_of(plan.type[operand]);
     registers += 2 + (plan.packed[operand] ? held * size / 8 : held * (size + 3) / 4 / 2);
   }
   if (plan.excludes()) registers += plan.packs + (plan.has_range() ? 2 * plan.lanes() : 0);
+  if (plan.recipe.is_loss()) registers += 4 + words * plan.lanes() * 2;
   if (plan.has(ops::keep)) registers += 24;
   if (plan.has(ops::side)) registers += words * (plan.turning ? held + 12 : plan.vector);
   if (plan.capped) registers += words * (4 + (plan.recipe.is_backward() ? held : 0));

@@ -69,6 +69,9 @@ void describe(const Problem& problem, const Plan& plan, HostArguments& arguments
   arguments.lower = problem.band.lower;
   arguments.upper = problem.band.upper;
   arguments.accumulate_side = problem.accumulate_side;
+  arguments.start = problem.start;
+  arguments.records = problem.records;
+  arguments.picks = problem.picks;
   arguments.rows = problem.rows;
   arguments.width = problem.width;
   arguments.piece = piece_length(problem, plan);
@@ -80,7 +83,7 @@ void describe(const Problem& problem, const Plan& plan, HostArguments& arguments
 }  // namespace
 
 std::size_t Runner::workspace_size(const Problem& problem, const Plan& plan) {
-  if (plan.parts == 1) return 0;
+  if (plan.parts == 1 || !plan.summarises()) return 0;
   const std::int64_t rows = ceil_divide(problem.rows, plan.team_rows()) * plan.team_rows();
   return static_cast<std::size_t>(rows) * plan.parts * plan.wire_bytes();
 }
@@ -125,8 +128,8 @@ void Runner::launch(const Problem& problem, const Plan& plan, void* workspace, v
       kernel.launch(std::min(most, blocks - first), &arguments, stream);
     }
   };
-  if (plan.parts == 1) {
-    launch_phase(Phase::both, plan.cluster);
+  if (plan.parts == 1 || !plan.summarises()) {
+    launch_phase(Phase::both, plan.cluster * plan.parts);
   } else {
     launch_phase(Phase::summarise, plan.parts);
     launch_phase(Phase::finish, plan.recipe.writes_elements() ? plan.parts : 1);

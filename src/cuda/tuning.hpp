@@ -21,6 +21,10 @@ struct ClassTuning {
   std::array<Geometry, 15> columns;   // by the elements in a row
   Geometry split_rows;
   Geometry split_columns;
+  /// Split geometries for rows longer than their tiles, where a call reads and writes no elements,
+  /// and where it is handed the rows' states.
+  Geometry summary;
+  Geometry finish;
   /// Rows that start between packs are staged up to this width, and ragged above it.
   int staged_up_to;
   /// With options on the elements nothing is parked, and a thread holds at most this many.

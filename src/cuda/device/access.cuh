@@ -125,20 +125,18 @@ class GlobalAccess {
     return {arguments_, start<operand>(), position};
   }
 
-  /// A per-row input, or `usual` if the call has none.
+  /// A per-row input, or `usual` if the call has none. Some have more numbers, `place` further on.
   template <ops::Operand operand, class Value>
-  [[nodiscard]] SOFTLIGHT_INLINE Value row_value(int lane, Value usual) const {
+  [[nodiscard]] SOFTLIGHT_INLINE Value row_value(int lane, Value usual, Index place = 0) const {
     if constexpr (plan.has(operand)) {
-      using One = PackOf<plan, operand, 1>;
-      return static_cast<Value>(One{ptx::load<One::bytes>(start<operand>(lane), exists())}.get(0));
+      return static_cast<Value>(load_one<plan.type[operand]>(start<operand>(lane), place, exists()));
     }
     return usual;
   }
 
   template <ops::Operand operand>
-  SOFTLIGHT_INLINE void store_row_value(int lane, Real value) const {
-    const Real values[] = {value};
-    if (exists()) ptx::store(start<operand>(lane), PackOf<plan, operand, 1>::rounded(values).words);
+  SOFTLIGHT_INLINE void store_row_value(int lane, Real value, Index place = 0) const {
+    if (exists()) store_one<plan.type[operand]>(start<operand>(lane), place, value);
   }
 
   /// A pack of rows never crosses the end of the fastest batch axis.

@@ -59,6 +59,9 @@ struct Arguments {
   DropoutArguments dropout;
   Index lower;  // see Band
   Index upper;
+  Index start;  // see Problem
+  ops::Records records;
+  ops::Picks picks;
   Index rows;
   Index width;
   Index first_block;  // a grid too large for one launch takes several

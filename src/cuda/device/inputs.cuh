@@ -14,6 +14,7 @@ struct RawPacks {
   PackOf<plan, ops::bias, count> bias;
   PackOf<plan, ops::second_bias, count> second_bias;
   PackOf<plan, ops::mask, count> mask;
+  PackOf<plan, ops::class_weight, count> class_weight;
   unsigned in_range;  // a bit for each element; none if the pack does not exist
 };
 
@@ -28,6 +29,7 @@ struct Group {
     Real grad;
     Real weight;
     Real cap_slope;
+    Real class_weight;
   } at[count];
   unsigned included;  // a bit for each element
 
@@ -55,10 +57,12 @@ SOFTLIGHT_INLINE void decode(Group<RealOf<plan>, count, stays>& group,
   group.included = raw.in_range;
   SOFTLIGHT_UNROLL
   for (int index = 0; index < count; ++index) {
-    auto& [value, grad, weight, cap_slope] = group.at[index];
+    auto& [value, grad, weight, cap_slope, class_weight] = group.at[index];
     value = raw.source.get(index);
     grad = weight = cap_slope = 0;
     if constexpr (plan.recipe.reads_grad()) grad = raw.grad.get(index);
+    class_weight = 1;
+    if constexpr (plan.has(ops::class_weight)) class_weight = raw.class_weight.get(index);
     Real gain = rows.numbers(index % lanes).gain;
     if (plan.has(ops::temperature) && raw.in_range == 0) gain = 0;  // it may be NaN
     if constexpr (plan.capped) {
@@ -95,6 +99,7 @@ class InputCursors {
         bias_(cursor_if<plan.has(ops::bias), ops::bias>(rows, position)),
         second_bias_(cursor_if<plan.has(ops::second_bias), ops::second_bias>(rows, position)),
         mask_(cursor_if<plan.has(ops::mask), ops::mask>(rows, position)),
+        class_weight_(cursor_if<plan.has(ops::class_weight), ops::class_weight>(rows, position)),
         keep_(cursor_if<drops_grad, ops::keep>(rows, position)) {
     constexpr Index far = 1 << 30;  // beyond any tile
     SOFTLIGHT_UNROLL
@@ -109,7 +114,7 @@ class InputCursors {
   [[nodiscard]] SOFTLIGHT_INLINE RawPacks<plan, count> fetch(int offset, bool exists) const {
     constexpr bool pads_with_zero = plan.scaled || plan.capped || RowOf<plan>::pads_with_zero;
     RawPacks<plan, count> raw{};
-    raw.in_range = exists ? in_range<count>(offset) : 0U;
+    raw.in_range = exists && rows_.are_read() ? in_range<count>(offset) : 0U;
     const bool wanted = raw.in_range != 0;
     raw.source = source_.template load<count>(offset, wanted, raw.source.filled(!pads_with_zero));
     if constexpr (reads_grad) raw.grad = grad_.template load<count>(offset, wanted);
@@ -117,6 +122,8 @@ class InputCursors {
     if constexpr (plan.has(ops::second_bias))
       raw.second_bias = second_bias_.template load<count>(offset, wanted);
     if constexpr (plan.has(ops::mask)) raw.mask = mask_.template load<count>(offset, wanted);
+    if constexpr (plan.has(ops::class_weight))
+      raw.class_weight = class_weight_.template load<count>(offset, wanted);
     if (exists) expect_accumulation(offset);
     return raw;
   }
@@ -182,6 +189,7 @@ class InputCursors {
   GlobalCursorOf<ops::bias> bias_;
   GlobalCursorOf<ops::second_bias> second_bias_;
   GlobalCursorOf<ops::mask> mask_;
+  GlobalCursorOf<ops::class_weight> class_weight_;
   GlobalCursorOf<ops::keep, drops_grad> keep_;
   int begin_[lanes];  // of the range, as offsets
   int end_[lanes];

@@ -1,7 +1,7 @@
 // From finished rows to stored packs. Every option that acts on an element on its way out is here.
 #pragma once
 
-#include "cuda/device/inputs.cuh"
+#include "cuda/device/picks.cuh"
 
 namespace softlight::cuda {
 
@@ -25,7 +25,8 @@ class OutputCursors {
       : rows_(rows),
         out_(access.template at<ops::out>(position)),
         side_(cursor_if<stores_side, ops::side>(rows, position)),
-        keep_(cursor_if<drops, ops::keep>(rows, position)) {}
+        keep_(cursor_if<drops, ops::keep>(rows, position)),
+        picks_(rows, position) {}
 
   /// `weighted` says that the group holds its weights.
   template <bool weighted, class Group>
@@ -33,18 +34,30 @@ class OutputCursors {
                               SideSums<plan>& sums) const {
     constexpr int count = Group::count;
     Real sides[count];
+    SOFTLIGHT_UNROLL
+    for (int index = 0; index < count; ++index) {
+      const auto& [value, grad, weight, cap_slope, class_weight] = group.at[index];
+      const auto& finish = finishes.lane[index % lanes];
+      const auto& numbers = rows_.numbers(index % lanes);
+      if constexpr (is_loss) {
+        sides[index] = Row::gradient(finish, value, grad, class_weight, numbers);
+      } else {
+        sides[index] = weighted ? Row::result_weighted(finish, value, weight, grad, numbers)
+                                : Row::result(finish, value, grad, numbers);
+      }
+    }
+    if constexpr (is_loss) picks_.take_off(sides, offset);
+
     Real results[count];
     SOFTLIGHT_UNROLL
     for (int index = 0; index < count; ++index) {
-      const auto& [value, grad, weight, cap_slope] = group.at[index];
-      const auto& finish = finishes.lane[index % lanes];
-      const auto& numbers = rows_.numbers(index % lanes);
-      Real result = weighted ? Row::result_weighted(finish, value, weight, grad, numbers)
-                             : Row::result(finish, value, grad, numbers);
-      sides[index] = result;
-      if constexpr (plan.chained) result *= rows_.extras().chain;
-      if constexpr (plan.capped && is_backward) result *= cap_slope;
-      results[index] = result;
+      results[index] = sides[index];
+      if constexpr (plan.chained) results[index] *= rows_.extras().chain;
+      if constexpr (plan.capped && is_backward) results[index] *= group.at[index].cap_slope;
+      if constexpr (is_loss) {
+        sides[index] = Row::settled(finishes.lane[index % lanes], sides[index]);
+        results[index] = Row::settled(finishes.lane[index % lanes], results[index]);
+      }
     }
     if constexpr (plan.excludes()) {
       Real excluded[lanes];
@@ -71,6 +84,7 @@ class OutputCursors {
  private:
   static constexpr int lanes = plan.lanes();
   static constexpr bool is_backward = plan.recipe.is_backward();
+  static constexpr bool is_loss = plan.recipe.is_loss();
   static constexpr bool drops = plan.has(ops::keep) && !is_backward;
   static constexpr bool stores_side = plan.has(ops::side) && !plan.turning;
 
@@ -101,6 +115,7 @@ class OutputCursors {
   CursorIf<true, ops::out, Access> out_;
   CursorIf<stores_side, ops::side, Rows<plan>> side_;
   CursorIf<drops, ops::keep, Rows<plan>> keep_;
+  PickFactors<plan> picks_;
 };
 
 }  // namespace softlight::cuda

@@ -59,7 +59,7 @@ struct Pack {
     SOFTLIGHT_UNROLL
     for (int index = 0; index < count; index += size == 2 ? 2 : 1) {
       if constexpr (type == Type::f64) {
-        const unsigned long long bits = ptx::bits_of(values[index]);
+        const unsigned long long bits = ptx::bits_of(static_cast<double>(values[index]));
         word[2 * index] = static_cast<unsigned>(bits);
         word[2 * index + 1] = static_cast<unsigned>(bits >> 32);
       } else if constexpr (type == Type::f32) {
@@ -109,6 +109,19 @@ struct Pack {
     if constexpr (size == 8) words.word[2 * index + 1] = one.word[1];
   }
 };
+
+/// One element of an array; 0 unless it is `wanted`.
+template <Type type>
+SOFTLIGHT_INLINE auto load_one(const char* array, long long index, bool wanted = true) {
+  using One = Pack<type, 1>;
+  return One{ptx::load<One::bytes>(array + index * One::bytes, wanted)}.get(0);
+}
+
+template <Type type, class Real>
+SOFTLIGHT_INLINE void store_one(char* array, long long index, Real value) {
+  const Real values[] = {value};
+  ptx::store(array + index * Pack<type, 1>::bytes, Pack<type, 1>::rounded(values).words);
+}
 
 /// An operand that a plan lacks takes the source's type, so that code which is not used compiles.
 template <Plan plan, ops::Operand operand, int count>

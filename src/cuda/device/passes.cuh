@@ -1,7 +1,7 @@
 // The two passes over a thread's share, from which every schedule is built.
 #pragma once
 
-#include "cuda/device/outputs.cuh"
+#include "cuda/device/records.cuh"
 #include "cuda/device/share.cuh"
 #include "cuda/device/team.cuh"
 
@@ -46,7 +46,14 @@ SOFTLIGHT_INLINE StatesOf<plan> summarise(Share<plan>& share, const Rows<plan>& 
       auto& element = group.at[index];
       const auto pivot = Row::pivot(max[index % lanes]);
       element.weight = Row::weight(element.value, pivot, rows.numbers(index % lanes));
-      Row::add_weighted(running[index % sums], element.value, element.weight, element.grad, pivot);
+      auto& state = running[index % sums];
+      if constexpr (plan.recipe.is_loss()) {
+        const bool included = (group.included >> index & 1U) != 0;
+        Row::add_weighted(state, element.value, element.weight, element.grad,
+                          included ? element.class_weight : 0, included ? 1 : 0, pivot);
+      } else {
+        Row::add_weighted(state, element.value, element.weight, element.grad, pivot);
+      }
     }
   });
 
@@ -94,6 +101,17 @@ SOFTLIGHT_INLINE FinishesOf<plan> conclude(const Rows<plan>& rows, const StatesO
   return finishes;
 }
 
+/// The same in the finish stage, where no weights have been taken.
+template <Plan plan>
+SOFTLIGHT_INLINE FinishesOf<plan> conclude_from_records(const Rows<plan>& rows, bool leads) {
+  if constexpr (plan.recipe.is_loss()) {
+    return load_loss_factors(rows);
+  } else {
+    const StatesOf<plan> states = merge_records(rows);
+    return conclude(rows, states, states, leads);
+  }
+}
+
 /// `weighted` says that `summarise` has been over this share.
 template <bool weighted, Plan plan, class Access>
 SOFTLIGHT_INLINE void store_results(Share<plan>& share, const Access& access,
@@ -110,15 +128,29 @@ SOFTLIGHT_INLINE void store_results(Share<plan>& share, const Access& access,
   });
 }
 
-/// Both passes over rows that the team holds whole. The main operands move through `access`.
+/// The stage's passes over rows that the team holds whole. The main operands move through `access`.
 template <Plan plan, class Access>
 SOFTLIGHT_INLINE void run_held(Team<plan>& team, const Access& access, const Rows<plan>& rows,
-                               const Reach& reach, bool leads, SideSums<plan>& sums) {
-  Share<plan> share(access, rows, reach);
-  const StatesOf<plan> parts = summarise(share, rows);
-  const FinishesOf<plan> finishes = conclude(rows, team.merge(parts, rows), parts, leads);
-  if constexpr (plan.recipe.writes_elements())
-    store_results<true>(share, access, rows, finishes, sums);
+                               const Reach& reach, bool first_block, SideSums<plan>& sums) {
+  constexpr bool writes_elements = plan.recipe.writes_elements();
+  [[maybe_unused]] const bool leads = first_block && team.member() == 0;
+  if constexpr (plan.recipe.stage == ops::Stage::finish) {
+    [[maybe_unused]] const FinishesOf<plan> finishes = conclude_from_records(rows, leads);
+    if constexpr (writes_elements) {
+      Share<plan> share(access, rows, reach);
+      store_results<false>(share, access, rows, finishes, sums);
+    }
+  } else {
+    Share<plan> share(access, rows, reach);
+    const StatesOf<plan> parts = summarise(share, rows);
+    const StatesOf<plan> states = team.merge(parts, rows);
+    if constexpr (plan.recipe.stage == ops::Stage::partial) {
+      if (first_block) store_records(rows, states, team.member());
+    } else {
+      [[maybe_unused]] const FinishesOf<plan> finishes = conclude(rows, states, parts, leads);
+      if constexpr (writes_elements) store_results<true>(share, access, rows, finishes, sums);
+    }
+  }
 }
 
 }  // namespace softlight::cuda

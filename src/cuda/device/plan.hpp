@@ -74,7 +74,12 @@ struct Plan {
   /// Whether an element takes more than the main operands, which is all that can be parked.
   [[nodiscard]] constexpr bool has_element_options() const {
     return excludes() || capped || has(ops::bias) || has(ops::second_bias) || has(ops::keep) ||
-           has(ops::side);
+           has(ops::side) || has(ops::class_weight);
+  }
+  [[nodiscard]] constexpr bool summarises() const { return recipe.stage != ops::Stage::finish; }
+  /// Whether a row may turn out not to be worth reading.
+  [[nodiscard]] constexpr bool skips_rows() const {
+    return recipe.formula == ops::Formula::loss_grad || has(ops::classes);
   }
   [[nodiscard]] constexpr int kept() const { return packs - parked; }
   /// Rows in a pack.
@@ -94,8 +99,9 @@ struct Plan {
   /// Numbers in a row's state as it travels between warps: the fields in use, padded to a power of
   /// two.
   [[nodiscard]] constexpr int wire_fields() const {
-    if (recipe.weighs_scores) return 8;
-    return recipe.counts_ties() || (recipe.reads_scores() && recipe.reads_grad()) ? 4 : 2;
+    int fields = 2;
+    while (fields < recipe.field_count()) fields *= 2;
+    return fields;
   }
   [[nodiscard]] constexpr int wire_bytes() const { return wire_fields() * size_of(real); }
 };

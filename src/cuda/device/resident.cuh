@@ -39,7 +39,7 @@ SOFTLIGHT_INLINE void run_resident(const ArgumentsOf<plan>& arguments) {
   SOFTLIGHT_UNROLL_BY(1)
   for (int turn = 0; turn < turns; ++turn) {
     const Rows<plan> rows(arguments, row, turn);
-    run_held(team, rows, rows, reach, rank == 0 && team.member() == 0, sums);
+    run_held(team, rows, rows, reach, rank == 0, sums);
   }
   if constexpr (plan.turning) store_side_sums(sums, access, reach);
 }

@@ -29,12 +29,28 @@ class Rows : public GlobalAccess<plan> {
       numbers_[lane] = load_numbers(lane);
       Range& range = ranges_[lane];
       range = {0, this->template row_value<ops::lengths>(lane, arguments.width)};
+      if constexpr (plan.has(ops::lengths) && plan.recipe.stage != ops::Stage::whole) {
+        range.end = greater<Index>(range.end, 0) - arguments.start;
+      }
       if constexpr (plan.has(ops::query)) {
         const auto query = reinterpret_cast<Index>(this->template start<ops::query>(lane));
         range = {query + arguments.lower, lesser(range.end, query + arguments.upper)};
       }
       range.end = greater<Index>(range.end, 0);  // so that nothing overflows when it is shifted
     }
+    if constexpr (plan.skips_rows()) {
+      are_read_ = false;
+      SOFTLIGHT_UNROLL
+      for (int lane = 0; lane < lanes; ++lane) are_read_ = are_read_ || is_wanted(lane);
+    }
+  }
+
+  /// False if a loss has no use for any of these rows.
+  [[nodiscard]] SOFTLIGHT_INLINE bool are_read() const { return are_read_; }
+
+  /// The position in this shard of a row's pick. It may be any number.
+  [[nodiscard]] SOFTLIGHT_INLINE unsigned long long pick_position(int lane, Index pick) const {
+    return static_cast<unsigned long long>(class_of(lane, pick)) - this->arguments().start;
   }
 
   /// `lane` must be known when the kernel is compiled; `load_numbers` takes any.
@@ -66,6 +82,25 @@ class Rows : public GlobalAccess<plan> {
  private:
   static constexpr int lanes = plan.lanes();
 
+  [[nodiscard]] SOFTLIGHT_INLINE Index class_of(int lane, Index pick) const {
+    const Index place = pick * this->arguments().picks.stride;
+    return this->template row_value<ops::classes>(lane, Index{0}, place);
+  }
+
+  [[nodiscard]] SOFTLIGHT_INLINE bool is_wanted(int lane) const {
+    if constexpr (plan.recipe.formula == ops::Formula::loss_grad) {
+      return this->template row_value<ops::record>(lane, Real{0}, ops::loss_factor_count - 1) == 1;
+    }
+    const ops::Picks& picks = this->arguments().picks;
+    if (!picks.skips_ignored) return true;
+    SOFTLIGHT_UNROLL_BY(1)
+    for (Index pick = 0; pick < picks.count; ++pick) {
+      if (class_of(lane, pick) != picks.ignore_index) return true;
+    }
+    return false;
+  }
+
+  bool are_read_ = true;
   Generator generator_;
   Coefficients numbers_[lanes];
   Range ranges_[lanes];

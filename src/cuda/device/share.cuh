@@ -25,6 +25,7 @@ class Share {
   template <class Access>
   SOFTLIGHT_INLINE Share(const Access& access, const Rows<plan>& rows, const Reach& reach)
       : rows_(rows), reach_(reach) {
+    if (!plan.recipe.writes_elements() && !rows.are_read()) reach_.left = 0;
     const Inputs<Access> inputs(access, rows, reach.first);
     Raw<vector> raw[kept_slots];
     SOFTLIGHT_UNROLL
@@ -35,7 +36,8 @@ class Share {
       lot_ = ptx::pin(ptx::shared_base() + ptx::thread_index<plan.threads>() * lot_pitch);
       SOFTLIGHT_UNROLL
       for (int pack = kept; pack < plan.packs; ++pack) {
-        if (has(pack)) inputs.park(lot_ + (pack - kept) * plan.threads * lot_pitch, pack * step);
+        if (has(pack) && rows.are_read())
+          inputs.park(lot_ + (pack - kept) * plan.threads * lot_pitch, pack * step);
       }
     }
     if constexpr (plan.ragged) {

@@ -1,6 +1,7 @@
 // The split schedule, for rows that the chip cannot hold or that are too few to fill it. Each block
 // takes one part of its rows: it leaves the part's state in the workspace, and in a second launch
-// merges all the parts' states and reads its part again. Packs may point either way.
+// merges all the parts' states and reads its part again. Packs may point either way. A call
+// of one stage makes only one of the two passes.
 #pragma once
 
 #include "cuda/device/row_body.cuh"
@@ -18,19 +19,11 @@ class Split {
         body_(rows_, arguments.width) {}
 
   SOFTLIGHT_INLINE void run() {
-    StatesOf<plan> states;
-    if (arguments_.phase == Phase::finish) {
-      states = merge_parts();
+    if constexpr (plan.recipe.stage == ops::Stage::finish) {
+      finish_with(conclude_from_records(rows_, leads()));
     } else {
-      const State owned = summarise_part();
-      if (arguments_.phase == Phase::summarise) {
-        if (team_.is_owner())
-          Wire<plan>::store(stored_state(part_, ptx::thread_index<plan.threads>()), owned);
-        return;
-      }
-      states = team_.spread(owned);
+      summarise_and_finish();
     }
-    finish_with(states);
   }
 
  private:
@@ -53,16 +46,40 @@ class Split {
     return static_cast<char*>(arguments_.workspace) + entry * Wire<plan>::bytes;
   }
 
+  [[nodiscard]] SOFTLIGHT_INLINE bool leads() const { return part_ == 0 && team_.member() == 0; }
+
+  SOFTLIGHT_INLINE void summarise_and_finish() {
+    StatesOf<plan> states;
+    if (arguments_.phase == Phase::finish) {
+      states = merge_parts();
+    } else {
+      const State owned = summarise_part();
+      if (arguments_.phase == Phase::summarise) {
+        if (team_.is_owner())
+          Wire<plan>::store(stored_state(part_, ptx::thread_index<plan.threads>()), owned);
+        return;
+      }
+      states = team_.spread(owned);
+    }
+    if constexpr (plan.recipe.stage == ops::Stage::partial) {
+      store_records(rows_, states, team_.member());
+    } else {
+      finish_with(conclude(rows_, states, states, leads()));
+    }
+  }
+
   template <class To, class From>
-  static SOFTLIGHT_INLINE ops::State<To> convert(const ops::State<From>& state) {
-    const auto to = [](From value) { return static_cast<To>(value); };
-    return {to(state.max), to(state.sum),    to(state.ties),
-            to(state.dot), to(state.moment), to(state.cross)};
+  static SOFTLIGHT_INLINE ops::State<To> convert(ops::State<From> state) {
+    ops::State<To> converted{};
+    ops::for_each_field<plan.recipe>([&](ops::Field field, int /*place*/) SOFTLIGHT_LAMBDA {
+      converted[field] = static_cast<To>(state[field]);
+    });
+    return converted;
   }
 
   /// A part has any number of tiles, so their states add up in f64.
   SOFTLIGHT_INLINE State summarise_part() {
-    using WideRow = ops::Row<Math<double>, plan.recipe>;
+    using WideRow = ops::RowFor<Math<double>, plan.recipe>;
     const auto numbers = team_.owned_numbers(rows_);
     ops::State<double> total = WideRow::start();
     for (Index position = begin(); position < end(); position += tile) {
@@ -90,9 +107,7 @@ class Split {
     return team_.merge(states, rows_);
   }
 
-  SOFTLIGHT_INLINE void finish_with(const StatesOf<plan>& states) {
-    const bool leads = part_ == 0 && team_.member() == 0;
-    const FinishesOf<plan> finishes = conclude(rows_, states, states, leads);
+  SOFTLIGHT_INLINE void finish_with([[maybe_unused]] const FinishesOf<plan>& finishes) {
     if constexpr (plan.recipe.writes_elements()) {
       SideSums<plan> no_sums;
       // Backwards, since the tiles that were read last may still be in the cache.

@@ -117,9 +117,13 @@ SOFTLIGHT_INLINE void run_staged(const ArgumentsOf<plan>& arguments) {
   const int length = greater(0, lesser(piece, static_cast<int>(arguments.width) - begin));
 
   StagedAccess<plan> run({arguments, first_row}, begin, rows * length);
-  run.template copy_in<ops::source>();
-  if constexpr (plan.recipe.reads_grad()) run.template copy_in<ops::grad>();
-  if constexpr (plan.accumulate) run.template copy_in<ops::out>();
+  constexpr bool reads_all = !plan.skips_rows() || block_rows > 1;
+  // A row that has the block to itself can be left unread.
+  if (reads_all || Rows<plan>(arguments, first_row).are_read()) {
+    run.template copy_in<ops::source>();
+    if constexpr (plan.recipe.reads_grad()) run.template copy_in<ops::grad>();
+    if constexpr (plan.accumulate) run.template copy_in<ops::out>();
+  }
   ptx::await_copies();
   ptx::sync_block();
 
@@ -129,8 +133,7 @@ SOFTLIGHT_INLINE void run_staged(const ArgumentsOf<plan>& arguments) {
   for (int row = team.row(); row < block_rows; row += rows_at_once) {
     run.go_to_row(row * length);
     const Reach reach{begin + member, row < rows ? length - member : 0};
-    run_held(team, run, Rows<plan>(arguments, first_row + row), reach, rank == 0 && member == 0,
-             no_sums);
+    run_held(team, run, Rows<plan>(arguments, first_row + row), reach, rank == 0, no_sums);
   }
 
   if constexpr (plan.recipe.writes_elements()) {

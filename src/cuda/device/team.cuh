@@ -19,7 +19,7 @@ class Team {
   using Coefficients = ops::Coefficients<Real>;
 
   SOFTLIGHT_INLINE Team() {
-    if constexpr (cluster > 1) {
+    if constexpr (cluster > 1 && plan.summarises()) {
       if (thread() == 0) ptx::open_mailbox(mailbox(), cluster * team_bytes);
       ptx::arrive_at_cluster();
     }
@@ -164,13 +164,9 @@ class Team {
     SOFTLIGHT_UNROLL
     for (int mask = first_mask; mask < end_mask; mask *= 2) {
       State other = state;
-      other.sum = ptx::shuffle_xor(state.sum, mask);
-      if constexpr (plan.recipe.counts_ties()) other.ties = ptx::shuffle_xor(state.ties, mask);
-      if constexpr (plan.recipe.reads_grad()) other.dot = ptx::shuffle_xor(state.dot, mask);
-      if constexpr (plan.recipe.weighs_scores) {
-        other.moment = ptx::shuffle_xor(state.moment, mask);
-        other.cross = ptx::shuffle_xor(state.cross, mask);
-      }
+      ops::for_each_field<plan.recipe>([&](ops::Field field, int /*place*/) SOFTLIGHT_LAMBDA {
+        if (field != ops::Field::max) other[field] = ptx::shuffle_xor(state[field], mask);
+      });
       state = Row::join(state, other);
     }
     return state;

@@ -6,6 +6,24 @@
 
 namespace softlight::cuda {
 
+/// Merges `load(0)` to `load(count - 1)`. Loading them twice, first for the maximum, rescales each
+/// only once.
+template <Plan plan, class Count, class Load>
+SOFTLIGHT_INLINE auto merge_states(Count count, const ops::Coefficients<RealOf<plan>>& numbers,
+                                   const Load& load) {
+  using Row = RowOf<plan>;
+  auto total = Row::start();
+  if constexpr (plan.recipe.reads_scores()) {
+    SOFTLIGHT_UNROLL_BY(4)
+    for (Count index = 0; index < count; ++index) total.max = ptx::max(total.max, load(index).max);
+  }
+  SOFTLIGHT_UNROLL_BY(4)
+  for (Count index = 0; index < count; ++index) {
+    total = Row::join(total, Row::rebase(load(index), total.max, numbers));
+  }
+  return total;
+}
+
 template <Plan plan>
 class Wire {
  public:
@@ -32,35 +50,24 @@ class Wire {
 
   template <class Address>
   static SOFTLIGHT_INLINE State load(Address from) {
-    State state = Row::start();
+    Chunk loaded[chunks];
     SOFTLIGHT_UNROLL
     for (int chunk = 0; chunk < chunks; ++chunk) {
-      const Chunk loaded{ptx::load<Chunk::bytes>(from + chunk * Chunk::bytes)};
-      SOFTLIGHT_UNROLL
-      for (int index = 0; index < chunk_fields; ++index) {
-        field(state, chunk * chunk_fields + index) = loaded.get(index);
-      }
+      loaded[chunk] = {ptx::load<Chunk::bytes>(from + chunk * Chunk::bytes)};
     }
+    State state = Row::start();
+    ops::for_each_field<plan.recipe>([&](ops::Field field, int place) SOFTLIGHT_LAMBDA {
+      state[field] = loaded[place / chunk_fields].get(place % chunk_fields);
+    });
     return state;
   }
 
-  /// Merges `count` stored states that lie `pitch` bytes apart. Reading them twice, first for the
-  /// maximum, rescales each only once.
+  /// Merges `count` stored states that lie `pitch` bytes apart.
   template <class Address>
   static SOFTLIGHT_INLINE State merge(Address from, int pitch, int count,
                                       const ops::Coefficients<Real>& numbers) {
-    State total = Row::start();
-    if constexpr (plan.recipe.reads_scores()) {
-      SOFTLIGHT_UNROLL_BY(4)
-      for (int index = 0; index < count; ++index) {
-        total.max = ptx::max(total.max, load(from + index * pitch).max);
-      }
-    }
-    SOFTLIGHT_UNROLL_BY(4)
-    for (int index = 0; index < count; ++index) {
-      total = Row::join(total, Row::rebase(load(from + index * pitch), total.max, numbers));
-    }
-    return total;
+    return merge_states<plan>(count, numbers,
+                              [&](int index) SOFTLIGHT_LAMBDA { return load(from + index * pitch); });
   }
 
  private:
@@ -68,21 +75,11 @@ class Wire {
   static constexpr int chunk_fields = plan.wire_fields() / chunks;
   using Chunk = Pack<plan.real, chunk_fields>;
 
-  /// The fields that a formula uses come first.
-  static SOFTLIGHT_INLINE Real& field(State& state, int index) {
-    constexpr bool reads_scores = plan.recipe.reads_scores();
-    if (index == 0) return state.sum;
-    if (index == 1) return reads_scores ? state.max : state.dot;
-    if (index < 4) return index == 2 ? state.ties : state.dot;
-    return index == 4 ? state.moment : state.cross;
-  }
-
   static SOFTLIGHT_INLINE Chunk encode(State state, int chunk) {
-    Real values[chunk_fields];
-    SOFTLIGHT_UNROLL
-    for (int index = 0; index < chunk_fields; ++index) {
-      values[index] = field(state, chunk * chunk_fields + index);
-    }
+    Real values[chunk_fields] = {};
+    ops::for_each_field<plan.recipe>([&](ops::Field field, int place) SOFTLIGHT_LAMBDA {
+      if (place / chunk_fields == chunk) values[place % chunk_fields] = state[field];
+    });
     return Chunk::rounded(values);
   }
 };

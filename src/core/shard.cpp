@@ -1,0 +1,74 @@
+#include "core/shard.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "core/axes.hpp"
+#include "core/operation.hpp"
+
+namespace softlight {
+namespace {
+
+std::int64_t count_rows(const Dims& shape, const Axes& dim) {
+  return check_shape("x", reduced_shape(shape, dim));
+}
+
+}  // namespace
+
+void* keep_numbers(Placer& placer, const char* name, const ConstView& view, const Dims& shape,
+                   bool written) {
+  const CheckedView& checked =
+      placer.keep(name, view, written, {DType::f64, DType::f64, "only f64 is"});
+  if (view.shape != shape) {
+    refuse(name, "has shape " + to_string(view.shape) + "; this call needs " + to_string(shape));
+  }
+  if (checked.strides != CheckedView(name, view.data, view.dtype, shape, {}, float_types).strides) {
+    refuse(name, "has strides " + to_string(view.strides) + "; it must be row-major");
+  }
+  return const_cast<void*>(view.data);
+}
+
+Partials keep_partials(Placer& placer, const Shard& shard, std::int64_t size) {
+  if (shard.partial && !shard.partials) {
+    return {keep_numbers(placer, "partial", *shard.partial, {size}, true), {}};
+  }
+  if (shard.partial || !shard.partials) refuse("shard", "needs one of partial and partials");
+  const Dims& shape = shard.partials->shape;
+  const std::int64_t shards = shape.size() == 2 ? std::max<std::int64_t>(shape[0], 1) : 1;
+  return {keep_numbers(placer, "partials", *shard.partials, {shards, size}, false), {shards, size}};
+}
+
+std::int64_t count_numbers(const Dims& shape, const Axes& dim, std::int64_t size) {
+  return check_shape("the rows' numbers", {count_rows(shape, dim), size});
+}
+
+void place_records(Placer& placer, Problem& problem, const Shard& shard) {
+  if (problem.has(ops::keep)) refuse("dropout", "is not 0; a shard takes none");
+  const int fields = problem.recipe.field_count();
+  const std::int64_t size = count_numbers(placer.source().shape, placer.row_axis(), fields);
+  const Partials partials = keep_partials(placer, shard, size);
+  placer.place(ops::record, {partials.data, 0, DType::f64, true}, placer.record_strides(fields));
+  problem.records = partials.records;
+}
+
+void enter_stage(Problem& problem, ops::Stage stage) {
+  problem.recipe.stage = stage;
+  if (stage == ops::Stage::finish) {
+    problem.batch_invariant = false;  // nothing is summed, so any plan gives the same bits
+    return;
+  }
+  for (const ops::Operand unused : {ops::out, ops::side, ops::second_side, ops::lse, ops::grad_lse,
+                                    ops::sink, ops::grad_sink, ops::grad_temperature}) {
+    remove(problem, unused);
+  }
+  problem.accumulate = false;
+  problem.extras.sink = -std::numeric_limits<double>::infinity();
+}
+
+std::int64_t partial_size(Operation operation, const Arrays& arrays, const Options& options) {
+  check_combination(operation, arrays, options);
+  return count_numbers((arrays.x ? *arrays.x : arrays.y.value()).shape, options.dim,
+                       recipe_of(operation, arrays, options).field_count());
+}
+
+}  // namespace softlight

@@ -1,0 +1,34 @@
+#include "cuda/device/loss_arguments.hpp"
+#include "cuda/registry.hpp"
+#include "loss/rows.hpp"
+
+namespace softlight::cuda {
+namespace {
+
+enum class LossKernel : std::uint8_t { forward, backward };
+
+KernelSource source_of(LossKernel kernel) {
+  const std::string body = kernel == LossKernel::forward ? "loss_forward" : "loss_backward";
+  return {.name = "softlight_" + body,
+          .text = "#include \"cuda/device/loss_rows.cuh\"\n"
+                  "using namespace softlight::cuda;\n"
+                  "SOFTLIGHT_ENTRY(softlight_" +
+                  body + ", loss_threads, LossArguments, " + body + ")\n",
+          .threads = loss_threads,
+          .shared_bytes = loss_shared_bytes};
+}
+
+}  // namespace
+
+void run(const ops::LossRows& job, Registry& registry, void* stream) {
+  const LossKernel key = job.backward ? LossKernel::backward : LossKernel::forward;
+  const Kernel& kernel = registry.kernel(key, [key] { return source_of(key); });
+  const auto groups = static_cast<int>(std::min(count_groups(job), registry.device().max_grid));
+  LossArguments arguments{job, groups, false};
+  kernel.launch(groups, &arguments, stream);
+  if (job.group_sums.data == nullptr || groups == 1) return;
+  arguments.adds_groups = true;
+  kernel.launch(1, &arguments, stream);
+}
+
+}  // namespace softlight::cuda
