@@ -19,18 +19,6 @@ namespace {
 constexpr std::int64_t gpu_least_terms = std::int64_t{1} << 23;
 constexpr std::int64_t cpu_least_terms = std::int64_t{1} << 18;
 
-void check_context(const Context& context) {
-  const Device::Kind kind = context.device.kind;
-  if (kind != Device::Kind::cpu && kind != Device::Kind::cuda) {
-    throw Error(ErrorKind::value, "device kind is " + std::to_string(static_cast<int>(kind)) +
-                                      "; cpu and cuda are allowed");
-  }
-  if (context.threads < 0) {
-    throw Error(ErrorKind::value,
-                "threads is " + std::to_string(context.threads) + "; it must be 0 or more");
-  }
-}
-
 bool on_gpu(const Context& context) { return context.device.kind == Device::Kind::cuda; }
 
 std::int64_t least_terms(const Context& context) {

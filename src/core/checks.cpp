@@ -28,6 +28,18 @@ void refuse(const char* name, const std::string& complaint) {
   throw Error(ErrorKind::value, name + (" " + complaint));
 }
 
+void check_context(const Context& context) {
+  const Device::Kind kind = context.device.kind;
+  if (kind != Device::Kind::cpu && kind != Device::Kind::cuda) {
+    throw Error(ErrorKind::value, "device kind is " + std::to_string(static_cast<int>(kind)) +
+                                      "; cpu and cuda are allowed");
+  }
+  if (context.threads < 0) {
+    throw Error(ErrorKind::value,
+                "threads is " + std::to_string(context.threads) + "; it must be 0 or more");
+  }
+}
+
 std::int64_t check_shape(const char* name, const Dims& shape) {
   bool empty = false;
   std::int64_t count = 1;

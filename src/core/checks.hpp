@@ -34,6 +34,8 @@ struct CheckedView {
 
 [[noreturn]] void refuse(const char* name, const std::string& complaint);
 
+void check_context(const Context& context);
+
 /// The number of elements.
 std::int64_t check_shape(const char* name, const Dims& shape);
 
