@@ -126,9 +126,10 @@ bool Fitting::choose_packs(Plan& plan, const Geometry& geometry) const {
 
 int Fitting::choose_parts(const Plan& plan, int split_blocks) const {
   const std::int64_t tiles = std::max<std::int64_t>(1, ceil_divide(problem.width, plan.tile()));
-  if (!plan.summarises()) {  // no part waits for another, so each takes a tile
+  if (!plan.summarises()) {  // no part waits for another, so there can be many
     constexpr std::int64_t most_parts = 1 << 20;
-    const std::int64_t parts = plan.recipe.writes_elements() ? std::min(tiles, most_parts) : 1;
+    const std::int64_t wanted = std::min(ceil_divide(tiles, std::max(split_blocks, 1)), most_parts);
+    const std::int64_t parts = plan.recipe.writes_elements() ? wanted : 1;
     return static_cast<int>(ceil_divide(tiles, ceil_divide(tiles, parts)));
   }
   const std::int64_t groups =

@@ -19,7 +19,7 @@ struct Geometry {
   int vector = 1;
   int repeats = 1;
   /// Above 0 for the split schedule: the packs that a thread takes at a time, and the blocks to
-  /// launch for each multiprocessor.
+  /// launch for each multiprocessor; or in the finish stage, the tiles for each block.
   int tile_packs = 0;
   int split_blocks = 0;
 

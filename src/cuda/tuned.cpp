@@ -65,7 +65,7 @@ constinit const Tuning tuned = {.classes = {{
     .split_rows = {resident,  256,  128,    1,    0,    1,    8,    1,    8,    4},  // split rows bf16 forward: 0.62 to 0.64
     .split_columns = {columns,   64,  128,    1,    0,    8,    8,    1,    8,    2},  // split columns bf16 forward: 0.54 to 0.62
     .summary = {resident,  256,  128,    1,    0,    1,    8,    1,    8,    4},
-    .finish = {resident,  256,  128,    1,   32,    1,    8,    1,    2,    0},
+    .finish = {resident,  256,  128,    1,   32,    1,    8,    1,    2,    2},
     .staged_up_to = 256,  // staged limit bf16 forward: 0.96 to 0.99
     .option_elements = 32,  // options bf16 forward
 },
@@ -124,7 +124,7 @@ constinit const Tuning tuned = {.classes = {{
     .split_rows = {resident,  256,  128,    1,   32,    1,    8,    1,    2,    4},  // split rows bf16 back: 0.59 to 0.61
     .split_columns = {columns,   32,  128,    1,   32,    8,    8,    1,    4,    4},  // split columns bf16 back: 0.57 to 0.59
     .summary = {resident,  256,  128,    1,    0,    1,    8,    1,    8,    4},
-    .finish = {resident,  256,  128,    1,   32,    1,    8,    1,    2,    0},
+    .finish = {resident,  256,  128,    1,   32,    1,    8,    1,    2,    2},
     .staged_up_to = 512,  // staged limit bf16 back: 0.99 to 1.02
     .option_elements = 32,  // options bf16 back
 }}},
@@ -183,7 +183,7 @@ constinit const Tuning tuned = {.classes = {{
     .split_rows = {resident,  256,  256,    1,   32,    1,    1,    1,    4,    4},  // split rows f32 forward: 0.63 to 0.65
     .split_columns = {columns,   64,  128,    1,   32,    8,    4,    1,    4,    2},  // split columns f32 forward: 0.62 to 0.64
     .summary = {resident,  256,  128,    1,    0,    1,    8,    1,    8,    4},
-    .finish = {resident,  256,  128,    1,   32,    1,    8,    1,    2,    0},
+    .finish = {resident,  256,  128,    1,   32,    1,    8,    1,    2,    2},
     .staged_up_to = 512,  // staged limit f32 forward: 0.99 to 0.99
     .option_elements = 32,  // options f32 forward
 },
@@ -242,7 +242,7 @@ constinit const Tuning tuned = {.classes = {{
     .split_rows = {resident,  256,  128,    1,   32,    1,    4,    1,    2,    4},  // split rows f32 back: 0.59 to 0.61
     .split_columns = {columns,   64,  128,    1,   32,    8,    4,    1,    2,    2},  // split columns f32 back: 0.59 to 0.60
     .summary = {resident,  256,  128,    1,    0,    1,    8,    1,    8,    4},
-    .finish = {resident,  256,  128,    1,   32,    1,    8,    1,    2,    0},
+    .finish = {resident,  256,  128,    1,   32,    1,    8,    1,    2,    2},
     .staged_up_to = 64,  // staged limit f32 back: 1.01 to 1.02
     .option_elements = 16,  // options f32 back
 }}},

@@ -145,6 +145,35 @@ Contest split_contest(const WorkClass& work, Schedule schedule) {
   return contest;
 }
 
+Contest one_pass_contest(const WorkClass& work, bool finishes) {
+  Contest contest = work.contest(finishes ? "finish" : "summary");
+  for (const std::int64_t width : {33000, 70001, 200000}) {
+    const Mix mix = width % 2 == 0 && !work.backward ? Mix::entropy : Mix::loss;
+    contest.workloads.push_back({.dtype = work.dtype,
+                                 .backward = work.backward,
+                                 .width = width,
+                                 .mix = finishes ? Mix::loss_grad : mix});
+  }
+  for (const int threads : {64, 128, 256}) {
+    for (const int tile_packs : {2, 4, 8, 16}) {
+      for (const int kept : {0, max_packs}) {
+        if (kept == 0 ? finishes || tile_packs < 4 : tile_packs > 8) continue;
+        for (const int blocks : finishes ? std::array{1, 2, 4} : std::array{8, 32, 96}) {
+          const Geometry geometry{.members = threads,
+                                  .kept = kept,
+                                  .vector = work.vector(),
+                                  .tile_packs = tile_packs,
+                                  .split_blocks = blocks};
+          contest.entrants.emplace_back([=](Tuning& tuning) {
+            (finishes ? work.of(tuning).finish : work.of(tuning).summary) = geometry;
+          });
+        }
+      }
+    }
+  }
+  return contest;
+}
+
 Contest staged_limit_contest(const WorkClass& work) {
   Contest contest = work.contest("staged limit");
   for (int limit = 64; limit <= 4096; limit *= 2) {
@@ -208,6 +237,7 @@ std::vector<Contest> table_contests(const cuda::DeviceInfo& device) {
     }
     contests.push_back(split_contest(work, Schedule::resident));
     contests.push_back(split_contest(work, Schedule::columns));
+    for (const bool finishes : {false, true}) contests.push_back(one_pass_contest(work, finishes));
   }
   // Each table's own workloads must reach it, whatever the thresholds are.
   for (Contest& contest : contests) {

@@ -54,6 +54,8 @@ std::string tuned_text(const cuda::Tuning& tuning, const std::string& gpu,
       table("columns", tables.columns);
       line(".split_rows = " + literal(tables.split_rows), "split rows" + work);
       line(".split_columns = " + literal(tables.split_columns), "split columns" + work);
+      line(".summary = " + literal(tables.summary), "summary" + work);
+      line(".finish = " + literal(tables.finish), "finish" + work);
       line(".staged_up_to = " + std::to_string(tables.staged_up_to), "staged limit" + work);
       line(".option_elements = " + std::to_string(tables.option_elements), "options" + work);
       text << (backward == 0 ? "},\n" : "}}},\n");

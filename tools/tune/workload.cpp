@@ -2,6 +2,7 @@
 
 #include "core/checks.hpp"
 #include "core/dtype.hpp"
+#include "loss/call.hpp"
 
 namespace softlight::tune {
 
@@ -9,7 +10,29 @@ Dims Workload::shape() const {
   return {outer > 0 ? outer : array_bytes / size_of(dtype) / width / inner, width, inner};
 }
 
+Problem Workload::loss_problem(const Memory& memory) const {
+  const Dims sizes{shape()[0], width};
+  const LossOptions options{.entropy = mix == Mix::entropy};
+  LossArrays arrays{.logits = ConstView(memory.source, dtype, sizes),
+                    .target = backward ? ConstView(memory.grad, dtype, sizes)
+                                       : ConstView(memory.grad, DType::i32, {sizes[0]})};
+  Loss loss = options.entropy ? Loss::log_probs : Loss::cross_entropy;
+  char* ones = const_cast<char*>(memory.ones);
+  if (mix == Mix::loss_grad) {
+    loss = Loss::cross_entropy_backward;
+    arrays.state = View(ones, DType::f64, {loss_state_size(loss, arrays, options)});
+    arrays.dx = View(memory.out, dtype, sizes);
+  } else {
+    arrays.out = View(memory.out, DType::f32, options.entropy ? Dims{sizes[0]} : Dims{});
+    if (options.entropy) arrays.entropy = View(ones, DType::f32, {sizes[0]});
+  }
+  // Only the pass over the logits is run. Factors of 1 make each row a live one.
+  const auto steps = LossCall(loss, arrays, options, 1).steps(arrays.dx ? ones : memory.out);
+  return std::get<Problem>(arrays.dx ? steps.back() : steps.front());
+}
+
 Problem Workload::problem(const Memory& memory) const {
+  if (mix >= Mix::loss) return loss_problem(memory);
   Dims sizes = shape();
   Options options{.dim = 1};
   if (mix != Mix::plain) {
@@ -36,14 +59,16 @@ Problem Workload::problem(const Memory& memory) const {
 
 double Workload::bytes() const {
   const double reads = (backward ? 2 : 1) * (mix == Mix::causal ? 0.5 : 1);
-  const std::int64_t rows = mix == Mix::plain ? shape()[0] : shape()[0] / width * width;
-  return static_cast<double>(rows * width * inner * size_of(dtype)) * (reads + 1);
+  const double writes = mix == Mix::loss || mix == Mix::entropy ? 0 : 1;
+  const bool square = mix != Mix::plain && mix < Mix::loss;
+  const std::int64_t rows = square ? shape()[0] / width * width : shape()[0];
+  return static_cast<double>(rows * width * inner * size_of(dtype)) * (reads + writes);
 }
 
 std::string Workload::name() const {
   return std::string(name_of(dtype)) + (log ? " log" : "") + (backward ? " back " : " forward ") +
          to_string(shape()) +
-         std::array{"", " bias, dropout", " two biases", " causal"}[static_cast<int>(mix)];
+         std::array{"", " bias, dropout", " two biases", " causal", " loss", " entropy", " loss_grad"}[static_cast<int>(mix)];
 }
 
 }  // namespace softlight::tune

@@ -17,10 +17,12 @@ struct Memory {
   const char* source = nullptr;
   const char* grad = nullptr;
   char* out = nullptr;
+  const char* ones = nullptr;  // of f32, for the few numbers that a loss has for each row
 };
 
-/// Typical mixes of the options that act on elements.
-enum class Mix : std::uint8_t { plain, bias_and_dropout, two_biases, causal };
+/// Typical mixes of the options that act on elements; and the passes of a loss, where `backward`
+/// stands for soft targets.
+enum class Mix : std::uint8_t { plain, bias_and_dropout, two_biases, causal, loss, entropy, loss_grad };
 
 /// Axis 1 of a contiguous (outer, width, inner) array.
 struct Workload {
@@ -40,6 +42,7 @@ struct Workload {
 
  private:
   [[nodiscard]] Dims shape() const;
+  [[nodiscard]] Problem loss_problem(const Memory& memory) const;
 };
 
 }  // namespace softlight::tune
