@@ -110,9 +110,11 @@ void Placer::add_dropout(const Options& options) {
   rule = make_dropout_rule(options.dropout, options.seed, check_shape("x", source().shape));
   if (const auto* array = std::get_if<ConstView>(&options.seed)) {
     const CheckedView& view = keep("seed", *array, false, {array->dtype, array->dtype, ""});
-    if (rule.kind == ops::Dropout::byte_mask) place(ops::keep, view, strides_of(view, Fit::broadcast));
+    if (rule.kind == ops::Dropout::byte_mask)
+      place(ops::keep, view, strides_of(view, Fit::broadcast));
   }
-  if (options.dropout == 1) rule = {ops::Dropout::drawn, rule.threshold, {}};  // whatever a mask says
+  if (options.dropout == 1)
+    rule = {ops::Dropout::drawn, rule.threshold, {}};  // whatever a mask says
   if (rule.kind == ops::Dropout::byte_mask) return;
   std::int64_t stride = 1;
   for (int axis = rank() - 1; axis >= 0; --axis) {
@@ -145,11 +147,13 @@ void Placer::finish(ops::Operand in_place) {
     for (int index = 0; index < kept_count_; ++index) {
       const CheckedView& other = kept_[index].view;
       if (index == output) continue;
-      check_no_overlap(written, other, &written == placed_[ops::out] && &other == placed_[in_place]);
+      check_no_overlap(written, other,
+                       &written == placed_[ops::out] && &other == placed_[in_place]);
     }
   }
   for (int axis = rank() - 1; axis >= 0; --axis) {
-    if (axes_[axis].size != 1) (row_axes_[axis] ? problem_.row : problem_.batch).push_back(axes_[axis]);
+    if (axes_[axis].size != 1)
+      (row_axes_[axis] ? problem_.row : problem_.batch).push_back(axes_[axis]);
   }
 }
 

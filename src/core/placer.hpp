@@ -1,4 +1,5 @@
-// Checks the arrays of a call against x and against each other, and makes them a problem's operands.
+// Checks the arrays of a call against x and against each other, and makes them a problem's
+// operands.
 #pragma once
 
 #include <array>

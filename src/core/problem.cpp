@@ -11,7 +11,8 @@
 namespace softlight {
 namespace {
 
-void place_arrays(Placer& placer, ops::Recipe recipe, const Arrays& arrays, const Options& options) {
+void place_arrays(Placer& placer, ops::Recipe recipe, const Arrays& arrays,
+                  const Options& options) {
   if (recipe.reads_grad()) {
     placer.add(ops::grad, "grad", arrays.grad, Fit::same);
   } else {
@@ -62,7 +63,8 @@ Problem describe(Operation operation, const Arrays& arrays, const Options& optio
     remove(problem, ops::bias);
     remove(problem, ops::second_bias);
   }
-  if (shard != nullptr) enter_stage(problem, shard->partial ? ops::Stage::partial : ops::Stage::finish);
+  if (shard != nullptr)
+    enter_stage(problem, shard->partial ? ops::Stage::partial : ops::Stage::finish);
   return problem;
 }
 

@@ -23,8 +23,9 @@ class Steps {
  public:
   static bool are_needed(const Options& options) { return wants_summed_gradients(options); }
   static bool are_needed(const Problem& call) {
-    return call.recipe.is_backward() && (call.has(ops::side) || call.has(ops::second_side) ||
-                                         call.has(ops::grad_sink) || call.has(ops::grad_temperature));
+    return call.recipe.is_backward() &&
+           (call.has(ops::side) || call.has(ops::second_side) || call.has(ops::grad_sink) ||
+            call.has(ops::grad_temperature));
   }
 
   /// `call` is what `describe` gave. Turns leave fewer rows to work on at once, so they do not take

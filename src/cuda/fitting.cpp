@@ -14,11 +14,6 @@ constexpr int max_registers = 255;
 constexpr int max_resident_blocks = 16;  // the least of any supported architecture
 constexpr int max_parts = 1024;          // keeps the workspace in proportion to the rows
 
-Type type_of(DType dtype) {
-  return std::array{Type::f16,  Type::bf16, Type::f32, Type::f64,
-                    Type::byte, Type::byte, Type::i32, Type::i64}[static_cast<int>(dtype)];
-}
-
 /// Rounds up to `steps` sizes an octave, so that a range of widths shares one kernel.
 int round_packs(int packs, int steps) {
   const int grain = std::max(1, static_cast<int>(std::bit_floor(unsigned(packs))) / steps);
@@ -37,6 +32,11 @@ bool has_legal_team(const Plan& plan) {
 }
 
 }  // namespace
+
+Type type_of(DType dtype) {
+  return std::array{Type::f16,  Type::bf16, Type::f32, Type::f64,
+                    Type::byte, Type::byte, Type::i32, Type::i64}[static_cast<int>(dtype)];
+}
 
 Fitting::Fitting(const Problem& problem, const DeviceInfo& device)
     : problem(problem), device(device), packing(problem) {

@@ -10,6 +10,8 @@
 
 namespace softlight::cuda {
 
+Type type_of(DType dtype);
+
 class Fitting {
  public:
   Fitting(const Problem& problem, const DeviceInfo& device);

@@ -14,14 +14,6 @@ namespace {
 // An empty list of row or batch axes holds one of size 1, and the turns are one more.
 using HostArguments = Arguments<max_rank + 2>;
 
-Divider make_divider(std::int64_t divisor) {
-  if (divisor <= 1) return {0, 0};
-  const auto wide = static_cast<std::uint64_t>(divisor);
-  const int shift = static_cast<int>(std::bit_width(wide - 1));
-  const __uint128_t excess = (std::uint64_t{1} << shift) - wide;
-  return {static_cast<std::uint64_t>((excess << 64) / wide) + 1, shift};
-}
-
 AxisArguments* describe(std::span<const Axis> axes, AxisArguments* next) {
   for (const Axis& axis : axes) {
     const bool slowest = &axis == &axes.back();  // nothing is divided by its size
@@ -81,6 +73,14 @@ void describe(const Problem& problem, const Plan& plan, HostArguments& arguments
 }
 
 }  // namespace
+
+Divider make_divider(std::int64_t divisor) {
+  if (divisor <= 1) return {0, 0};
+  const auto wide = static_cast<std::uint64_t>(divisor);
+  const int shift = static_cast<int>(std::bit_width(wide - 1));
+  const __uint128_t excess = (std::uint64_t{1} << shift) - wide;
+  return {static_cast<std::uint64_t>((excess << 64) / wide) + 1, shift};
+}
 
 std::size_t Runner::workspace_size(const Problem& problem, const Plan& plan) {
   if (plan.parts == 1 || !plan.summarises()) return 0;

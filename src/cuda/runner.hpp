@@ -5,11 +5,14 @@
 
 #include "core/dropout.hpp"
 #include "core/problem.hpp"
+#include "cuda/device/arguments.hpp"
 #include "cuda/device/plan.hpp"
 #include "cuda/gpu.hpp"
 #include "cuda/registry.hpp"
 
 namespace softlight::cuda {
+
+Divider make_divider(std::int64_t divisor);
 
 class Runner {
  public:

@@ -29,7 +29,9 @@ LossRows::Total total_of(Loss loss, Reduction reduction) {
 
 LossCall::LossCall(Loss loss, const LossArrays& arrays, const LossOptions& options,
                    std::int64_t least_terms)
-    : record_(loss, arrays, options), shape_(arrays.logits.value().shape), least_terms_(least_terms) {
+    : record_(loss, arrays, options),
+      shape_(arrays.logits.value().shape),
+      least_terms_(least_terms) {
   check_combination(loss, arrays, options);
   const Options& scores = options.scores;
   pass_.recipe = record_.recipe;
@@ -48,7 +50,7 @@ LossCall::LossCall(Loss loss, const LossArrays& arrays, const LossOptions& optio
   rows_.shared_sink = pass_.extras.sink;
   rows_.smoothing = options.label_smoothing;
   rows_.z_loss = options.z_loss;
-  rows_.rows = (record_.state_size - 1) / record_.size;
+  rows_.rows = record_.rows;
   for (int axis = shape_.size() - 1; axis >= 0; --axis) {
     if (axis != record_.axis) rows_.axes[rows_.axis_count++] = {shape_[axis], {}};
   }
@@ -73,8 +75,8 @@ LossCall::LossCall(Loss loss, const LossArrays& arrays, const LossOptions& optio
 void LossCall::place_inputs(Placer& placer, const LossArrays& arrays, const LossOptions& options) {
   rows_.class_count = placer.row_length();
   placer.add_scores(options.scores);
-  for (const auto& [array, operand] : {std::pair{LossRows::temperature, ops::temperature},
-                                       std::pair{LossRows::sink, ops::sink}}) {
+  for (const auto& [array, operand] :
+       {std::pair{LossRows::temperature, ops::temperature}, std::pair{LossRows::sink, ops::sink}}) {
     const CheckedView* view = placer.view_of(operand);
     if (view != nullptr) set(array, *view, placer.strides_of(*view, Fit::per_row_broadcast));
   }
@@ -116,10 +118,7 @@ void LossCall::place_forward(Placer& placer, const LossArrays& arrays, const Los
   place_value(placer, "out", arrays.out);
   place_per_row(placer, LossRows::entropy, "entropy", arrays.entropy);
   place_per_row(placer, LossRows::lse, "lse", options.scores.lse);
-  if (arrays.state) {
-    rows_.state = row_array(keep_numbers(placer, "state", *arrays.state, {record_.state_size}, true));
-    rows_.denominator = row_array(rows_.state.data + (record_.state_size - 1) * sizeof(double));
-  }
+  if (arrays.state) rows_.state = place_state(placer, *arrays.state);
   if (options.shard) {
     const Partials partials = keep_partials(placer, *options.shard, record_.state_size);
     rows_.partials = row_array(partials.data);
@@ -152,9 +151,7 @@ void LossCall::place_backward(Placer& placer, const LossArrays& arrays, const Op
   place_value(placer, "grad", arrays.grad);
   place_per_row(placer, LossRows::entropy, "grad_entropy", arrays.grad_entropy);
   place_per_row(placer, LossRows::lse, "grad_lse", options.grad_lse);
-  rows_.partials =
-      row_array(keep_numbers(placer, "state", arrays.state.value(), {record_.state_size}, false));
-  rows_.denominator = row_array(rows_.partials.data + (record_.state_size - 1) * sizeof(double));
+  rows_.partials = place_state(placer, arrays.state.value());
 
   const std::int64_t factors = ops::loss_factor_count + record_.picks;
   reserve(&LossRows::factors, real, count_numbers(shape_, record_.axis, factors));
@@ -162,6 +159,14 @@ void LossCall::place_backward(Placer& placer, const LossArrays& arrays, const Op
   place_sum(placer, "grad_sink", options.grad_sink, ops::sink, &LossRows::sink_terms);
   place_sum(placer, "grad_temperature", options.grad_temperature, ops::temperature,
             &LossRows::temperature_terms);
+}
+
+ops::RowArray LossCall::place_state(Placer& placer, const View& state) {
+  void* data = keep_numbers(placer, "state", state, {record_.state_size}, !rows_.backward);
+  if (rows_.total == LossRows::Total::mean) {
+    rows_.denominator = row_array(static_cast<double*>(data) + record_.state_size - 1);
+  }
+  return row_array(data);
 }
 
 template <class Void>

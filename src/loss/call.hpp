@@ -1,7 +1,8 @@
 // A checked loss, spelt out as steps that a back end runs in order.
 //
-// Forward, a pass over the logits leaves a record for each row, and a per-row step makes the results
-// of it. Backward, a per-row step works out factors, and a pass over the logits applies them.
+// Forward, a pass over the logits leaves a record for each row, and a per-row step makes the
+// results of it. Backward, a per-row step works out factors, and a pass over the logits applies
+// them.
 #pragma once
 
 #include <optional>
@@ -45,6 +46,7 @@ class LossCall {
   void place_class_weight(Placer& placer, const ConstView& weight);
   void place_forward(Placer& placer, const LossArrays& arrays, const LossOptions& options);
   void place_backward(Placer& placer, const LossArrays& arrays, const Options& options);
+  ops::RowArray place_state(Placer& placer, const View& state);
   template <class Void>
   void place_value(Placer& placer, const char* name, const std::optional<BasicView<Void>>& given);
   template <class Void>

@@ -55,7 +55,8 @@ void check_combination(Loss loss, const LossArrays& arrays, const LossOptions& o
           "needs the option entropy for that array or its gradient");
 
   if (!is_backward(loss)) {
-    require(arrays.out.has_value() == arrays.target.has_value(), "needs out for a target, and only then");
+    require(arrays.out.has_value() == arrays.target.has_value(),
+            "needs out for a target, and only then");
     require(arrays.entropy || !options.entropy, "needs an array for the entropy");
     require(!arrays.grad && !arrays.grad_entropy && !arrays.dx && !scores.grad_lse,
             "takes no grad, grad_entropy, grad_lse or dx");
@@ -94,7 +95,9 @@ LossRecord::LossRecord(Loss loss, const LossArrays& arrays, const LossOptions& o
     picks = is_cross_entropy(loss) || given.size() != shape.size() ? 1 : given[axis];
   }
   size = recipe.field_count() + picks;
-  state_size = count_numbers(shape, axis, size) + 1;
+  rows = count_numbers(shape, axis, 1);
+  const bool is_mean = is_cross_entropy(loss) && options.reduction == Reduction::mean;
+  state_size = count_numbers(shape, axis, size) + (is_mean ? 1 : 0);
 }
 
 std::int64_t loss_state_size(Loss loss, const LossArrays& arrays, const LossOptions& options) {

@@ -20,8 +20,9 @@ struct LossRecord {
   int axis;  // of the classes
   ops::Recipe recipe;
   std::int64_t picks = 0;
+  std::int64_t rows;
   std::int64_t size;        // numbers for one row
-  std::int64_t state_size;  // for all rows, and a mean's denominator
+  std::int64_t state_size;  // for all rows, and last a mean's denominator
 };
 
 }  // namespace softlight

@@ -114,7 +114,8 @@ void run(const LossRows& job, const Context& context) {
   });
   if (job.backward) return;
   LossTerms total;
-  if (sums != nullptr) total = add_up(0, groups, [sums](std::int64_t group) { return sums[group]; });
+  if (sums != nullptr)
+    total = add_up(0, groups, [sums](std::int64_t group) { return sums[group]; });
   ops::store_total<HostMemory>(job, total);
 }
 

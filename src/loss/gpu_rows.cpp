@@ -10,10 +10,11 @@ enum class LossKernel : std::uint8_t { forward, backward };
 KernelSource source_of(LossKernel kernel) {
   const std::string body = kernel == LossKernel::forward ? "loss_forward" : "loss_backward";
   return {.name = "softlight_" + body,
-          .text = "#include \"cuda/device/loss_rows.cuh\"\n"
-                  "using namespace softlight::cuda;\n"
-                  "SOFTLIGHT_ENTRY(softlight_" +
-                  body + ", loss_threads, LossArguments, " + body + ")\n",
+          .text =
+              "#include \"cuda/device/loss_rows.cuh\"\n"
+              "using namespace softlight::cuda;\n"
+              "SOFTLIGHT_ENTRY(softlight_" +
+              body + ", loss_threads, LossArguments, " + body + ")\n",
           .threads = loss_threads,
           .shared_bytes = loss_shared_bytes};
 }

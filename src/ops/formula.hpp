@@ -23,8 +23,8 @@ enum class Formula : unsigned char {
   logsumexp_grad,
   softmax_grad_from_y,
   log_softmax_grad_from_y,
-  sum,  // of each row, into `lse`: how a gradient is summed over the axes that it broadcasts along
-  loss,       // what a loss needs of each row; see ops/loss.hpp
+  sum,   // of each row, into `lse`: how a gradient is summed over the axes that it broadcasts along
+  loss,  // what a loss needs of each row; see ops/loss.hpp
   loss_grad,  // a loss's gradient, from factors that ops/loss_rows.hpp has worked out
 };
 

@@ -69,8 +69,8 @@ struct LossRow {
       const Real step = times(ratio, drop);
       const Real total = state.sum + state.ties;
       if constexpr (has_second_moment) {
-        state.cross = state.cross * ratio + step * (state.moment + state.moment) +
-                      times(step * total, drop);
+        state.cross =
+            state.cross * ratio + step * (state.moment + state.moment) + times(step * total, drop);
       }
       state.moment = state.moment * ratio + step * total;
     }

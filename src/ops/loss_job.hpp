@@ -31,7 +31,7 @@ struct LossRows {
     long long stride[array_count];
   };
 
-  Recipe recipe;  // of the forward pass
+  Recipe recipe;        // of the forward pass
   unsigned fields = 0;  // a bit for each Field in a record
   long long record_size = 0;
   bool backward = false;

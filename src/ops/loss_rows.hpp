@@ -1,5 +1,5 @@
-// What a loss does once for each row, in f64: forward, from the records of its shards to the results;
-// backward, from the upstream gradients to the LossFactors of the pass over its elements.
+// What a loss does once for each row, in f64: forward, from the records of its shards to the
+// results; backward, from the upstream gradients to the LossFactors of the pass over its elements.
 //
 // `Math` is as in ops/loss.hpp, for double. `Memory` moves single elements of any Stored type:
 //   read(array, offset), read_integer(array, offset), write(array, offset, value)
@@ -61,8 +61,7 @@ class LossOfRow {
   SOFTLIGHT_INLINE void backward() const {
     const double by_entropy = has(LossRows::entropy) ? read(LossRows::entropy) : 0;
     double by_lse = has(LossRows::lse) ? read(LossRows::lse) : 0;
-    const bool unread =
-        ignored_ && by_entropy == 0 && by_lse == 0 && !is_nan(numbers_.empty_fill);
+    const bool unread = ignored_ && by_entropy == 0 && by_lse == 0 && !is_nan(numbers_.empty_fill);
     const double by_loss = job_.is_cross_entropy && !ignored_ ? upstream_of_loss() : 0;
     if (job_.z_loss != 0 && by_loss != 0 && whole_.total != 0) {
       by_lse += by_loss * 2 * job_.z_loss * Plain::logsumexp(whole_);
@@ -101,7 +100,8 @@ class LossOfRow {
 
     double by_sink = of_sink * (pull + by_lse + by_entropy * (1 - of_sink - spread));
     if (whole_.total == 0) by_sink = whole_.fill;
-    // The sum of dz * s, taken apart at the pivot. A shift of the row and its sink changes only lse.
+    // The sum of dz * s, taken apart at the pivot. A shift of the row and its sink changes only
+    // lse.
     const double moments = linear * state_.moment + times(bend, state_.cross) - pulled_depth;
     const double by_temperature = -(moments + pivot_ * (by_lse - by_sink)) * slope * slope;
     store_term(job_.sink_terms, unread ? 0 : by_sink);
@@ -223,7 +223,9 @@ class LossOfRow {
     if (terms.data != nullptr) Memory::write(terms, row_, unless_spoilt(term));
   }
 
-  SOFTLIGHT_INLINE bool has(LossRows::Array array) const { return job_.arrays[array].data != nullptr; }
+  SOFTLIGHT_INLINE bool has(LossRows::Array array) const {
+    return job_.arrays[array].data != nullptr;
+  }
   SOFTLIGHT_INLINE long long offset(LossRows::Array array, long long pick) const {
     return offsets_[array] + pick * job_.arrays[array].stride;
   }
@@ -240,7 +242,9 @@ class LossOfRow {
     return class_of(pick) == job_.picks.ignore_index;
   }
   SOFTLIGHT_INLINE bool is_empty() const { return whole_.live == 0 && !spoilt_; }
-  SOFTLIGHT_INLINE double unless_spoilt(double value) const { return spoilt_ ? Math::nan() : value; }
+  SOFTLIGHT_INLINE double unless_spoilt(double value) const {
+    return spoilt_ ? Math::nan() : value;
+  }
 
   const LossRows& job_;
   long long row_;

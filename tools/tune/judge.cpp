@@ -81,7 +81,8 @@ Judge::Judge(std::ostream& log) : log_(log), runner_(cuda::system_gpu(0)) {
   char* device_ones = stopwatch_.allocate(ones.size() * sizeof(float));
   stopwatch_.upload(device_ones, ones.data(), ones.size() * sizeof(float));
   for (const int wide : {0, 1}) {
-    memory_[wide] = {random_array(stopwatch_, wide == 0), random_array(stopwatch_, wide == 0), out, device_ones};
+    memory_[wide] = {random_array(stopwatch_, wide == 0), random_array(stopwatch_, wide == 0), out,
+                     device_ones};
   }
   context_.stream = stopwatch_.stream();
   context_.workspace = {stopwatch_.allocate(workspace_bytes), workspace_bytes};

@@ -68,7 +68,8 @@ double Workload::bytes() const {
 std::string Workload::name() const {
   return std::string(name_of(dtype)) + (log ? " log" : "") + (backward ? " back " : " forward ") +
          to_string(shape()) +
-         std::array{"", " bias, dropout", " two biases", " causal", " loss", " entropy", " loss_grad"}[static_cast<int>(mix)];
+         std::array{"",      " bias, dropout", " two biases", " causal",
+                    " loss", " entropy",       " loss_grad"}[static_cast<int>(mix)];
 }
 
 }  // namespace softlight::tune

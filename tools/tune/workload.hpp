@@ -22,7 +22,15 @@ struct Memory {
 
 /// Typical mixes of the options that act on elements; and the passes of a loss, where `backward`
 /// stands for soft targets.
-enum class Mix : std::uint8_t { plain, bias_and_dropout, two_biases, causal, loss, entropy, loss_grad };
+enum class Mix : std::uint8_t {
+  plain,
+  bias_and_dropout,
+  two_biases,
+  causal,
+  loss,
+  entropy,
+  loss_grad
+};
 
 /// Axis 1 of a contiguous (outer, width, inner) array.
 struct Workload {

@@ -129,7 +129,8 @@ class GlobalAccess {
   template <ops::Operand operand, class Value>
   [[nodiscard]] SOFTLIGHT_INLINE Value row_value(int lane, Value usual, Index place = 0) const {
     if constexpr (plan.has(operand)) {
-      return static_cast<Value>(load_one<plan.type[operand]>(start<operand>(lane), place, exists()));
+      return static_cast<Value>(
+          load_one<plan.type[operand]>(start<operand>(lane), place, exists()));
     }
     return usual;
   }

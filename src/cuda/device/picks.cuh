@@ -18,8 +18,10 @@ SOFTLIGHT_INLINE void record_picks(const Rows<plan>& rows, int member) {
     SOFTLIGHT_UNROLL
     for (int lane = 0; lane < lanes; ++lane) {
       const unsigned long long position = rows.pick_position(lane, pick);
-      const bool here = rows.exists() && position < static_cast<unsigned long long>(arguments.width);
-      const InputCursors<plan, Rows<plan>> inputs(rows, rows, here ? static_cast<Index>(position) : 0);
+      const bool here =
+          rows.exists() && position < static_cast<unsigned long long>(arguments.width);
+      const InputCursors<plan, Rows<plan>> inputs(rows, rows,
+                                                  here ? static_cast<Index>(position) : 0);
       Group<Real, lanes, true> group;
       inputs.finish_fetch(group, inputs.template fetch<lanes>(0, here), 0);
       const Real score =

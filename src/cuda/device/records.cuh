@@ -52,9 +52,12 @@ SOFTLIGHT_INLINE FinishesOf<plan> load_loss_factors(const Rows<plan>& rows) {
       return rows.template row_value<ops::record>(lane, RealOf<plan>{0}, place);
     };
     constexpr ops::Recipe recipe = plan.recipe;
-    factors.lane[lane] = {
-        at(0), at(1), recipe.entropy ? at(2) : 0, recipe.soft ? at(3) : 0, recipe.smooth ? at(4) : 0,
-        at(5)};
+    factors.lane[lane] = {at(0),
+                          at(1),
+                          recipe.entropy ? at(2) : 0,
+                          recipe.soft ? at(3) : 0,
+                          recipe.smooth ? at(4) : 0,
+                          at(5)};
   }
   return factors;
 }

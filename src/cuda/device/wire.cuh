@@ -66,8 +66,8 @@ class Wire {
   template <class Address>
   static SOFTLIGHT_INLINE State merge(Address from, int pitch, int count,
                                       const ops::Coefficients<Real>& numbers) {
-    return merge_states<plan>(count, numbers,
-                              [&](int index) SOFTLIGHT_LAMBDA { return load(from + index * pitch); });
+    return merge_states<plan>(
+        count, numbers, [&](int index) SOFTLIGHT_LAMBDA { return load(from + index * pitch); });
   }
 
  private:
