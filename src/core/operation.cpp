@@ -15,6 +15,8 @@ constexpr std::array operation_names{
     "softmax",          "softmin",          "log_softmax",          "logsumexp",
     "softmax_backward", "softmin_backward", "log_softmax_backward", "logsumexp_backward"};
 
+}  // namespace
+
 Formula formula_of(Operation operation, bool from_y) {
   switch (operation) {
     case Operation::softmax:
@@ -36,8 +38,6 @@ Formula formula_of(Operation operation, bool from_y) {
                                     "; 0 to " + std::to_string(operation_names.size() - 1) +
                                     " are allowed");
 }
-
-}  // namespace
 
 ops::Recipe recipe_of(Operation operation, const Arrays& arrays, const Options& options) {
   ops::Recipe recipe{formula_of(operation, arrays.y.has_value())};

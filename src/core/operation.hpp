@@ -6,6 +6,7 @@
 
 namespace softlight {
 
+ops::Formula formula_of(Operation operation, bool from_y);
 ops::Recipe recipe_of(Operation operation, const Arrays& arrays, const Options& options);
 
 inline bool wants_summed_gradients(const Options& options) {
