@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BUILD ?= build
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+# Each worker takes some of the GPU's memory.
+PYTEST_JOBS ?= $(shell echo $$(( $(JOBS) < 4 ? $(JOBS) : 4 )))
 
 OUTER_PYTHON := $(shell $(PYTHON) -c 'import sys; print(sys.executable)')
 OUTER_SCRIPTS := $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("scripts"))')
@@ -20,7 +22,7 @@ SOURCE_FOLDERS := include src python tests examples tools
 UNITS = $(shell find $(SOURCE_FOLDERS) -name '*.c' -o -name '*.cpp')
 HEADERS = $(shell find $(SOURCE_FOLDERS) -name '*.h' -o -name '*.hpp' -o -name '*.cuh')
 
-.PHONY: demo test test-build lint format clean
+.PHONY: demo test test-build check-packages lint format clean
 .NOTPARALLEL:
 
 demo: $(VENV)/ready
@@ -31,7 +33,8 @@ demo: $(VENV)/ready
 test: test-build
 	SOFTLIGHT_NVRTC="$${SOFTLIGHT_NVRTC:-$$(python tools/find_nvrtc.py)}" \
 	  ctest --test-dir $(BUILD)/test --parallel $(JOBS) --output-on-failure --no-tests=error
-	$(RUN) python -m pytest
+	@# Idle OpenMP threads would spin on the cores that the other workers need.
+	OMP_WAIT_POLICY=passive python -m pytest -n $(PYTEST_JOBS) --dist loadfile
 
 # One build makes the Python package, the C++ tests and the compile commands for clang-tidy.
 test-build: $(VENV)/ready
@@ -41,13 +44,19 @@ test-build: $(VENV)/ready
 	  --config-settings=cmake.define.SOFTLIGHT_TESTS=ON \
 	  --config-settings=cmake.define.SOFTLIGHT_WERROR=ON
 
+# Installs from a wheel, an sdist and git, and with CMake. It is slow, and needs the network.
+check-packages: $(VENV)/ready
+	$(INSTALL_MISSING)
+	$(RUN) python tools/check_packages.py
+
 lint: test-build
 	$(INSTALL_MISSING) lint
 	@echo clang-format && clang-format --dry-run --Werror $(UNITS) $(HEADERS)
 	$(RUN) ruff format --check
 	$(RUN) ruff check
-	$(RUN) python -m mypy
-	@echo clang-tidy && printf '%s\n' $(UNITS) | xargs -n 1 -P $(JOBS) clang-tidy --quiet -p $(BUILD)/test
+	@echo mypy and clang-tidy; python -m mypy & \
+	  printf '%s\n' $(UNITS) | xargs -n 1 -P $(JOBS) clang-tidy --quiet -p $(BUILD)/test; \
+	  tidy=$$?; wait $$! && exit $$tidy
 
 format: $(VENV)/ready
 	$(INSTALL_MISSING) lint

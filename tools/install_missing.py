@@ -23,7 +23,8 @@ HEADERS_ONLY = ("apache-tvm-ffi", "jaxlib")
 def install(requirements: list[str]) -> None:
     check = [*PIP_INSTALL, "--dry-run", "--no-index", "--no-deps", *requirements]
     if subprocess.run(check, capture_output=True).returncode != 0:
-        subprocess.run([*PIP_INSTALL, *requirements], check=True)
+        # Most of what PyTorch brings is never imported, so it is not worth compiling.
+        subprocess.run([*PIP_INSTALL, "--no-compile", *requirements], check=True)
         importlib.invalidate_caches()
 
 

@@ -144,6 +144,7 @@ TEST_F(RealGpu, EightThreadsOnEightStreamsStartCold) {
     std::generate_n(std::back_inserter(work), threads, jobs);
     std::latch start(threads);
     std::vector<std::future<void>> running;
+    running.reserve(threads);
     for (const std::vector<Job>& own : work) {
       running.push_back(std::async(std::launch::async, [&, stream = new_stream()] {
         start.arrive_and_wait();

@@ -24,7 +24,7 @@ void check(std::string_view handler, const nb::dict& arrays, const nb::dict& att
   };
   std::vector<jax::Buffer> buffers;
   for (const auto [key, array] : arrays) {
-    const auto name = nb::cast<std::string_view>(key);
+    const char* name = nb::cast<const char*>(key);
     const nb::object dtype = array.attr("dtype");
     const std::optional<DType> type = from_numpy_dtype(dtype);
     if (!type && !dtype.equal(nb::str("uint32"))) {
@@ -32,7 +32,7 @@ void check(std::string_view handler, const nb::dict& arrays, const nb::dict& att
                                        ", which is not allowed");
     }
     const nb::object shape = array.attr("shape");
-    Framework::check_rank(static_cast<int>(nb::len(shape)), name.data());
+    Framework::check_rank(static_cast<int>(nb::len(shape)), name);
     buffers.push_back({name, placeholder(), type, keep(shape)});
   }
   std::vector<std::pair<std::string_view, jax::Attribute>> values;
