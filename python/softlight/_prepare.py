@@ -8,7 +8,7 @@ from softlight import _core
 
 @contextlib.contextmanager
 def prepare(gpu: str, *, compute: bool = True) -> Iterator[None]:
-    """In this block, each call also puts the kernels that it would launch on `gpu` in the disk cache.
+    """In this block, each call also compiles for the disk cache what it would launch on `gpu`.
 
     The arrays may be on the CPU, so the machine needs NVRTC but no GPU. It holds for every thread.
 

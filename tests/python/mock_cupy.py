@@ -1,4 +1,4 @@
-"""The part of CuPy that softlight uses, over NumPy, with a log of what was asked and on which device."""
+"""The part of CuPy that softlight uses, over NumPy, with a log of what each device was asked."""
 
 from types import SimpleNamespace
 

@@ -15,7 +15,7 @@ SAMPLE = re.compile(r"^(<!-- not run.*\n)?```python\n((?s:.*?))^```$", re.MULTIL
 
 
 def program(page):
-    """The page with all but its samples blanked, so that a traceback has the page's line numbers."""
+    """The page with all but its samples blanked, so that a traceback has its line numbers."""
     text, lines = page.read_text(), []
     for sample in SAMPLE.finditer(text):
         if not sample[1]:

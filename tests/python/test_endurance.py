@@ -11,13 +11,14 @@ from fresh_process import run_script
 LEAK_SCRIPT = """
     import resource, numpy as np, torch, softlight as sl
     device, calls = {device!r}, {calls}
-    x, bias = torch.randn(4, 128, device=device, requires_grad=True), torch.randn(128, device=device)
+    x = torch.randn(4, 128, device=device, requires_grad=True)
     plain, array = x.detach(), np.zeros((4, 128), np.float32)
     long_row = torch.zeros(1 << 22 if device == "cuda" else 8, device=device)  # takes workspace
 
     def hundred_calls():
         for _ in range(19):
-            sl.softmax(plain), sl.logsumexp(plain), sl.log_softmax(plain, bias=bias, return_lse=True)
+            sl.softmax(plain), sl.logsumexp(plain)
+            sl.log_softmax(plain, bias=plain, return_lse=True)
             sl.softmax_backward(plain, plain), sl.softmax(array, lengths=[1, 2, 3, 4])
         sl.softmax(long_row), sl.softmax(x)
         torch.autograd.grad(sl.softmax(x, dropout=0.5), x, plain)

@@ -1,4 +1,4 @@
-"""The dense calls under JAX's transforms. Each is compared with the plain calls that it stands for."""
+"""The dense calls under JAX's transforms, each compared with the plain calls that it stands for."""
 
 import numpy as np
 import pytest

@@ -103,8 +103,9 @@ def _kind(array: Any) -> str:
 
 def _narrowed(integers: Any) -> Any:
     """JAX would wrap a number that is too wide, which could bring it into range."""
-    limits = np.iinfo(jax.dtypes.canonicalize_dtype(integers.dtype))
-    return np.clip(integers, limits.min, limits.max).astype(limits.dtype)
+    allowed: Any = jax.dtypes.canonicalize_dtype(integers.dtype)
+    limits = np.iinfo(allowed)
+    return np.clip(integers, limits.min, limits.max).astype(allowed)
 
 
 def _signed(integers: Any) -> Any:
