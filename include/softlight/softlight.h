@@ -201,6 +201,15 @@ SL_API sl_status sl_workspace_size(sl_operation operation, const sl_arrays* arra
                                    const sl_options* options, const sl_context* context,
                                    size_t* size);
 
+/* Turns `context` into one in which any call checks its arguments and puts the kernels that it
+ * would launch on `gpu` in the disk cache. Such a call launches nothing and touches no array. `gpu`
+ * is "sm_90", say; or with its multiprocessors, "sm_90:114"; or a GPU of this machine, "cuda:0". */
+SL_API sl_status sl_prepare(const char* gpu, sl_context* context);
+
+/* An address for an array of such a call: aligned as a GPU's allocations are, far from the last few
+ * thousand that were given out, and with no memory behind it. */
+SL_API void* sl_placeholder(void);
+
 /* The message of this thread's latest failed call, valid until its next; "" before any. */
 SL_API const char* sl_last_error(void);
 

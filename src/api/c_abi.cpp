@@ -1,6 +1,7 @@
 // The entry points of softlight.h.
 #include "api/c_arguments.hpp"
 #include "api/c_status.hpp"
+#include "softlight/prepare.hpp"
 
 namespace softlight::c_abi {
 namespace {
@@ -91,6 +92,24 @@ sl_status sl_workspace_size(sl_operation operation, const sl_arrays* arrays,
                                       c_abi::to_options(options), c_abi::to_context(context));
   });
 }
+
+sl_status sl_prepare(const char* gpu, sl_context* context) {
+  return c_abi::guarded([&] {
+    c_abi::require(gpu != nullptr, "gpu");
+    c_abi::require(context != nullptr, "context");
+    c_abi::to_context(context);
+    if (context->size < offsetof(sl_context, threads)) {
+      c_abi::refuse(softlight::ErrorKind::value, "context->size",
+                    static_cast<std::int64_t>(context->size),
+                    "it must be the struct's size: start from SL_CONTEXT_INIT");
+    }
+    const softlight::Context prepared = softlight::prepare(gpu);
+    context->device = {SL_CUDA, prepared.device.index};
+    context->workspace = {prepared.workspace.data, prepared.workspace.size, nullptr, nullptr};
+  });
+}
+
+void* sl_placeholder() { return softlight::placeholder(); }
 
 const char* sl_version() { return softlight::version(); }
 

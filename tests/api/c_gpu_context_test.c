@@ -13,6 +13,23 @@ static void* record_size(void* asked, size_t size) {
   return scratch;
 }
 
+/* The call needs a workspace, and a device that exists; the context brings both. */
+static void test_prepare(void) {
+  sl_context context = SL_CONTEXT_INIT;
+  CHECK_REFUSED(sl_prepare("sm_1", &context), SL_ERROR_VALUE, "sm_90");
+  CHECK_REFUSED(sl_prepare(NULL, &context), SL_ERROR_VALUE, "gpu is NULL");
+  CHECK_REFUSED(sl_prepare("sm_80", NULL), SL_ERROR_VALUE, "context is NULL");
+  context.size = sizeof context.size;
+  CHECK_REFUSED(sl_prepare("sm_80", &context), SL_ERROR_VALUE, "SL_CONTEXT_INIT");
+  CHECK(context.device.kind == SL_CPU);
+
+  context.size = sizeof context;
+  CHECK(sl_prepare("sm_80", &context) == SL_OK && context.device.kind == SL_CUDA);
+  const sl_view x = {sl_placeholder(), SL_F32, 1, one_long_row, NULL};
+  const sl_view y = {sl_placeholder(), SL_F32, 1, one_long_row, NULL};
+  CHECK(x.data != y.data && sl_log_softmax(&x, &y, NULL, &context) == SL_OK);
+}
+
 int main(int count, char** words) {
   if (count != 2 || dlopen(words[1], RTLD_NOW) == NULL) {
     puts("give the path of the mock libcuda.so.1");
@@ -43,5 +60,6 @@ int main(int count, char** words) {
   context.device.index = 1;
   context.workspace.size = 0;
   CHECK(sl_run(SL_SOFTMAX, &arrays, NULL, &context) == SL_OK);
+  test_prepare();
   return failures != 0;
 }

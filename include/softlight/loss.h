@@ -1,0 +1,106 @@
+/* The C ABI of loss.hpp: cross-entropy and log-probabilities. */
+#ifndef SOFTLIGHT_LOSS_H
+#define SOFTLIGHT_LOSS_H
+
+#include "softlight/shard.h"
+#include "softlight/softlight.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef int32_t sl_loss;
+enum {
+  SL_CROSS_ENTROPY = 0,
+  SL_LOG_PROBS = 1,
+  SL_CROSS_ENTROPY_BACKWARD = 2,
+  SL_LOG_PROBS_BACKWARD = 3
+};
+
+enum { SL_REDUCTION_MEAN = 0, SL_REDUCTION_SUM = 1, SL_REDUCTION_NONE = 2 };
+
+/* The next two structs grow as sl_options does. */
+
+/* A backward call takes the same options, logits and target as its forward call. */
+typedef struct sl_loss_options {
+  size_t size;
+  /* `dim` is the one class axis; `accumulate` and dropout are refused. NULL means the defaults. */
+  const sl_options* scores;
+  int64_t ignore_index;
+
+  const sl_view* weight; /* Cross-entropy: of any float type, with one value for each class. */
+  double label_smoothing;
+  double z_loss; /* Adds this times logsumexp^2 for each counted row, before the reduction. */
+  int32_t reduction;
+
+  int32_t entropy; /* Log-probabilities: nonzero if the call has an entropy. */
+
+  /* A forward call on a shard has two steps with the same arguments. A backward call has one, and
+   * takes only `start` and `total`. */
+  const sl_shard* shard;
+} sl_loss_options;
+
+/* A per-row array has the shape of the logits with `dim` removed or of size 1. */
+typedef struct sl_loss_arrays {
+  size_t size;
+  const sl_view* logits;
+  /* Cross-entropy: per-row classes (SL_I32 or SL_I64), or probabilities shaped like the logits.
+   * Log-probabilities: classes, per-row or with `dim` of any size; NULL for the entropy alone. */
+  const sl_view* target;
+
+  /* Forward, of any float type. Cross-entropy: 0-d, or per-row with no reduction.
+   * Log-probabilities: shaped like `target`, and per-row for the entropy. */
+  const sl_view* out;
+  const sl_view* entropy;
+
+  /* What a forward call leaves for the backward call, which only reads it: SL_F64, row-major, of
+   * shape (sl_loss_state_size). A forward call can do without. */
+  const sl_view* state;
+
+  /* Backward: the gradients with respect to `out` and `entropy`. NULL counts as 0. */
+  const sl_view* grad;
+  const sl_view* grad_entropy;
+  /* Shaped like the logits. It may be the logits themselves, with the same type and strides. */
+  const sl_view* dx;
+} sl_loss_arrays;
+
+/* clang-format off */
+#define SL_LOSS_OPTIONS_INIT {sizeof(sl_loss_options), NULL, -100, NULL, 0.0, 0.0, \
+  SL_REDUCTION_MEAN, 0, NULL}
+#define SL_LOSS_ARRAYS_INIT {sizeof(sl_loss_arrays), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
+/* clang-format on */
+
+/* In every call, NULL for `options` or `context` means the defaults. */
+SL_API sl_status sl_cross_entropy(const sl_view* logits, const sl_view* target, const sl_view* out,
+                                  const sl_view* state, const sl_loss_options* options,
+                                  const sl_context* context);
+SL_API sl_status sl_cross_entropy_backward(const sl_view* grad, const sl_view* logits,
+                                           const sl_view* target, const sl_view* state,
+                                           const sl_view* dx, const sl_loss_options* options,
+                                           const sl_context* context);
+SL_API sl_status sl_log_probs(const sl_view* logits, const sl_view* index, const sl_view* out,
+                              const sl_view* state, const sl_loss_options* options,
+                              const sl_context* context);
+SL_API sl_status sl_log_probs_backward(const sl_view* grad, const sl_view* logits,
+                                       const sl_view* index, const sl_view* state,
+                                       const sl_view* dx, const sl_loss_options* options,
+                                       const sl_context* context);
+
+/* Runs any of the four, with an entropy too. The named functions are shorthand for it. */
+SL_API sl_status sl_run_loss(sl_loss loss, const sl_loss_arrays* arrays,
+                             const sl_loss_options* options, const sl_context* context);
+
+SL_API sl_status sl_loss_workspace_size(sl_loss loss, const sl_loss_arrays* arrays,
+                                        const sl_loss_options* options, const sl_context* context,
+                                        size_t* size);
+
+/* The numbers in `state`, and also in a shard's partial result. Of the arrays it needs only the
+ * shapes and types of `logits` and `target`. */
+SL_API sl_status sl_loss_state_size(sl_loss loss, const sl_loss_arrays* arrays,
+                                    const sl_loss_options* options, int64_t* count);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
