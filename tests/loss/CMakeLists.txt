@@ -1,0 +1,17 @@
+softlight_test(loss_tests
+  SOURCES
+    ../dense/random_call.cpp
+    ../dense/random_options.cpp
+    ../dense/targets.cpp
+    cases.cpp
+    executor.cpp
+    limits_test.cpp
+    loss_case.cpp
+    loss_reference.cpp
+    loss_trial.cpp
+    losses_test.cpp
+    random_loss.cpp
+    refusal_test.cpp
+    shards.cpp
+    shards_test.cpp
+  LIBRARIES softlight_test_support)
