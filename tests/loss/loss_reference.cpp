@@ -55,9 +55,9 @@ class LossExpectation {
       }
       if (call_.loss == Loss::log_probs) {
         for (const std::int64_t place : places_[row]) {
-          const Bounded log_y = bad                 ? Bounded{nan}
-                                : is_ignored(place) ? Bounded{}
-                                                    : exact.log_softmax(class_at(place));
+          const Bounded log_y = is_ignored(place) ? Bounded{}
+                                : bad             ? Bounded{nan}
+                                                  : exact.log_softmax(class_at(place));
           out[place] = allow(Role::out, log_y);
         }
         continue;

@@ -179,7 +179,7 @@ TEST_F(LossRefusal, AClassOutOfRange) {
 
 TEST_F(LossRefusal, Shards) {
   for (const auto& [start, total] :
-       {std::pair<std::int64_t, std::int64_t>{-1, 10}, {5, 10}, {0, -6}, {INT64_MAX, 10}}) {
+       {std::pair<std::int64_t, std::int64_t>{-1, 10}, {5, 10}, {0, 5}, {INT64_MAX, 10}}) {
     start_shard();
     options.shard->start = start;
     options.shard->total = total;

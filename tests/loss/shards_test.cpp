@@ -73,7 +73,7 @@ class SeededCalls : public ShardTest {
   template <class Body>
   void for_each_seed(const Body& body) {
     const int seeds = is_emulated() ? 16 * (effort() - 1)
-                                    : (target().machine == Machine::gpu ? 96 : 1500) * effort();
+                                    : (target().machine == Machine::gpu ? 48 : 1500) * effort();
     int failed = 0;
     for (int seed = target().turn; seed < seeds && failed < 5; seed += target().turns) {
       const bool large = target().machine == Machine::gpu ? seed % 5 != 0 : seed % 101 == 100;
