@@ -12,3 +12,6 @@ target_link_libraries(softmax_example PRIVATE softlight::softlight)
 
 add_executable(gradient_example gradient.cpp)
 target_link_libraries(gradient_example PRIVATE softlight::softlight)
+
+add_executable(sharded_loss_example sharded_loss.cpp)
+target_link_libraries(sharded_loss_example PRIVATE softlight::softlight)

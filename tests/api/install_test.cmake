@@ -32,4 +32,8 @@ foreach(project examples c_project)
 endforeach()
 expect_output(examples/gradient_example
   "loss 2.2218\ngradient 0.0450 0.1224 -0.1674 -0.4912 0.0088 0.4823\n")
+string(CONCAT both_ranks
+  "loss 1.3959, gradient 0.0401 0.1089 -0.2039 0.0070 0.0070 0.3825\n"
+  "loss 1.3959, gradient 0.0147 0.0401 0.0518 -0.4482\n")
+expect_output(examples/sharded_loss_example "${both_ranks}")
 file(REMOVE_RECURSE ${WORK})
