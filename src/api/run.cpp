@@ -8,6 +8,7 @@
 #include "core/workspace.hpp"
 #include "cpu/backend.hpp"
 #include "cuda/backend.hpp"
+#include "cuda/recent.hpp"
 #include "loss/call.hpp"
 #include "loss/rows.hpp"
 #include "softlight/softlight.hpp"
@@ -83,6 +84,10 @@ void run_steps(const Call& call, Context context) {
 void run_dense(Operation operation, const Arrays& arrays, const Options& options,
                const Shard* shard, const Context& context) {
   check_context(context);
+  if (on_gpu(context) && shard == nullptr) {
+    thread_local cuda::RecentCalls recent(cuda::runner_for);
+    if (recent.run(operation, arrays, options, context)) return;
+  }
   Problem problem = describe(operation, arrays, options, shard);
   if (Steps::are_needed(problem)) return run_steps(Steps(problem, least_terms(context)), context);
   simplify(problem);

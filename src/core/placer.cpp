@@ -25,7 +25,9 @@ void Placer::check_shard() const {
   }
   const std::int64_t width = source().shape[row_axis()];
   const auto& [start, total, partial, partials] = *shard_;
-  check_shape("the whole row", {total});
+  if (total < 0 || total > std::int64_t{1} << 62) {
+    refuse("total", "is " + std::to_string(total) + "; it must be from 0 to 2^62");
+  }
   if (start < 0 || start > total - width) {
     refuse("start", "is " + std::to_string(start) + "; the shard's " + std::to_string(width) +
                         " positions must lie within the total of " + std::to_string(total));

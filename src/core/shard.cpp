@@ -15,17 +15,15 @@ std::int64_t count_rows(const Dims& shape, const Axes& dim) {
 
 }  // namespace
 
-void* keep_numbers(Placer& placer, const char* name, const ConstView& view, const Dims& shape,
-                   bool written) {
-  const CheckedView& checked =
-      placer.keep(name, view, written, {DType::f64, DType::f64, "only f64 is"});
+void check_row_major(const CheckedView& view, const Dims& shape) {
   if (view.shape != shape) {
-    refuse(name, "has shape " + to_string(view.shape) + "; this call needs " + to_string(shape));
+    refuse(view.name,
+           "has shape " + to_string(view.shape) + "; this call needs " + to_string(shape));
   }
-  if (checked.strides != CheckedView(name, view.data, view.dtype, shape, {}, float_types).strides) {
-    refuse(name, "has strides " + to_string(view.strides) + "; it must be row-major");
+  if (view.strides !=
+      CheckedView(view.name, view.data, view.dtype, shape, {}, float_types).strides) {
+    refuse(view.name, "has gaps or another order; it must be row-major");
   }
-  return const_cast<void*>(view.data);
 }
 
 Partials keep_partials(Placer& placer, const Shard& shard, std::int64_t size) {

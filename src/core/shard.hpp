@@ -15,9 +15,16 @@ struct Partials {
 /// Checks whichever of `partial` and `partials` the shard has, for `size` numbers a shard.
 Partials keep_partials(Placer& placer, const Shard& shard, std::int64_t size);
 
-/// Checks an array of f64 that must be row-major and of this shape.
-void* keep_numbers(Placer& placer, const char* name, const ConstView& view, const Dims& shape,
-                   bool written);
+void check_row_major(const CheckedView& view, const Dims& shape);
+
+/// Checks an array of f64 that must be row-major and of this shape. It is a template, since the
+/// placer refers to `view`, which a conversion would make a temporary.
+template <class Void>
+void* keep_numbers(Placer& placer, const char* name, const BasicView<Void>& view, const Dims& shape,
+                   bool written) {
+  check_row_major(placer.keep(name, view, written, {DType::f64, DType::f64, "only f64 is"}), shape);
+  return const_cast<void*>(static_cast<const void*>(view.data));
+}
 
 /// The numbers in the records of all rows of `shape`, with `size` in each.
 std::int64_t count_numbers(const Dims& shape, const Axes& dim, std::int64_t size);

@@ -5,6 +5,7 @@ target_sources(softlight_internal PRIVATE
   kernel_source.cpp
   packing.cpp
   planner.cpp
+  recent.cpp
   registry.cpp
   runner.cpp
   tuned.cpp)
