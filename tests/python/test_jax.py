@@ -115,6 +115,12 @@ def test_subnormal_inputs_are_not_flushed():
     np.testing.assert_array_equal(y, np.tile([1, 0], (100_000, 1)))
 
 
+def test_results_stay_on_the_inputs_device():
+    other = jax.devices("cpu")[-1]
+    x = jax.device_put(normal(3), other)
+    assert sl.softmax(x).devices() == sl.dropout_mask(x, 0.5, 1).devices() == {other}
+
+
 def test_every_form_of_seed():
     x = jnp.asarray(normal(3, 50))
     draw = jax.jit(lambda seed: sl.softmax(x, dropout=0.5, seed=seed) != 0)
@@ -136,6 +142,7 @@ def test_every_form_of_seed():
         ({"mask": np.zeros(3, "f")}, TypeError, "mask has dtype"),
         ({"temperature": -1}, ValueError, "temperature is -1"),
         ({"dropout": 0.5}, ValueError, "seed is missing"),
+        ({"dropout": 0.5, "seed": np.zeros(3, int)}, ValueError, "seed has shape"),
         ({"dtype": np.int32}, TypeError, "dtype is"),
         ({"dtype": np.float64}, TypeError, "jax_enable_x64"),
         ({"out": np.zeros((2, 3), "f")}, ValueError, "out was given"),
@@ -149,7 +156,12 @@ def test_bad_arguments_are_refused_while_tracing(options, error, words):
 
 
 @pytest.mark.parametrize(
-    ("shape", "dtype", "error"), [((3,), "complex64", TypeError), ((1,) * 17, "f", ValueError)]
+    ("shape", "dtype", "error"),
+    [
+        ((3,), "complex64", TypeError),
+        ((1,) * 17, "f", ValueError),
+        (jax.export.symbolic_shape("rows, 3"), "f", TypeError),
+    ],
 )
 def test_bad_arrays_are_refused(shape, dtype, error):
     with pytest.raises(error, match="x has"):

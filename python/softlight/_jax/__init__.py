@@ -2,12 +2,10 @@
 
 from typing import Any
 
-import numpy as np
-
 from softlight import _operands
 from softlight._core import Request
 from softlight._core import jax as extension
-from softlight._jax import dense, ffi
+from softlight._jax import dense
 from softlight._jax.arrays import as_array, library, readable, result_type, seed_words
 
 
@@ -26,13 +24,10 @@ def backward(request: Request, grad: Any, y: Any, x: Any, dtype: Any, out: Any) 
 
 
 def dropout_mask(like: Any, p: Any, seed: Any, packed: bool) -> Any:
-    shape = as_array(like, "like").shape
     seed = _operands.seed_for(library, seed, like)
     dropout, pair = extension.parse_mask_call(p, seed)
-    inputs = {"seed": seed if pair is None else seed_words(pair)}
-    out = (_operands.packed_size(shape), np.uint8) if packed else (shape, np.bool_)
-    attributes = {"shape": shape or None, "dropout": dropout}
-    return ffi.call("dropout_mask", inputs, {"out": out}, attributes)["out"]
+    words = seed if pair is None else seed_words(pair)
+    return dense.dropout_mask(dropout, bool(packed), as_array(like, "like"), words)
 
 
 def _describe(request: Request, source: Any, dtype: Any, out: Any) -> tuple[dense.Call, Any]:

@@ -19,7 +19,11 @@ _ALLOWED = "float16, bfloat16, float32 and float64 are allowed"
 
 def as_array(value: Any, name: str) -> Any:
     """As in JAX's own calls, NumPy arrays and numbers may stand beside JAX arrays."""
-    return value if isinstance(value, jax.Array) else jnp.asarray(_numpy.as_array(value, name))
+    if not isinstance(value, jax.Array):
+        return jnp.asarray(_numpy.as_array(value, name))
+    if not all(isinstance(size, int) for size in value.shape):
+        raise TypeError(f"{name} has the symbolic shape {value.shape}; its sizes must be numbers")
+    return value
 
 
 def readable(value: Any, name: str) -> Any:
@@ -75,7 +79,9 @@ def _seed(value: Any) -> Any:
         if value.dtype == np.int64 and value.shape == (2,):
             return jnp.asarray(seed_words(value.astype(np.uint64)))
         value = jnp.asarray(value)
-    if jnp.issubdtype(value.dtype, jax.dtypes.prng_key) and value.shape == ():
+    if jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
+        if value.shape != ():
+            raise ValueError(f"seed holds keys of shape {value.shape}; it must be one key")
         return _key_words(jax.random.key_data(value))
     if value.dtype == np.uint32 and value.shape == (2,):
         return _key_words(value)

@@ -10,7 +10,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from softlight._jax import ffi
 from softlight._jax.arrays import GRADIENTS, OPERANDS, arithmetic_type
-from softlight._operands import MASK, SEED, SINK, TEMPERATURE
+from softlight._operands import MASK, SEED, SINK, TEMPERATURE, packed_size
 
 
 class Call(NamedTuple):
@@ -34,6 +34,14 @@ def forward(call: Call, x: Any, *operands: Any) -> Any:
 @functools.partial(jax.jit, static_argnums=0, inline=True)
 def backward(call: Call, arrays: Mapping[str, Any], *operands: Any) -> Any:
     return _gradients(call, arrays, operands, call.result_type, ())["out"]
+
+
+# It keeps `like`, which it does not read, so as to run on that array's device.
+@functools.partial(jax.jit, static_argnums=(0, 1), inline=True, keep_unused=True)
+def dropout_mask(dropout: float, packed: bool, like: Any, seed: Any) -> Any:
+    out = (packed_size(like.shape), jnp.uint8) if packed else (like.shape, jnp.bool_)
+    attributes = {"shape": like.shape or None, "dropout": dropout}
+    return ffi.call("dropout_mask", {"seed": seed}, {"out": out}, attributes)["out"]
 
 
 def _forward(call: Call, x: Any, *operands: Any) -> Any:
