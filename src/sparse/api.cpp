@@ -8,8 +8,7 @@ namespace {
 bool on_cpu(const Context& context) { return context.device.kind == Device::Kind::cpu; }
 
 std::unique_ptr<sparse::Backend> backend_for(const Context& context) {
-  if (on_cpu(context)) return sparse::cpu_backend(context);
-  throw Error(ErrorKind::unavailable, "this build has no sparse kernels for the GPU");
+  return on_cpu(context) ? sparse::cpu_backend(context) : sparse::cuda_backend(context);
 }
 
 void run_call(const sparse::Call& call, const Context& context) {

@@ -40,12 +40,16 @@ void Cluster::sync_block() { fibers_.meet(own_block().barrier, source_.threads);
 
 double Cluster::shuffle_xor(double value, int mask) {
   require(mask > 0 && mask < warp_size, "shuffled beyond its warp");
+  return offer(value)[(fibers_.current() % warp_size) ^ mask];
+}
+
+const double* Cluster::offer(double value) {
   const int thread = fibers_.current();
   Warp& warp = warps_[thread / warp_size];
   auto& offered = warp.offered[threads_[thread].shuffles++ % 2];
   offered[thread % warp_size] = value;
   fibers_.meet(warp.gate, warp_size);
-  return offered[(thread % warp_size) ^ mask];
+  return offered.data();
 }
 
 void* Cluster::global(const void* address, int bytes) {

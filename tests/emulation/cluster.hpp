@@ -26,6 +26,7 @@ class Cluster final : public Machine {
   unsigned block_index() override;
   void sync_block() override;
   double shuffle_xor(double value, int mask) override;
+  const double* offer(double value) override;
   void* global(const void* address, int bytes) override;
   void* shared(unsigned address, int bytes) override;
   unsigned shared_base() override;

@@ -32,6 +32,26 @@ SOFTLIGHT_INLINE Real shuffle_xor(Real value, int mask) {
   return __shfl_xor_sync(0xffffffffU, value, mask);
 }
 
+/// The value of lane `lane` % 32.
+template <class Value>
+SOFTLIGHT_INLINE Value shuffle(Value value, int lane) {
+  return __shfl_sync(0xffffffffU, value, lane);
+}
+
+SOFTLIGHT_INLINE unsigned ballot(bool vote) { return __ballot_sync(0xffffffffU, vote); }
+
+/// The lanes that hold the same byte. Eight votes beat `match.any` when the bytes differ.
+SOFTLIGHT_INLINE unsigned peers(unsigned byte) {
+  unsigned same = 0xffffffffU;
+  SOFTLIGHT_UNROLL
+  for (int bit = 0; bit < 8; ++bit) {
+    const bool set = ((byte >> bit) & 1U) != 0;
+    const unsigned votes = ballot(set);
+    same &= set ? votes : ~votes;
+  }
+  return same;
+}
+
 // Memory.
 
 /// Hides how a value was made, or the compiler works it out again at every use.
@@ -114,6 +134,17 @@ SOFTLIGHT_INLINE Words<bytes> load(SharedAddress address, bool wanted = true,
   SOFTLIGHT_LOAD("shared", "r", address);
 }
 
+/// For data that will not be read again soon, and so should leave the caches first.
+template <int bytes>
+SOFTLIGHT_INLINE Words<bytes> load_once(const char* address, bool wanted, Words<bytes> words = {}) {
+  SOFTLIGHT_LOAD("global.cs", "l", address);
+}
+
+template <int bytes>
+SOFTLIGHT_INLINE void store_once(char* address, const Words<bytes>& words) {
+  SOFTLIGHT_STORE("global.cs", "l", address)
+}
+
 template <int bytes>
 SOFTLIGHT_INLINE void store(char* address, const Words<bytes>& words) {
   SOFTLIGHT_STORE("global", "l", address)
@@ -146,6 +177,37 @@ SOFTLIGHT_INLINE void copy_async(SharedAddress to, const char* from) {
 
 SOFTLIGHT_INLINE void await_copies() {
   if constexpr (__CUDA_ARCH__ >= 800) asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
+// Atomics on unsigned words of 4 or 8 bytes. Each returns the old value, and orders nothing.
+
+#define SOFTLIGHT_ATOMIC(name, operation, Address, space, kind)   \
+  template <class Word>                                           \
+  SOFTLIGHT_INLINE Word name(Address address, Word word) {        \
+    Word old;                                                     \
+    if constexpr (sizeof(Word) == 4) {                            \
+      asm volatile("atom." space "." operation "32 %0, [%1], %2;" \
+                   : "=r"(old)                                    \
+                   : kind(address), "r"(word));                   \
+    } else {                                                      \
+      asm volatile("atom." space "." operation "64 %0, [%1], %2;" \
+                   : "=l"(old)                                    \
+                   : kind(address), "l"(word));                   \
+    }                                                             \
+    return old;                                                   \
+  }
+
+SOFTLIGHT_ATOMIC(atomic_add, "add.u", char*, "global", "l")
+SOFTLIGHT_ATOMIC(atomic_max, "max.u", char*, "global", "l")
+SOFTLIGHT_ATOMIC(atomic_or, "or.b", char*, "global", "l")
+SOFTLIGHT_ATOMIC(atomic_add, "add.u", SharedAddress, "shared", "r")
+SOFTLIGHT_ATOMIC(atomic_max, "max.u", SharedAddress, "shared", "r")
+
+/// Writes `word` if the place holds 0.
+SOFTLIGHT_INLINE unsigned atomic_claim(SharedAddress address, unsigned word) {
+  unsigned old;
+  asm volatile("atom.shared.cas.b32 %0, [%1], 0, %2;" : "=r"(old) : "r"(address), "r"(word));
+  return old;
 }
 
 // Clusters. A mailbox is a barrier that opens once when the expected bytes have arrived.
@@ -202,6 +264,11 @@ SOFTLIGHT_INLINE void await_mailbox(SharedAddress mailbox) {
 
 // Numbers.
 
+template <int bytes>
+SOFTLIGHT_INLINE void copy_bytes(void* to, const void* from) {
+  memcpy(to, from, bytes);
+}
+
 SOFTLIGHT_INLINE float float_from_bits(unsigned bits) { return __uint_as_float(bits); }
 SOFTLIGHT_INLINE unsigned bits_of(float value) { return __float_as_uint(value); }
 SOFTLIGHT_INLINE double double_from_bits(unsigned long long bits) {
@@ -209,6 +276,13 @@ SOFTLIGHT_INLINE double double_from_bits(unsigned long long bits) {
 }
 SOFTLIGHT_INLINE unsigned long long bits_of(double value) { return __double_as_longlong(value); }
 SOFTLIGHT_INLINE float truncate_to_float(double value) { return __double2float_rz(value); }
+SOFTLIGHT_INLINE long long round_to_integer(float value) { return __float2ll_rn(value); }
+SOFTLIGHT_INLINE long long round_to_integer(double value) { return __double2ll_rn(value); }
+
+SOFTLIGHT_INLINE int count_bits(unsigned word) { return __popc(word); }
+/// Both give -1 for 0.
+SOFTLIGHT_INLINE int lowest_bit(unsigned word) { return __ffs(word) - 1; }
+SOFTLIGHT_INLINE int highest_bit(unsigned word) { return 31 - __clz(word); }
 
 /// Half `index` (0 or 1) of a word.
 SOFTLIGHT_INLINE float widen_f16(unsigned word, int index) {

@@ -1,7 +1,7 @@
 set(root ${PROJECT_SOURCE_DIR}/src)
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${root}
   ${root}/ops/*.hpp ${root}/cuda/device/*.hpp ${root}/cuda/device/*.cuh
-  ${root}/sparse/device/*.hpp ${root}/sparse/device/*.cuh)
+  ${root}/sparse/keys.hpp ${root}/sparse/device/*.hpp ${root}/sparse/device/*.cuh)
 list(TRANSFORM headers PREPEND ${root}/ OUTPUT_VARIABLE header_files)
 
 set(embed ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)

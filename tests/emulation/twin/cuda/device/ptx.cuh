@@ -31,6 +31,21 @@ Real shuffle_xor(Real value, int mask) {
   return static_cast<Real>(machine->shuffle_xor(value, mask));
 }
 
+template <class Value>
+Value shuffle(Value value, int lane) {
+  return static_cast<Value>(machine->offer(static_cast<double>(value))[lane & 31]);
+}
+
+inline unsigned lanes_that_offer(double wanted, double own) {
+  const double* offered = machine->offer(own);
+  unsigned lanes = 0;
+  for (int lane = 0; lane < 32; ++lane) lanes |= offered[lane] == wanted ? 1U << lane : 0U;
+  return lanes;
+}
+
+inline unsigned ballot(bool vote) { return lanes_that_offer(1, vote ? 1 : 0); }
+inline unsigned peers(unsigned byte) { return lanes_that_offer(byte, byte); }
+
 inline void* place(const char* address, int bytes) { return machine->global(address, bytes); }
 inline void* place(SharedAddress address, int bytes) { return machine->shared(address, bytes); }
 
@@ -53,6 +68,16 @@ void store(Address address, const Words<bytes>& words) {
   __builtin_memcpy(place(address, bytes), &words, bytes);
 }
 
+template <int bytes>
+Words<bytes> load_once(const char* address, bool wanted, Words<bytes> words = {}) {
+  return load(address, wanted, words);
+}
+
+template <int bytes>
+void store_once(char* address, const Words<bytes>& words) {
+  store(address, words);
+}
+
 inline void prefetch(const char* address) { place(address, 1); }
 inline SharedAddress shared_base() { return machine->shared_base(); }
 
@@ -62,6 +87,34 @@ void copy_async(SharedAddress to, const char* from) {
 }
 
 inline void await_copies() { machine->await_copies(); }
+
+/// Fibers take turns only where they wait, so any update is atomic.
+template <class Word, class Address, class Update>
+Word update(Address address, Update next) {
+  Word& word = *static_cast<Word*>(place(address, sizeof(Word)));
+  const Word old = word;
+  word = next(old);
+  return old;
+}
+
+template <class Address, class Word>
+Word atomic_add(Address address, Word word) {
+  return update<Word>(address, [word](Word old) { return old + word; });
+}
+
+template <class Address, class Word>
+Word atomic_max(Address address, Word word) {
+  return update<Word>(address, [word](Word old) { return old < word ? word : old; });
+}
+
+template <class Word>
+Word atomic_or(char* address, Word word) {
+  return update<Word>(address, [word](Word old) { return old | word; });
+}
+
+inline unsigned atomic_claim(SharedAddress address, unsigned word) {
+  return update<unsigned>(address, [word](unsigned old) { return old == 0 ? word : old; });
+}
 
 inline void open_mailbox(SharedAddress mailbox, int expected_bytes) {
   machine->open_mailbox(mailbox, expected_bytes);
@@ -76,6 +129,11 @@ void send(int rank, SharedAddress to, SharedAddress mailbox, const Words<bytes>&
 
 inline void await_mailbox(SharedAddress mailbox) { machine->await_mailbox(mailbox); }
 
+template <int bytes>
+void copy_bytes(void* to, const void* from) {
+  __builtin_memcpy(to, from, bytes);
+}
+
 inline float float_from_bits(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned bits_of(float value) { return __builtin_bit_cast(unsigned, value); }
 inline double double_from_bits(unsigned long long bits) { return __builtin_bit_cast(double, bits); }
@@ -88,6 +146,12 @@ inline float truncate_to_float(double value) {
   const bool rounded_away = __builtin_fabs(nearest) > __builtin_fabs(value);
   return rounded_away ? float_from_bits(bits_of(nearest) - 1) : nearest;
 }
+
+inline long long round_to_integer(double value) { return __builtin_llrint(value); }
+
+inline int count_bits(unsigned word) { return __builtin_popcount(word); }
+inline int lowest_bit(unsigned word) { return word == 0 ? -1 : __builtin_ctz(word); }
+inline int highest_bit(unsigned word) { return word == 0 ? -1 : 31 - __builtin_clz(word); }
 
 inline float widen_f16(unsigned word, int index) {
   const unsigned half = word >> (16 * index);

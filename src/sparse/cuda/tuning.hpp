@@ -1,0 +1,25 @@
+// The tile sizes of the sparse schedules.
+#pragma once
+
+namespace softlight::cuda::segmented {
+
+/// Threads come in powers of two, from 32 on. A run is the entries that a thread holds at once.
+struct Tuning {
+  // The segments schedule. Its run is odd, and under 30.
+  int threads = 256;
+  int run = 15;
+  int registers = 80;
+  int merge_threads = 256;
+  int finish_threads = 128;
+  int finish_run = 4;
+
+  // The scatter schedule.
+  int scatter_threads = 256;
+  int scatter_run = 4;
+  int scatter_registers = 40;
+  int scatter_rounds = 4;  // at most
+
+  int sort_run = 16;  // for 4-byte keys and entry numbers; half of it for wider ones
+};
+
+}  // namespace softlight::cuda::segmented
