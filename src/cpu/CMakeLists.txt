@@ -1,6 +1,6 @@
 target_sources(softlight_internal PRIVATE
-  access.cpp backend.cpp draws.cpp elements.cpp plan.cpp pool.cpp ranges.cpp rows.cpp
-  settings.cpp worker.cpp)
+  access.cpp backend.cpp draws.cpp elements.cpp pipeline.cpp plan.cpp pool.cpp ranges.cpp
+  records.cpp rows.cpp settings.cpp worker.cpp)
 
 # Compiles the kernels for one instruction set, into a namespace of that name.
 function(softlight_simd name)
@@ -9,8 +9,10 @@ function(softlight_simd name)
   target_include_directories(${target} PRIVATE
     ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_compile_definitions(${target} PRIVATE SOFTLIGHT_SIMD=${name})
-  # The loops are vectorised by hand, so -O3 only slows the build.
-  target_compile_options(${target} PRIVATE -O2 -ffp-contract=off -fno-fast-math ${ARGN})
+  # The loops are vectorised by hand, so -O3 only slows the build. With traps in mind, GCC would
+  # leave invariant arithmetic inside them.
+  target_compile_options(${target} PRIVATE
+    -O2 -ffp-contract=off -fno-fast-math -fno-trapping-math ${ARGN})
   # Without this, GCC keeps a row's state of four vectors on the stack.
   target_compile_options(${target} PRIVATE
     $<$<CXX_COMPILER_ID:GNU>:--param=sra-max-scalarization-size-Ospeed=512>)

@@ -12,15 +12,9 @@ namespace {
 
 /// Streaming pays for an output that would not stay in the cache anyway, is not being read, and is
 /// written in long runs.
-bool should_stream(const Problem& problem, const Plan& plan, const RecipeKernels& recipe) {
+bool suits_streaming(const Problem& problem, const Plan& plan) {
   const Buffer& out = problem.buffers[ops::out];
   const std::int64_t size = size_of(problem.real);
-  if (plan.lanes == Lanes::along) {
-    // Streaming needs exponentials to overlap with, unless the row is too long for L2 anyway.
-    const bool fits = problem.width <= tuning::most_kept_bytes / size;
-    if (plan.tiles == 1 ? !problem.recipe.reads_scores() : fits && !recipe.uses_weights)
-      return false;
-  }
   if (!out.present || out.dtype != problem.real || problem.accumulate || plan.row.size() > 1 ||
       problem.rows * problem.width < tuning::least_streamed_bytes / size ||
       out.data == problem.buffers[ops::source].data ||
@@ -34,6 +28,14 @@ bool should_stream(const Problem& problem, const Plan& plan, const RecipeKernels
     if (row_stride == run) run *= plan.panel_rows;
   }
   return run * size >= tuning::long_run_bytes;
+}
+
+/// Tiles stream well only behind exponentials, unless the row is too long for L2 anyway.
+bool tiles_can_stream(const Problem& problem, const Plan& plan, const RecipeKernels& recipe) {
+  if (plan.lanes == Lanes::across) return true;
+  if (problem.recipe.stage == ops::Stage::finish) return plan.tiles == 1 && recipe.uses_weights;
+  if (plan.tiles == 1) return problem.recipe.reads_scores();
+  return recipe.uses_weights || problem.width > tuning::most_kept_bytes / size_of(problem.real);
 }
 
 }  // namespace
@@ -67,7 +69,9 @@ Access::Access(const Problem& problem, const Plan& plan, const Kernels& kernels)
     }
     if (index < ops::main_operand_count) ahead_[operand] = pattern_ahead(operand);
   }
-  streams_ = should_stream(problem, plan, kernels.for_recipe(problem.recipe));
+  suits_streaming_ = cpu::suits_streaming(problem, plan);
+  streams_ =
+      suits_streaming_ && tiles_can_stream(problem, plan, kernels.for_recipe(problem.recipe));
   if (problem.accumulate || streams_) direct_[ops::out] = false;
 }
 
@@ -174,8 +178,10 @@ Region Access::row_values(ops::Operand operand, const Panel& panel) const {
   return {address(operand, panel.offset[operand]), 1, 0, panel.rows, panel_axis_.stride[operand]};
 }
 
-void Access::load_row_values(ops::Operand operand, const Panel& panel, Block to) const {
-  kernels_.for_dtype(problem_.buffers[operand].dtype).load(row_values(operand, panel), to);
+void Access::load_row_values(ops::Operand operand, const Panel& panel, Block to, int count) const {
+  Region values = row_values(operand, panel);
+  if (count > 1) values = {values.data, count, 1, values.length, values.stride};
+  kernels_.for_dtype(problem_.buffers[operand].dtype).load(values, to);
 }
 
 void Access::store_row_values(ops::Operand operand, const Panel& panel, Block from) const {
@@ -187,12 +193,8 @@ Ahead Access::pattern_ahead(ops::Operand operand) const {
   const std::uintptr_t size = size_of(problem_.buffers[operand].dtype);
   const std::int64_t row_stride = panel_axis_.stride[operand];
   const std::int64_t position_stride = plan_.row[0].stride[operand];
-  // A sweep's tile is larger than L1, so it looks only a little way into itself.
-  const bool sweeps = along_ && !problem_.recipe.reads_scores() && position_stride == 1;
-  const std::int64_t rows_ahead =
-      sweeps ? divide_up(tuning::sweep_ahead_elements, problem_.width) : plan_.panel_rows;
-  const std::uintptr_t next =
-      plan_.tiles > 1 ? size * plan_.tile_width * position_stride : size * rows_ahead * row_stride;
+  const std::uintptr_t next = plan_.tiles > 1 ? size * plan_.tile_width * position_stride
+                                              : size * plan_.panel_rows * row_stride;
   const std::int64_t lane_stride = along_ ? position_stride : row_stride;
   const std::int64_t line_stride = along_ ? row_stride : position_stride;
   const std::int64_t lines = along_ ? plan_.panel_rows : plan_.tile_width;

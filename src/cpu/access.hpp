@@ -38,6 +38,9 @@ class Access {
     return direct_[operand] && (along_ || (panel.rows & (kernels_.lanes - 1)) == 0);
   }
 
+  /// The array itself, in its own type, for an operand that is contiguous along the lanes.
+  [[nodiscard]] Block in_place(ops::Operand operand, const Window& window) const;
+
   /// These give the array itself where they can, and else `buffer`.
   [[nodiscard]] Block load(ops::Operand operand, const Window& window, Block buffer) const;
   [[nodiscard]] Block place_for_results(const Window& window, Block buffer) const;
@@ -65,9 +68,22 @@ class Access {
 
   /// Whether results go to memory past the caches. If so, a thread must end with `Kernels::fence`.
   [[nodiscard]] bool streams() const { return streams_; }
+  /// Whether they should, given a kernel that can keep memory busy meanwhile.
+  [[nodiscard]] bool suits_streaming() const { return suits_streaming_; }
 
-  /// Move one value for each row.
-  void load_row_values(ops::Operand operand, const Panel& panel, Block to) const;
+  /// Where a per-row operand has the value of one of a panel's rows, in elements.
+  [[nodiscard]] std::int64_t row_offset(ops::Operand operand, const Panel& panel,
+                                        std::int64_t row) const {
+    return panel.offset[operand] + row * panel_axis_.stride[operand];
+  }
+  [[nodiscard]] std::int64_t integer(ops::Operand operand, std::int64_t offset) const {
+    const Buffer& buffer = problem_.buffers[operand];
+    return buffer.dtype == DType::i32 ? static_cast<const std::int32_t*>(buffer.data)[offset]
+                                      : static_cast<const std::int64_t*>(buffer.data)[offset];
+  }
+
+  /// Move one value for each row, or a run of `count` to as many lines.
+  void load_row_values(ops::Operand operand, const Panel& panel, Block to, int count = 1) const;
   void store_row_values(ops::Operand operand, const Panel& panel, Block from) const;
 
   /// The memory of the tile after this one, were the array to go on as it does here.
@@ -75,7 +91,6 @@ class Access {
 
  private:
   [[nodiscard]] void* address(ops::Operand operand, std::int64_t offset) const;
-  [[nodiscard]] Block in_place(ops::Operand operand, const Window& window) const;
   [[nodiscard]] Region row_values(ops::Operand operand, const Panel& panel) const;
   [[nodiscard]] Ahead pattern_ahead(ops::Operand operand) const;
   [[nodiscard]] std::int64_t lines(const Window& window) const {
@@ -93,6 +108,7 @@ class Access {
   const Axis& panel_axis_;
   int real_size_;
   bool along_;
+  bool suits_streaming_ = false;
   bool streams_ = false;
   int operands_ = 0;  // none from this one on is present
   std::array<bool, ops::element_operand_count> direct_{};

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/dtype.hpp"
+#include "cpu/pipeline.hpp"
 #include "cpu/settings.hpp"
 #include "cpu/share.hpp"
 #include "cpu/worker.hpp"
@@ -15,13 +16,12 @@ namespace {
 
 /// Each of the panels before `end` goes to one thread.
 void run_whole_panels(const Job& job, const Context& context, int threads, std::int64_t end) {
+  const Pipeline pipeline = choose_pipeline(job);
   share_out(context, threads, end, [&](std::int64_t first, std::int64_t last) {
+    if (pipeline != nullptr) return run_pipeline(job, pipeline, first, last);
     Worker worker(job, true);
-    for (std::int64_t index = first; index < last;) {
-      const Panel panel = job.access.panel(index, job.plan.joins_panels ? last - index : 1);
-      worker.run_panel(panel);
-      index += divide_up(panel.rows, job.plan.panel_rows);
-    }
+    for (std::int64_t index = first; index < last; ++index)
+      worker.run_panel(job.access.panel(index));
   });
 }
 
@@ -44,7 +44,7 @@ void run_split_panels(const Job& job, const Context& context, int threads, std::
     });
   };
 
-  pass(&Worker::reduce_part);
+  if (job.problem.recipe.stage != ops::Stage::finish) pass(&Worker::reduce_part);
   Worker merger(job, false);
   for (std::int64_t panel = 0; panel < panels; ++panel) {
     merger.merge_parts(job.access.panel(begin + panel), states[panel]);

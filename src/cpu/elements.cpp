@@ -11,6 +11,7 @@ Elements::Elements(const Job& job, const RowOperands& rows)
       problem_(job.problem),
       access_(job.access),
       rows_(rows),
+      has_ranges_(job.problem.has_range() || may_skip_rows(job.problem)),
       ranges_(job),
       draws_(job.problem.dropout, job.kernels) {}
 
@@ -21,18 +22,27 @@ void Elements::lay_out(Layout& layout, std::int64_t lines, std::int64_t pitch) {
   mask_ = take_if(problem_.has(ops::mask));
   keep_ = take_if(problem_.has(ops::keep));
   slopes_ = take_if(problem_.extras.softcap != 0 && problem_.recipe.is_backward());
+  if (problem_.recipe.soft || problem_.recipe.smooth) {
+    class_weights_ = take_if(problem_.has(ops::class_weight));
+    included_ = take_if(excludes());
+    ones_ = layout.take(1, pitch);
+  }
   if (excludes()) fills_ = layout.take(1, round_up(job_.plan.panel_rows, job_.kernels.lanes));
   if (problem_.has(ops::keep) && problem_.dropout.kind != ops::Dropout::byte_mask) {
     drawn_ = layout.take(1, divide_up(Draws::buffer_bytes(lines, pitch), size_of(problem_.real)));
   }
 }
 
+void Elements::prepare() const {
+  if (ones_.data != nullptr) job_.kernels.along.fill({1, ones_.pitch, {}, ones_}, {1});
+}
+
 Window Elements::open(const Window& window) {
   if (!excludes()) return window;
-  const Window span = problem_.has_range() ? ranges_.narrow(window) : window;
+  const Window span = ranges_.are_whole() ? window : ranges_.narrow(window);
   inclusion_ = {};
   if (span.width == 0) return span;
-  if (problem_.has_range()) ranges_.bound(span, inclusion_);
+  if (!ranges_.are_whole()) ranges_.bound(span, inclusion_);
   inclusion_.mask = access_.load_broadcast(ops::mask, span, mask_);
   return span;
 }
@@ -81,6 +91,23 @@ Block Elements::load_grad(const Window& span, Block buffer) {
                  .inclusion = inclusion_,
                  .keep = load_keep(span)},
                 buffer);
+}
+
+void Elements::load_class_weights(const Window& span, Tile& tile) {
+  const Block ones{ones_.data, 0};
+  const auto only_included = [&](Block values, Block buffer) {
+    return span_excludes() ? adjust(span, values, {.inclusion = inclusion_}, buffer) : values;
+  };
+  tile.included = only_included(ones, included_);
+  tile.class_weights = tile.included;
+  if (problem_.has(ops::class_weight)) {
+    // Equal lines are loaded once, unless they are then changed where they lie.
+    const Block weights = span_excludes()
+                              ? access_.load(ops::class_weight, span, class_weights_)
+                              : access_.load_broadcast(ops::class_weight, span, class_weights_);
+    tile.class_weights = only_included(weights, class_weights_);
+  }
+  if (!problem_.recipe.soft) tile.grad = ones;  // A kernel may read targets that count for nothing.
 }
 
 void Elements::conclude(const Window& window, const Window& span, Block results, Block finishes,

@@ -17,8 +17,11 @@ class Elements {
   /// `lines` and `pitch` are those of a tile's buffers.
   void lay_out(Layout& layout, std::int64_t lines, std::int64_t pitch);
 
+  /// Fills the buffers that never change.
+  void prepare() const;
+
   void start(const Panel& panel) {
-    if (problem_.has_range()) ranges_.load(panel);
+    if (has_ranges_) ranges_.load(panel);
   }
 
   /// Gives the span: the part of the window that needs work. The calls below are about that.
@@ -28,16 +31,26 @@ class Elements {
   Block load_source(const Window& span, Block buffer);
   Block load_grad(const Window& span, Block buffer);
 
-  [[nodiscard]] bool excludes() const { return problem_.has(ops::mask) || problem_.has_range(); }
+  /// For a loss with soft targets or smoothing: what its kernels read beside scores and targets.
+  void load_class_weights(const Window& span, Tile& tile);
+
+  /// `position` counts from the start of the span.
+  template <class Real>
+  [[nodiscard]] bool includes(std::int64_t row, std::int64_t position) const {
+    const auto& [mask, first, end] = inclusion_;
+    return (mask.data == nullptr || job_.element<Real>(mask, row, position) != 0) &&
+           (first == nullptr || (first[row] <= position && position < end[row]));
+  }
   /// Whether `conclude` needs `load_source` to have been called.
   [[nodiscard]] bool needs_source() const { return slopes_.data != nullptr; }
 
   /// Turns what was emitted in the span into the results of the whole window, and stores `side` on
-  /// the way. `finishes` is read only if something `excludes`; `spare` is overwritten.
+  /// the way. `finishes` is read only for excluded elements; `spare` is overwritten.
   void conclude(const Window& window, const Window& span, Block results, Block finishes,
                 Block spare);
 
  private:
+  [[nodiscard]] bool excludes() const { return problem_.has(ops::mask) || has_ranges_; }
   [[nodiscard]] bool span_excludes() const {
     return inclusion_.mask.data != nullptr || inclusion_.first != nullptr;
   }
@@ -48,6 +61,7 @@ class Elements {
   const Problem& problem_;
   const Access& access_;
   const RowOperands& rows_;
+  bool has_ranges_;
   Ranges ranges_;
   Draws draws_;
   Inclusion inclusion_{};
@@ -56,6 +70,9 @@ class Elements {
   Block second_bias_{};
   Block mask_{};
   Block keep_{};
+  Block class_weights_{};
+  Block included_{};
+  Block ones_{};    // one line
   Block drawn_{};   // bytes
   Block slopes_{};  // of the cap
   Block fills_{};   // what each row's excluded elements give

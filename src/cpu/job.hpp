@@ -13,6 +13,12 @@ struct Job {
   const Access& access;
 
   [[nodiscard]] bool along() const { return plan.lanes == Lanes::along; }
+  /// One number of a block that holds a tile.
+  template <class Real>
+  [[nodiscard]] Real& element(Block block, std::int64_t row, std::int64_t position) const {
+    return static_cast<Real*>(
+        block.data)[along() ? row * block.pitch + position : position * block.pitch + row];
+  }
   [[nodiscard]] const ElementKernels& element_kernels() const {
     return along() ? kernels.along : kernels.across;
   }

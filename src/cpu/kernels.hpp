@@ -10,6 +10,7 @@
 namespace softlight::cpu {
 
 inline constexpr std::int64_t cache_line_bytes = 64;
+inline constexpr std::int64_t stream_piece_bytes = 16;
 
 /// Which way the lanes of a vector lie in a tile.
 enum class Lanes : std::uint8_t {
@@ -58,12 +59,16 @@ struct Tile {
   Ahead grad_ahead;
   Ahead out_ahead;
   Backlog backlog;  ///< Cleared by `reduce` along rows, a vector before each weight is written.
+  const void* maxima = nullptr;  ///< If given, `reduce` takes these in place of the tile's own.
+  /// For a loss with soft targets, which are in `grad`, or with smoothing. Both are 0 if excluded.
+  Block class_weights{};
+  Block included{};
 };
 
 /// An ops::State or a Finish is kept as a Block: a line for each field, a place in it for each row.
 /// Kernels write only their rows' places, but read whole vectors.
-inline constexpr int state_fields = 6;
-inline constexpr int finish_fields = 4;
+inline constexpr int state_fields = ops::all_fields;
+inline constexpr int finish_fields = 6;  ///< At most.
 
 /// Sums are made in groups of this many vectors, to keep the chains of roundings short.
 inline constexpr std::int64_t group_vectors = 16;
@@ -81,10 +86,28 @@ struct TileKernels {
   /// Gives each row's state for this tile, and the weights against that state's maximum.
   void (*reduce)(const Tile& tile, const Numbers& numbers, Block states);
   void (*emit)(const Tile& tile, const Numbers& numbers, Block finishes);
-  /// Where it is not null: all the steps at once, to the same bits, for a tile of whole rows that
-  /// have no temperature or sink of their own.
-  void (*sweep)(const Tile& tile, const Numbers& numbers);
 };
+
+/// Whole rows that go from `source` to `out` as they lie, all in one type but the bias.
+struct Course {
+  std::int64_t rows;
+  std::int64_t width;
+  std::int64_t batch_rows;  ///< How far apart the stages are; at most a vector's lanes.
+  Block source;
+  Block grad;
+  Block bias;
+  Block out;
+  std::uintptr_t source_ahead_bytes;  ///< From what is read to what is fetched.
+  std::uintptr_t grad_ahead_bytes;
+  /// Room for a batch: a line of whole vectors for each row, and then a place for each.
+  Block scores;
+  Block weights;
+  Block maxima;
+  Block states;
+  Block finishes;
+};
+
+using Pipeline = void (*)(const Course& course, const Numbers& numbers);
 
 /// What is known of the values that excluded elements give.
 struct Fills {
@@ -104,6 +127,9 @@ struct RecipeKernels {
                       void* to);
   /// Gives the value of each row's excluded elements.
   Fills (*excluded)(Block finishes, std::int64_t rows, const Numbers& numbers, void* to);
+  /// Where it is not null: the pipeline for a type, if any. One that `adjusts` applies the gain and
+  /// the bias. One that `streams` needs rows of whole vectors, aligned to `stream_piece_bytes`.
+  Pipeline (*pipeline)(DType dtype, bool adjusts, bool streams);
   double padding;     ///< What the source holds for an excluded element.
   bool uses_weights;  ///< `emit` reads the weights, and not the source.
 };

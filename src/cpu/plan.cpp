@@ -58,33 +58,23 @@ bool adjusts_elements(const Problem& problem) {
   return problem.has_range() || problem.extras.softcap != 0;
 }
 
-/// Whether the formula has a sweep, and its tiles need no buffers.
-bool sweeps_in_place(const Problem& problem) {
-  const auto in_place = [&](ops::Operand operand) {
-    return problem.buffers[operand].dtype == problem.real && problem.row[0].stride[operand] == 1;
-  };
-  const bool plain = !adjusts_elements(problem) && !problem.has(ops::temperature) &&
-                     !problem.has_sink() && problem.extras.chain == 1;
-  return plain && !problem.recipe.reads_scores() && problem.recipe.reads_grad() &&
-         !problem.accumulate && problem.row.size() == 1 && in_place(ops::source) &&
-         in_place(ops::grad) && in_place(ops::out);
-}
-
 void size_along(Plan& plan, const Problem& problem, int lanes, bool in_columns) {
   const std::int64_t size = size_of(problem.real);
   const std::int64_t elements = tuning::tile_bytes / size;
-  const bool sweeps = problem.width <= elements && !in_columns && sweeps_in_place(problem);
+  const std::int64_t panel_bytes =
+      adjusts_elements(problem) ? tuning::adjusted_panel_bytes : tuning::tile_bytes;
   // Columns are read whole cache lines at a time.
-  std::int64_t panel_bytes = sweeps ? tuning::sweep_bytes : tuning::tile_bytes;
-  if (adjusts_elements(problem)) panel_bytes = tuning::adjusted_panel_bytes;
   const std::int64_t wanted =
       std::max(panel_bytes / size / problem.width, in_columns ? cache_line_bytes / size : 1);
   plan.panel_rows =
       std::min({wanted, tuning::most_panel_rows, problem.batch[plan.panel_axis].size});
   // A panel reads what any of its rows includes, and lengths may differ by whole rows.
-  const bool uneven = problem.batch[plan.panel_axis].stride[ops::lengths] != 0 && !in_columns;
-  if (uneven &&
-      problem.width * size_of(problem.buffers[ops::source].dtype) >= tuning::lone_row_bytes) {
+  const bool uneven = problem.batch[plan.panel_axis].stride[ops::lengths] != 0;
+  const auto reaches = [&](std::int64_t bytes) {
+    return !in_columns && problem.width >= bytes / size_of(problem.buffers[ops::source].dtype);
+  };
+  if ((uneven && reaches(tuning::lone_row_bytes)) ||
+      (may_skip_rows(problem) && reaches(tuning::lone_loss_row_bytes))) {
     plan.panel_rows = 1;
   }
   const bool one_plain_input = !adjusts_elements(problem) && !problem.recipe.reads_grad() &&
@@ -97,8 +87,6 @@ void size_along(Plan& plan, const Problem& problem, int lanes, bool in_columns) 
   }
   // The last tile takes in a rest of less than a vector.
   plan.tiles = divide_up(problem.width - lanes + 1, plan.tile_width);
-  plan.joins_panels =
-      sweeps && plan.tiles == 1 && plan.panel_axis == 0 && !problem.has(ops::grad_lse);
 }
 
 void size_across(Plan& plan, const Problem& problem, int lanes) {

@@ -9,7 +9,7 @@
 
 namespace softlight::cpu {
 
-/// The tuned numbers, measured on Zen 4.
+/// The tuned numbers, measured on Zen 4 and Zen 5.
 namespace tuning {
 /// Scores and weights together fill L1. Half this size is 4% slower, and a quarter 15%.
 inline constexpr std::int64_t tile_bytes = 16384;
@@ -19,11 +19,15 @@ inline constexpr std::int64_t adjusted_panel_bytes = 8192;
 inline constexpr std::int64_t long_tile_bytes = 32768;
 /// With lanes across the rows, a tile may grow to this if it then holds them whole.
 inline constexpr std::int64_t whole_columns_bytes = 32768;
-/// A sweep keeps only one row in L1, so its panels can be tall.
-inline constexpr std::int64_t sweep_bytes = 131072;
-inline constexpr std::int64_t sweep_ahead_elements = 512;
+/// A pipeline's stages are this far apart, and four such batches share L1. Twice as far is 5%
+/// faster where L1 has 48 KB, and four times 25% slower.
+inline constexpr std::int64_t batch_bytes = 4096;
+/// How far it fetches ahead. From main memory, half as far is 25% slower.
+inline constexpr std::int64_t ahead_bytes = 8192;
 /// A row this long with a length of its own makes a panel by itself.
 inline constexpr std::int64_t lone_row_bytes = 1024;
+/// So does a row this long that a loss may skip.
+inline constexpr std::int64_t lone_loss_row_bytes = 4096;
 /// The shortest and the preferred run of memory that such a tile takes from a strided array.
 inline constexpr std::int64_t least_run_bytes = 256;
 inline constexpr std::int64_t long_run_bytes = 1024;
@@ -57,8 +61,6 @@ struct Plan {
   int panel_axis;  ///< The batch axis along which a panel's rows lie.
   std::int64_t panel_rows;
   std::int64_t panels;
-  /// Neighbouring panels need no buffers, so a thread may sweep any number of them as one.
-  bool joins_panels = false;
   std::int64_t tile_width;  ///< Of all but the last tile, which takes what is left.
   std::int64_t tiles;
   std::int64_t part_tiles;
@@ -68,6 +70,12 @@ struct Plan {
 
 /// `lanes` is the length of a vector of the problem's arithmetic.
 Plan make_plan(const Problem& problem, int lanes);
+
+/// Whether a loss may have no use for the elements of some rows.
+inline bool may_skip_rows(const Problem& problem) {
+  return problem.recipe.formula == ops::Formula::loss_grad ||
+         (problem.picks.skips_ignored && problem.picks.count > 0);
+}
 
 constexpr std::int64_t divide_up(std::int64_t count, std::int64_t size) {
   return count <= size ? 1 : (count - 1) / size + 1;

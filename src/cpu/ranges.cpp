@@ -2,29 +2,45 @@
 
 #include <algorithm>
 
+#include "cpu/records.hpp"
+
 namespace softlight::cpu {
+
+/// Beside a live row they are read anyway, and kernels give them their fate. Only the steps from
+/// there to dx could change it.
+bool Ranges::leaves_out_skipped_rows(const Panel& panel) const {
+  const Problem& problem = job_.problem;
+  if (!may_skip_rows(problem)) return false;
+  const bool chains =
+      problem.recipe.is_backward() && (problem.extras.chain != 1 || problem.extras.softcap != 0);
+  // With such steps, one skipped row decides; without, one live row does.
+  for (std::int64_t row = 0; row < panel.rows; ++row) {
+    if (skips_row(job_, panel, row) == chains) return chains;
+  }
+  return !chains;
+}
 
 void Ranges::load(const Panel& panel) {
   const Problem& problem = job_.problem;
-  const Axis& axis = problem.batch[job_.plan.panel_axis];
-  const Buffer& lengths = problem.buffers[ops::lengths];
+  const Access& access = job_.access;
+  const bool skips = leaves_out_skipped_rows(panel);
+  are_whole_ = !skips && !problem.has_range();
+  if (are_whole_) return;
   for (std::int64_t row = 0; row < panel.rows; ++row) {
-    const auto offset = [&](ops::Operand operand) {
-      return panel.offset[operand] + row * axis.stride[operand];
-    };
     first_[row] = 0;
     end_[row] = problem.width;
     if (problem.has(ops::query)) {
-      const std::int64_t query = problem.buffers[ops::query].origin + offset(ops::query);
+      const std::int64_t query =
+          problem.buffers[ops::query].origin + access.row_offset(ops::query, panel, row);
       first_[row] = query + problem.band.lower;
       end_[row] = query + problem.band.upper;
     }
-    if (lengths.present) {
-      const std::int64_t at = offset(ops::lengths);
-      end_[row] = std::min(end_[row], lengths.dtype == DType::i32
-                                          ? static_cast<const std::int32_t*>(lengths.data)[at]
-                                          : static_cast<const std::int64_t*>(lengths.data)[at]);
+    if (problem.has(ops::lengths)) {
+      const std::int64_t length =
+          access.integer(ops::lengths, access.row_offset(ops::lengths, panel, row));
+      end_[row] = std::min(end_[row], std::max<std::int64_t>(length, 0) - problem.start);
     }
+    if (skips && skips_row(job_, panel, row)) end_[row] = 0;
   }
 }
 

@@ -1,4 +1,5 @@
-// The positions that `lengths` and the band leave to each row of a panel.
+// The positions that `lengths` and the band leave to each row of a panel. A row that a loss skips
+// has none.
 #pragma once
 
 #include <array>
@@ -13,6 +14,8 @@ class Ranges {
   explicit Ranges(const Job& job) : job_(job) {}
 
   void load(const Panel& panel);
+  /// Whether the panel has nothing to leave out. The calls below are for the other panels.
+  [[nodiscard]] bool are_whole() const { return are_whole_; }
 
   /// The part of a window that holds all that its rows include, which may have no width. With lanes
   /// along the rows, it and the parts beside it are each empty or at least a vector wide.
@@ -25,7 +28,10 @@ class Ranges {
   template <class Integer>
   using OfRows = std::array<Integer, tuning::most_panel_rows>;
 
+  [[nodiscard]] bool leaves_out_skipped_rows(const Panel& panel) const;
+
   const Job& job_;
+  bool are_whole_ = true;
   // None is zeroed, as most calls have no use for them.
   OfRows<std::int64_t> first_;
   OfRows<std::int64_t> end_;

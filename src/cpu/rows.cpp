@@ -1,5 +1,7 @@
 #include "cpu/rows.hpp"
 
+#include "cpu/records.hpp"
+
 namespace softlight::cpu {
 
 void RowOperands::lay_out(Layout& layout) {
@@ -30,6 +32,7 @@ void RowOperands::load(const Panel& panel) {
 }
 
 void RowOperands::store(const Panel& panel, Block states) const {
+  if (job_.problem.recipe.stage == ops::Stage::partial) return store_records(job_, panel, states);
   for (const ops::Operand result : {ops::lse, ops::grad_sink, ops::grad_temperature}) {
     if (!job_.problem.has(result)) continue;
     job_.recipe.row_results(result, states, panel.rows, numbers_, results_.data);

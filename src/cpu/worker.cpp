@@ -7,11 +7,13 @@
 #include <utility>
 
 #include "core/dtype.hpp"
+#include "cpu/records.hpp"
 
 namespace softlight::cpu {
 
 Worker::Worker(const Job& job, bool whole_panels)
-    : problem_(job.problem),
+    : job_(job),
+      problem_(job.problem),
       plan_(job.plan),
       kernels_(job.kernels),
       recipe_(job.recipe),
@@ -23,6 +25,7 @@ Worker::Worker(const Job& job, bool whole_panels)
       whole_panels_(whole_panels) {
   thread_local Scratch scratch;
   scratch.provide(real_size_, [this](Layout& layout) { lay_out(layout); });
+  elements_.prepare();
 }
 
 Worker::~Worker() {
@@ -48,10 +51,10 @@ void Worker::lay_out(Layout& layout) {
   finishes_ = layout.take(finish_fields, rows);
   rows_.lay_out(layout);
   elements_.lay_out(layout, lines, pitch);
-  if (plan_.tiles == 1 || !whole_panels_) return;
+  if (takes_one_visit() || !whole_panels_) return;
 
   states_.lay_out(layout, plan_);
-  if (recipe_.uses_weights && plan_.part_tiles == 1 &&
+  if (recipe_.uses_weights && problem_.recipe.stage == ops::Stage::whole && plan_.part_tiles == 1 &&
       plan_.tiles * lines * pitch * real_size_ <= tuning::most_kept_bytes) {
     streams_kept_rows_ = access_.streams() && along && lines == 1;
     kept_tile_size_ = streams_kept_rows_ ? plan_.tile_width : lines * pitch;
@@ -84,9 +87,11 @@ Worker::Visit Worker::open(const Window& window, std::int64_t index) {
   if (streams_kept_rows_) results = weights;
   // Weights trail the backlog only if they are written from the start and without gaps.
   const bool avoids_backlog = plan_.tiles == 1 && span.width < window.width;
-  // Rows that are written in place and not streamed fit in the caches, where a fetch only costs.
-  const bool fetches_out = !access_.streams() && (plan_.lanes == Lanes::across ||
-                                                  !access_.is_direct(ops::out, window.panel));
+  // Rows that are written in place and not streamed fit in the caches, where a fetch only costs;
+  // but the finish stage seldom streams.
+  const bool fetches_out =
+      !access_.streams() && (plan_.lanes == Lanes::across || has_given_states() ||
+                             !access_.is_direct(ops::out, window.panel));
   return {window,
           span,
           results,
@@ -96,9 +101,9 @@ Worker::Visit Worker::open(const Window& window, std::int64_t index) {
            .grad = source_,
            .weights = avoids_backlog ? source_ : access_.part_of(weights, window, span),
            .out = access_.part_of(results, window, span),
-           .source_ahead = access_.ahead(ops::source, span),
-           .grad_ahead = access_.ahead(ops::grad, span),
-           .out_ahead = fetches_out ? access_.ahead(ops::out, span) : nothing_ahead(),
+           .source_ahead = ahead(ops::source, span),
+           .grad_ahead = ahead(ops::grad, span),
+           .out_ahead = fetches_out ? ahead(ops::out, span) : nothing_ahead(),
            .backlog = backlog_}};
 }
 
@@ -106,37 +111,43 @@ void Worker::load(Visit& visit, bool with_source) {
   if (visit.span.width == 0) return;
   if (with_source) visit.tile.source = elements_.load_source(visit.span, source_);
   if (problem_.recipe.reads_grad()) visit.tile.grad = elements_.load_grad(visit.span, grad_);
+  if (problem_.recipe.soft || problem_.recipe.smooth) {
+    elements_.load_class_weights(visit.span, visit.tile);
+  }
+}
+
+void Worker::reduce(const Visit& visit, Block states) {
+  tile_kernels_.reduce(visit.tile, rows_.numbers(), states);
+  if (problem_.has(ops::classes)) {
+    record_picks(job_, elements_, visit.window, visit.span, visit.tile.source);
+  }
 }
 
 void Worker::emit(const Visit& visit, Block states, const void* tile_max) {
-  recipe_.finish(states, tile_max, visit.tile.rows, rows_.numbers(), finishes_);
+  if (problem_.recipe.is_loss()) {
+    load_loss_factors(job_, visit.window.panel, finishes_);
+  } else {
+    recipe_.finish(states, tile_max, visit.tile.rows, rows_.numbers(), finishes_);
+  }
   if (visit.span.width > 0) tile_kernels_.emit(visit.tile, rows_.numbers(), finishes_);
-  store(visit);
-}
-
-void Worker::store(const Visit& visit) {
+  if (problem_.has(ops::classes)) subtract_picks(job_, elements_, visit.span, visit.tile.out);
   elements_.conclude(visit.window, visit.span, visit.results, finishes_, source_);
   if (!streams_kept_rows_) backlog_ = access_.store_results(visit.window, visit.results, source_);
 }
 
 void Worker::run_panel(const Panel& panel) {
   const bool emits = problem_.recipe.writes_elements() && problem_.width > 0;
-  if (plan_.tiles == 1) {
+  if (takes_one_visit()) {
     start(panel);
-    const Numbers& numbers = rows_.numbers();
     Visit visit = open(access_.window(panel, 0), 0);
     load(visit, true);
-    if (tile_kernels_.sweep != nullptr && !elements_.excludes() && numbers.sharpness == nullptr &&
-        numbers.sink == nullptr) {
-      tile_kernels_.sweep(visit.tile, numbers);
-      return store(visit);
-    }
-    tile_kernels_.reduce(visit.tile, numbers, tile_states_);
+    reduce(visit, tile_states_);
     rows_.store(panel, tile_states_);
     if (emits) emit(visit, tile_states_, tile_states_.data);
     return;
   }
-  for (std::int64_t part = 0; part < plan_.parts; ++part) reduce_part(panel, part, states_);
+  for (std::int64_t part = 0; !has_given_states() && part < plan_.parts; ++part)
+    reduce_part(panel, part, states_);
   merge_parts(panel, states_);
   for (std::int64_t part = 0; emits && part < plan_.parts; ++part) emit_part(panel, part, states_);
   if (streams_kept_rows_)
@@ -167,7 +178,7 @@ void Worker::reduce_tiles(const Panel& panel, std::int64_t begin, std::int64_t e
     if (tile.weights.data != tile.out.data || visit.results.data == results_.data) {
       tile.out_ahead = nothing_ahead();  // `out` is not touched until the second pass.
     }
-    tile_kernels_.reduce(tile, rows_.numbers(), states);
+    reduce(visit, states);
     return;
   }
   const std::int64_t middle = begin + (end - begin + 1) / 2;
@@ -184,7 +195,12 @@ void Worker::reduce_part(const Panel& panel, std::int64_t part, const PanelState
 }
 
 void Worker::merge_parts(const Panel& panel, const PanelStates& states) {
+  if (problem_.recipe.formula == ops::Formula::loss_grad) return;  // Its records are no states.
   rows_.load(panel);
+  if (has_given_states()) {
+    merge_records(job_, panel, rows_.numbers(), states.rows, states.parts);
+    return rows_.store(panel, states.rows);
+  }
   std::memcpy(states.rows.data, states.parts.data, state_fields * states.parts.pitch * real_size_);
   // The later half is merged into the earlier, which fills the lanes even for one row. Rows with
   // their own temperatures have those in lanes for only one part at a time.
@@ -204,7 +220,7 @@ void Worker::merge_parts(const Panel& panel, const PanelStates& states) {
 void Worker::emit_part(const Panel& panel, std::int64_t part, const PanelStates& states) {
   start(panel);
   // Weights that found no room are worked out again, to the same bits.
-  const bool kept = kept_tile_size_ != 0 || keeps_weights_in_out(panel);
+  const bool kept = !has_given_states() && (kept_tile_size_ != 0 || keeps_weights_in_out(panel));
   const bool repeats = recipe_.uses_weights && !kept;
   const Block tile_states =
       repeats ? tile_states_ : access_.shifted(states.parts, part * panel.rows);
@@ -212,8 +228,10 @@ void Worker::emit_part(const Panel& panel, std::int64_t part, const PanelStates&
   for (std::int64_t index = part * plan_.part_tiles; index < end; ++index) {
     Visit visit = open(access_.window(panel, index), index);
     load(visit, !kept || elements_.needs_source());
+    // Against the maxima of whole rows, the results do not depend on how rows are cut.
+    if (has_given_states()) visit.tile.maxima = states.rows.data;
     if (repeats) tile_kernels_.reduce(visit.tile, rows_.numbers(), tile_states);
-    emit(visit, states.rows, tile_states.data);
+    emit(visit, states.rows, has_given_states() ? states.rows.data : tile_states.data);
   }
 }
 

@@ -50,16 +50,24 @@ class Worker {
   [[nodiscard]] Ahead nothing_ahead() const {
     return {reinterpret_cast<std::uintptr_t>(this), 0, 0};
   }
+  [[nodiscard]] bool has_given_states() const {
+    return problem_.recipe.stage == ops::Stage::finish;
+  }
+  [[nodiscard]] bool takes_one_visit() const { return plan_.tiles == 1 && !has_given_states(); }
+  [[nodiscard]] Ahead ahead(ops::Operand operand, const Window& span) const {
+    return problem_.has(operand) ? access_.ahead(operand, span) : nothing_ahead();
+  }
   [[nodiscard]] bool keeps_weights_in_out(const Panel& panel) const;
   void start(const Panel& panel);
   [[nodiscard]] Visit open(const Window& window, std::int64_t index);
   void load(Visit& visit, bool with_source);
+  void reduce(const Visit& visit, Block states);
   void reduce_tiles(const Panel& panel, std::int64_t begin, std::int64_t end, Block states,
                     Block spare);
   Backlog take_backlog(std::int64_t count);
   void emit(const Visit& visit, Block states, const void* tile_max);
-  void store(const Visit& visit);
 
+  const Job& job_;
   const Problem& problem_;
   const Plan& plan_;
   const Kernels& kernels_;

@@ -129,12 +129,14 @@ TEST(CpuThresholds, StreamedOutputsUnderAWindow) {
   }
 }
 
-TEST(CpuThresholds, JoinedSweepsStopAtTheEndOfTheirAxis) {
+TEST(CpuThresholds, PipelinesStopAtTheEndOfTheirAxis) {
   constexpr std::int64_t width = 300;
-  constexpr std::int64_t rows = 5 * tuning::sweep_bytes / 4 / width / 2;
-  check({.form = forms::softmax_from_y,
-         .shape = {3, rows, width},
-         .out = {.layout = {.strides = {(rows + 1) * width, width, 1}}}});
+  constexpr std::int64_t rows = 5 * tuning::tile_bytes / 4 / width / 2 + 8;
+  for (const Form& form : {forms::softmax, forms::softmax_from_y}) {
+    check({.form = form,
+           .shape = {3, rows, width},
+           .out = {.layout = {.strides = {(rows + 1) * width, width, 1}}}});
+  }
 }
 
 }  // namespace

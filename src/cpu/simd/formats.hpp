@@ -125,6 +125,9 @@ struct F64 {
   using Stored = double;
 };
 
+template <class T>
+using OwnFormat = std::conditional_t<is_f32<T>, F32, F64>;
+
 /// Rounds to odd, which keeps enough for a second rounding to give what one alone would.
 SOFTLIGHT_INLINE Vector<float, lanes<double>> round_to_odd(Vector<double> exact) {
   using Floats = Vector<float, lanes<double>>;
@@ -147,6 +150,11 @@ SOFTLIGHT_INLINE Vector<T> unpack(Packed<Format, T> packed) {
   } else {
     return __builtin_convertvector(Format::template to_f32<lanes<T>>(packed), Vector<T>);
   }
+}
+
+template <class Format, class T>
+SOFTLIGHT_INLINE Vector<T> read(const typename Format::Stored* array) {
+  return unpack<Format, T>(load<typename Format::Stored, lanes<T>>(array));
 }
 
 /// Rounds once, to nearest even.

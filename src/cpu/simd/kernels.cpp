@@ -2,8 +2,10 @@
 #include "cpu/kernels.hpp"
 
 #include "cpu/simd/adjust.hpp"
+#include "cpu/simd/gradient.hpp"
 #include "cpu/simd/move.hpp"
 #include "cpu/simd/philox.hpp"
+#include "cpu/simd/pipeline.hpp"
 #include "cpu/simd/stream.hpp"
 #include "cpu/simd/tile.hpp"
 
@@ -12,20 +14,46 @@ namespace {
 
 using ops::Formula;
 using ops::Recipe;
+using ops::Stage;
 
 /// Only the states know whether scores are weighed, so the later steps share their kernels.
 template <Recipe recipe>
-constexpr Recipe unweighed{recipe.formula, recipe.writes_lse, recipe.greedy};
+constexpr Recipe unweighed = [] {
+  Recipe plain = recipe;
+  plain.weighs_scores = false;
+  return plain;
+}();
 
 template <class T, Recipe recipe, Lanes lie>
 constexpr TileKernels tile_kernels() {
   using Kernel = TileKernel<T, unweighed<recipe>, lie>;
-  TileKernels kernels{TileKernel<T, recipe, lie>::reduce, nullptr, nullptr};
+  TileKernels kernels{};
+  if constexpr (recipe.stage != Stage::finish) kernels.reduce = TileKernel<T, recipe, lie>::reduce;
   if constexpr (recipe.writes_elements()) kernels.emit = Kernel::emit;
-  if constexpr (lie == Lanes::along && recipe.reads_grad() && !recipe.reads_scores()) {
-    kernels.sweep = Kernel::sweep;
-  }
   return kernels;
+}
+
+template <class T, Recipe recipe, class Format, bool streams = false>
+Pipeline pipeline_of(bool adjusts) {
+  if constexpr (recipe.is_backward()) {
+    return GradientPipeline<T, recipe, Format, streams>::run;
+  } else {
+    return adjusts ? run_course<T, Format, true, streams> : run_course<T, Format, false, streams>;
+  }
+}
+
+template <class T, Recipe recipe>
+Pipeline pipeline_for(DType dtype, bool adjusts, bool streams) {
+  if (dtype == (is_f32<T> ? DType::f32 : DType::f64)) {
+    return streams ? pipeline_of<T, recipe, OwnFormat<T>, true>(adjusts)
+                   : pipeline_of<T, recipe, OwnFormat<T>>(adjusts);
+  }
+  // Narrower vectors take so long to convert that there is no waiting to hide.
+  if constexpr (is_f32<T> && vector_bytes > 16) {
+    if (dtype == DType::bf16) return pipeline_of<T, recipe, BF16>(adjusts);
+    if (dtype == DType::f16) return pipeline_of<T, recipe, F16>(adjusts);
+  }
+  return nullptr;
 }
 
 template <class T, Recipe recipe>
@@ -33,16 +61,23 @@ constexpr RecipeKernels recipe_kernels() {
   RecipeKernels kernels{};
   kernels.along = tile_kernels<T, recipe, Lanes::along>();
   kernels.across = tile_kernels<T, recipe, Lanes::across>();
-  kernels.merge = StateKernels<T, recipe>::merge;
-  if constexpr (recipe.is_backward() ? recipe.reads_scores()
-                                     : recipe.writes_lse || recipe.counts_ties()) {
-    kernels.row_results = StateKernels<T, recipe>::row_results;
+  if constexpr (recipe.stage != Stage::finish) kernels.merge = StateKernels<T, recipe>::merge;
+  if constexpr (!recipe.is_loss()) {
+    if constexpr (recipe.is_backward() ? recipe.reads_scores()
+                                       : recipe.writes_lse || recipe.counts_ties()) {
+      kernels.row_results = StateKernels<T, recipe>::row_results;
+    }
+    if constexpr (recipe.writes_elements()) {
+      kernels.finish = StateKernels<T, unweighed<recipe>>::finish;
+    }
   }
   if constexpr (recipe.writes_elements()) {
-    kernels.finish = StateKernels<T, unweighed<recipe>>::finish;
     kernels.excluded = StateKernels<T, unweighed<recipe>>::excluded;
   }
-  kernels.padding = ops::Row<Math<T>, recipe>::pads_with_zero ? 0 : -__builtin_inf();
+  if constexpr (recipe == softmax_recipe || (recipe.is_backward() && !recipe.reads_scores())) {
+    kernels.pipeline = pipeline_for<T, recipe>;
+  }
+  kernels.padding = ops::RowFor<Math<T>, recipe>::pads_with_zero ? 0 : -__builtin_inf();
   kernels.uses_weights = uses_weights<recipe>;
   return kernels;
 }
@@ -56,6 +91,42 @@ const RecipeKernels& from_x(bool weighs_scores) {
                        : kernels_of<T, Recipe{formula, false, greedy}>;
 }
 
+/// A kernel may sum more than a recipe needs. Plain losses need only what logsumexp does.
+template <class T>
+const RecipeKernels& for_loss(Recipe recipe) {
+  constexpr Formula loss = Formula::loss;
+  constexpr Stage partial = Stage::partial;
+  if (recipe.soft || (recipe.smooth && recipe.weighs_scores)) {
+    return kernels_of<T, Recipe{.formula = loss,
+                                .weighs_scores = true,
+                                .stage = partial,
+                                .soft = true,
+                                .smooth = true}>;
+  }
+  if (recipe.smooth)
+    return kernels_of<T, Recipe{.formula = loss, .stage = partial, .smooth = true}>;
+  if (recipe.entropy && recipe.weighs_scores) {
+    return kernels_of<
+        T, Recipe{.formula = loss, .weighs_scores = true, .stage = partial, .entropy = true}>;
+  }
+  if (recipe.entropy || recipe.weighs_scores) {
+    return kernels_of<T, Recipe{.formula = loss, .stage = partial, .entropy = true}>;
+  }
+  return kernels_of<T, Recipe{Formula::logsumexp, true}>;
+}
+
+template <class T>
+const RecipeKernels& for_loss_grad(Recipe recipe) {
+  constexpr Formula grad = Formula::loss_grad;
+  constexpr Stage finish = Stage::finish;
+  if (recipe.soft || recipe.smooth) {
+    return kernels_of<T, Recipe{.formula = grad, .stage = finish, .soft = true, .smooth = true}>;
+  }
+  return recipe.entropy ? kernels_of<T, Recipe{.formula = grad, .stage = finish, .entropy = true}>
+                        : kernels_of<T, Recipe{.formula = grad, .stage = finish}>;
+}
+
+/// The other formulas take either stage with the kernels of the whole.
 template <class T>
 const RecipeKernels& for_recipe(Recipe recipe) {
   switch (recipe.formula) {
@@ -81,8 +152,9 @@ const RecipeKernels& for_recipe(Recipe recipe) {
     case Formula::sum:
       return kernels_of<T, Recipe{Formula::sum, true}>;
     case Formula::loss:
+      return for_loss<T>(recipe);
     case Formula::loss_grad:
-      __builtin_trap();  // No call makes these yet.
+      return for_loss_grad<T>(recipe);
     case Formula::log_softmax_grad_from_y:
       break;
   }

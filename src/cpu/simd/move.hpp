@@ -48,13 +48,9 @@ class Move {
   using Stored = typename Format::Stored;
   static constexpr bool loads = direction == Direction::load;
 
-  static SOFTLIGHT_INLINE Vector<T> read(const Stored* array) {
-    return unpack<Format, T>(load<Stored, lanes<T>>(array));
-  }
-
   static SOFTLIGHT_INLINE void one_vector(Stored* array, T* tile) {
     if constexpr (loads) {
-      store(tile, read(array));
+      store(tile, read<Format, T>(array));
     } else {
       store(array, pack<Format, T>(load(tile)));
     }
@@ -112,7 +108,7 @@ class Move {
       Stored* run = array + at * lines;
       Vectors<T, lines> from;
       unrolled<lines>([&](int i) SOFTLIGHT_LAMBDA {
-        from[i] = loads ? read(run + i * lanes<T>) : load(tile + i * pitch + at);
+        from[i] = loads ? read<Format, T>(run + i * lanes<T>) : load(tile + i * pitch + at);
       });
       unrolled<lines>([&](auto i) SOFTLIGHT_LAMBDA {
         if constexpr (loads) {

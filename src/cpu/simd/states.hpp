@@ -4,7 +4,7 @@
 #include "cpu/kernels.hpp"
 #include "cpu/simd/math.hpp"
 #include "cpu/simd/strip.hpp"
-#include "ops/row.hpp"
+#include "ops/loss.hpp"
 #include "ops/temperature.hpp"
 
 namespace softlight::cpu::SOFTLIGHT_SIMD {
@@ -50,26 +50,56 @@ void temper(const Numbers& given, bool may_be_greedy, Index rows, Block lines) {
   }
 }
 
-/// A Finish, or the first four fields of a State, for the strip at `row`.
-template <class Fields, class T, Lanes lie = Lanes::across>
-SOFTLIGHT_INLINE Fields load_fields(Block block, Index row) {
-  const auto field = [&](int line) SOFTLIGHT_LAMBDA {
-    return row_values<T, lie>(line_of<T>(block, line), row);
+/// The Finish of the strip at `row`.
+template <class Finish, class T, Lanes lie = Lanes::across>
+SOFTLIGHT_INLINE Finish load_finish(Block block, Index row) {
+  constexpr int count = sizeof(Finish) / sizeof(Vector<T>);
+  static_assert(count <= finish_fields);
+  return [&]<int... line>(std::integer_sequence<int, line...>) SOFTLIGHT_LAMBDA {
+    return Finish{row_values<T, lie>(line_of<T>(block, line), row)...};
+  }(std::make_integer_sequence<int, count>{});
+}
+
+template <ops::Recipe recipe>
+inline constexpr bool counts_ties = recipe.counts_ties();
+
+/// Calls `visit(field, line)` for the sums that a recipe keeps. `ties` is always kept, if only as
+/// 0, since a record cannot tell which kernel stood in for its recipe.
+template <ops::Recipe recipe, class Visit>
+SOFTLIGHT_INLINE void for_each_sum(Visit visit) {
+  const auto with_line = [&](ops::Field field, int /*place*/ = 0) SOFTLIGHT_LAMBDA {
+    if (field != ops::Field::max) visit(field, static_cast<int>(field));
   };
-  return {field(0), field(1), field(2), field(3)};
+  ops::for_each_field<recipe>(with_line);
+  if constexpr (!recipe.counts_ties()) with_line(ops::Field::ties);
 }
 
 template <class T, ops::Recipe recipe>
 SOFTLIGHT_INLINE void store_state(Block block, Index row, Index count,
-                                  const ops::State<Vector<T>>& state) {
+                                  ops::State<Vector<T>> state) {
   store_first(line_of<T>(block, 0) + row, state.max, count);
-  store_first(line_of<T>(block, 1) + row, state.sum, count);
-  store_first(line_of<T>(block, 2) + row, state.ties, count);
-  store_first(line_of<T>(block, 3) + row, state.dot, count);
-  if constexpr (recipe.weighs_scores) {
-    store_first(line_of<T>(block, 4) + row, state.moment, count);
-    store_first(line_of<T>(block, 5) + row, state.cross, count);
-  }
+  for_each_sum<recipe>([&](ops::Field field, int line) SOFTLIGHT_LAMBDA {
+    store_first(line_of<T>(block, line) + row, state[field], count);
+  });
+}
+
+/// Stores all but the maximum, for a state whose lanes lie along one row.
+template <class T, ops::Recipe recipe>
+SOFTLIGHT_INLINE void store_totals(Block block, Index row, ops::State<Vector<T>> state) {
+  for_each_sum<recipe>([&](ops::Field field, int line) SOFTLIGHT_LAMBDA {
+    const bool is_counted = field != ops::Field::ties || counts_ties<recipe>;
+    line_of<T>(block, line)[row] = is_counted ? total(state[field]) : 0;
+  });
+}
+
+/// The sums of the last `count` lanes, and 0 in the others.
+template <class T, ops::Recipe recipe>
+SOFTLIGHT_INLINE ops::State<Vector<T>> only_last(Index count, ops::State<Vector<T>> state) {
+  const auto wanted = lane_numbers<T>() >= static_cast<T>(lanes<T> - count);
+  for_each_sum<recipe>([&](ops::Field field, int /*line*/) SOFTLIGHT_LAMBDA {
+    state[field] = wanted ? state[field] : Vector<T>{};
+  });
+  return state;
 }
 
 template <class T, ops::Recipe recipe>
@@ -133,10 +163,16 @@ class StateKernels {
     Bits differing{};
     Bits set{};
     for (Index row = 0; row < rows; row += lanes<T>) {
-      const auto finish = load_fields<typename Row::Finish, T>(finishes, row);
+      const auto finish = load_finish<typename Row::Finish, T>(finishes, row);
       const Real fill = Row::excluded(finish);
-      const Real emitted =
-          Row::result(finish, Row::padding(), Real{}, numbers_at<T>(shared, given, row));
+      const auto numbers = numbers_at<T>(shared, given, row);
+      Real emitted;
+      if constexpr (recipe.is_loss()) {
+        emitted =
+            Row::settled(finish, Row::gradient(finish, Row::padding(), Real{}, Real{}, numbers));
+      } else {
+        emitted = Row::result(finish, Row::padding(), Real{}, numbers);
+      }
       store(static_cast<T*>(to) + row, fill);
       const auto in_use = Bits(lane_numbers<T>() < static_cast<T>(rows - row));
       differing |= in_use & (Bits(fill) ^ Bits(emitted));
@@ -148,15 +184,14 @@ class StateKernels {
 
  private:
   using Real = Vector<T>;
-  using Row = ops::Row<Math<T>, recipe>;
+  using Row = ops::RowFor<Math<T>, recipe>;
   using State = ops::State<Real>;
 
   static SOFTLIGHT_INLINE State load_state(Block block, Index row) {
-    auto state = load_fields<State, T>(block, row);
-    if constexpr (recipe.weighs_scores) {
-      state.moment = load(line_of<T>(block, 4) + row);
-      state.cross = load(line_of<T>(block, 5) + row);
-    }
+    State state = Row::start(load(line_of<T>(block, 0) + row));
+    for_each_sum<recipe>([&](ops::Field field, int line) SOFTLIGHT_LAMBDA {
+      state[field] = load(line_of<T>(block, line) + row);
+    });
     return state;
   }
 

@@ -1,7 +1,9 @@
 // Stores that go past the caches, and so save reading the lines that they overwrite.
 #pragma once
 
+#include "cpu/simd/formats.hpp"
 #include "cpu/simd/states.hpp"
+#include "cpu/simd/transpose.hpp"
 
 namespace softlight::cpu::SOFTLIGHT_SIMD {
 
@@ -16,6 +18,30 @@ SOFTLIGHT_INLINE void stream_vector(T* aligned, Vector<T> vector) {
 #else
   store(aligned, vector);  // Arm cores switch to streaming by themselves.
 #endif
+}
+
+/// For an address that is aligned only to a piece. Pieces in a run still fill whole cache lines.
+template <class T>
+SOFTLIGHT_INLINE void stream_pieces(T* to, Vector<T> vector) {
+#ifdef __SSE2__
+  static_assert(sizeof(__m128i) == stream_piece_bytes);
+  if (reinterpret_cast<std::uintptr_t>(to) % vector_bytes == 0) return stream_vector(to, vector);
+  unrolled<lanes<T> / piece<T>>([&](auto i) SOFTLIGHT_LAMBDA {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to) + i,
+                     __m128i(slice<i.value * piece<T>, piece<T>>(vector)));
+  });
+#else
+  store(to, vector);
+#endif
+}
+
+template <class Format, bool streams, class V>
+SOFTLIGHT_INLINE void write(typename Format::Stored* array, V results) {
+  if constexpr (streams) {
+    stream_pieces(array, results);
+  } else {
+    store(array, pack<Format, Element<V>>(results));
+  }
 }
 
 inline void fence() {

@@ -32,6 +32,12 @@ SOFTLIGHT_INLINE Vector<T> row_values(const void* values, Index row) {
   return lie == Lanes::along ? splat(*first) : load(first);
 }
 
+template <int locality>
+SOFTLIGHT_INLINE void fetch(std::uintptr_t address) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside the array, as no pointer may
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, locality);
+}
+
 /// Fetches the next tile's memory, a little with each vector of this one.
 template <Lanes lie, ops::Recipe recipe>
 class Prefetcher {
@@ -42,9 +48,9 @@ class Prefetcher {
         out_(at_strip(tile.out_ahead, strip)) {}
 
   SOFTLIGHT_INLINE void step() {
-    fetch(source_);
-    if constexpr (recipe.reads_grad()) fetch(grad_);
-    if constexpr (recipe.writes_elements()) fetch(out_);
+    advance(source_);
+    if constexpr (recipe.reads_grad()) advance(grad_);
+    if constexpr (recipe.writes_elements()) advance(out_);
   }
 
  private:
@@ -57,11 +63,9 @@ class Prefetcher {
     return {ahead.address + strip * ahead.strip_bytes, ahead.step_bytes};
   }
 
-  static SOFTLIGHT_INLINE void fetch(Cursor& cursor) {
+  static SOFTLIGHT_INLINE void advance(Cursor& cursor) {
     // Lines far apart may share a set of L1, so they are fetched only as far as L2.
-    constexpr int locality = lie == Lanes::along ? 3 : 2;
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie outside the array, as no pointer may
-    __builtin_prefetch(reinterpret_cast<const void*>(cursor.address), 0, locality);
+    fetch<lie == Lanes::along ? 3 : 2>(cursor.address);
     cursor.address += cursor.step;
   }
 

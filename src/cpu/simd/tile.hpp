@@ -8,8 +8,9 @@
 namespace softlight::cpu::SOFTLIGHT_SIMD {
 
 template <ops::Recipe recipe>
-inline constexpr bool uses_weights = recipe.reads_scores() && recipe.writes_elements() &&
-                                     recipe.formula != ops::Formula::log_softmax;
+inline constexpr bool uses_weights =
+    recipe.reads_scores() && recipe.writes_elements() &&
+    recipe.formula != ops::Formula::log_softmax && !recipe.is_loss();
 
 template <class T, ops::Recipe recipe, Lanes lie>
 class TileKernel {
@@ -17,13 +18,14 @@ class TileKernel {
   static void reduce(const Tile& given_tile, const Numbers& given, Block states) {
     Tile tile = given_tile;
     const auto shared = splat_numbers<T>(given);
-    if constexpr (recipe.reads_scores()) {
+    if (reads_scores && tile.maxima != nullptr) {
+      __builtin_memcpy(states.data, tile.maxima, tile.rows * sizeof(T));
+    } else if constexpr (reads_scores) {
       // All the maxima come first, so that no strip waits for its own.
       for (Index row = 0; row < tile.rows; row += strip_rows) {
         const Real max = strip_max({tile.source, row}, tile.width);
         if constexpr (along) {
-          line_of<T>(states, 0)[row] =
-              fold(max, [](auto a, auto b) SOFTLIGHT_LAMBDA { return a > b ? a : b; });
+          line_of<T>(states, 0)[row] = greatest(max);
         } else {
           store_first(line_of<T>(states, 0) + row, max, tile.rows - row);
         }
@@ -33,13 +35,7 @@ class TileKernel {
       State start = reads_scores ? Row::start(row_values<T, lie>(states.data, row)) : Row::start();
       State state = strip_state(tile, row, start, numbers_at<T, lie>(shared, given, row));
       if constexpr (along) {
-        line_of<T>(states, 1)[row] = total(state.sum);
-        line_of<T>(states, 2)[row] = counts_ties ? total(state.ties) : 0;
-        line_of<T>(states, 3)[row] = reads_grad ? total(state.dot) : 0;
-        if constexpr (recipe.weighs_scores) {
-          line_of<T>(states, 4)[row] = total(state.moment);
-          line_of<T>(states, 5)[row] = total(state.cross);
-        }
+        store_totals<T, recipe>(states, row, state);
       } else {
         store_state<T, recipe>(states, row, tile.rows - row, state);
       }
@@ -51,27 +47,14 @@ class TileKernel {
     Tile tile = given_tile;
     const auto shared = splat_numbers<T>(given);
     for (Index row = 0; row < tile.rows; row += strip_rows) {
-      emit_strip(tile, row, load_fields<Finish, T, lie>(finishes, row),
+      emit_strip(tile, row, load_finish<Finish, T, lie>(finishes, row),
                  numbers_at<T, lie>(shared, given, row));
-    }
-  }
-
-  /// A gradient from y is bound by memory, which is kept busiest by turns of one row.
-  static void sweep(const Tile& given_tile, const Numbers& given) {
-    Tile tile = given_tile;
-    auto numbers = splat_numbers<T>(given);
-    for (Index row = 0; row < tile.rows; ++row) {
-      State state = strip_state(tile, row, Row::start(), numbers);
-      State whole{state.max, splat(total(state.sum)), Real{}, splat(total(state.dot))};
-      const Real pull = grad_lse_at<T, lie>(given, row);
-      emit_strip(tile, row, Row::finish(Row::settle(whole, numbers), whole.max, pull, numbers),
-                 numbers);
     }
   }
 
  private:
   using Real = Vector<T>;
-  using Row = ops::Row<Math<T>, recipe>;
+  using Row = ops::RowFor<Math<T>, recipe>;
   using Finish = typename Row::Finish;
   using State = ops::State<Real>;
   using Operand = Strip<T, lie>;
@@ -79,14 +62,14 @@ class TileKernel {
   static constexpr bool along = lie == Lanes::along;
   static constexpr bool reads_scores = recipe.reads_scores();
   static constexpr bool reads_grad = recipe.reads_grad();
-  static constexpr bool counts_ties = recipe.counts_ties();
   static constexpr Index strip_rows = along ? 1 : lanes<T>;
   static constexpr Index step = along ? lanes<T> : 1;
   /// Along rows, fetches pay only in a loop with an exponential to hide behind. Across rows they
   /// always do, and a second pass that needs no weights has no `reduce` to make them.
   static constexpr bool reduce_fetches = !along || reads_scores;
   static constexpr bool emit_fetches =
-      along ? recipe.formula == ops::Formula::log_softmax_grad_from_y : !uses_weights<recipe>;
+      along ? recipe.formula == ops::Formula::log_softmax_grad_from_y || recipe.is_loss()
+            : !uses_weights<recipe>;
   /// Streamed in a burst, stores would leave the arithmetic idle, and then the memory.
   static constexpr bool takes_backlog = along && reads_scores && recipe.writes_elements();
 
@@ -95,8 +78,9 @@ class TileKernel {
     return Real{};
   }
 
-  static SOFTLIGHT_INLINE T total(Real parts) {
-    return fold(parts, [](auto a, auto b) SOFTLIGHT_LAMBDA { return a + b; });
+  static SOFTLIGHT_INLINE Real load_for_loss(Block block, Index row, Index at) {
+    if constexpr (recipe.soft || recipe.smooth) return load(Operand(block, row)[at]);
+    return Real{};
   }
 
   static SOFTLIGHT_INLINE void emit_strip(const Tile& tile, Index row, const Finish& finish,
@@ -107,7 +91,13 @@ class TileKernel {
     Prefetcher<lie, recipe> next(tile, row / strip_rows);
     const auto result = [&](Index at) SOFTLIGHT_LAMBDA {
       const Real value = load(values[at]);  // each formula needs its weight or its source, not both
-      return Row::result_weighted(finish, value, value, load_grad(grad, at), numbers);
+      if constexpr (recipe.is_loss()) {
+        const Real class_weight = load_for_loss(tile.class_weights, row, at);
+        return Row::settled(
+            finish, Row::gradient(finish, value, load_grad(grad, at), class_weight, numbers));
+      } else {
+        return Row::result_weighted(finish, value, value, load_grad(grad, at), numbers);
+      }
     };
     // The rest of a row overlaps the vector before, and `out` may be an input. Only a rest is read
     // early, since a read out of order throws the processor's own prefetching off.
@@ -153,7 +143,13 @@ class TileKernel {
     const Real pivot = Row::pivot(start.max);
     const auto add = [&](State& state, Real value, Index at) SOFTLIGHT_LAMBDA {
       const Real weight = Row::weight(value, pivot, numbers);
-      Row::add_weighted(state, value, weight, load_grad(grad, at), pivot);
+      if constexpr (recipe.is_loss()) {
+        Row::add_weighted(state, value, weight, load_grad(grad, at),
+                          load_for_loss(tile.class_weights, row, at),
+                          load_for_loss(tile.included, row, at), pivot);
+      } else {
+        Row::add_weighted(state, value, weight, load_grad(grad, at), pivot);
+      }
       if constexpr (uses_weights<recipe>) store(weights[at], weight);
       if constexpr (reduce_fetches) next.step();
     };
@@ -197,10 +193,7 @@ class TileKernel {
       State part = start;
       if constexpr (takes_backlog) work_off<T>(tile.backlog);
       add(part, last, tile.width - step);
-      const auto fresh = lane_numbers<T>() >= static_cast<T>(step - rest);
-      const auto new_in = [&](Real sums) SOFTLIGHT_LAMBDA { return fresh ? sums : Real{}; };
-      state = Row::join(state, {part.max, new_in(part.sum), new_in(part.ties), new_in(part.dot),
-                                new_in(part.moment), new_in(part.cross)});
+      state = Row::join(state, only_last<T, recipe>(rest, part));
     }
     return state;
   }

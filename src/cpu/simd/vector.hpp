@@ -145,6 +145,17 @@ SOFTLIGHT_INLINE Element<V> fold(V vector, Combine combine) {
   }
 }
 
+template <class V>
+SOFTLIGHT_INLINE Element<V> total(V parts) {
+  return fold(parts, [](auto a, auto b) SOFTLIGHT_LAMBDA { return a + b; });
+}
+
+/// For lanes that hold no NaN.
+template <class V>
+SOFTLIGHT_INLINE Element<V> greatest(V vector) {
+  return fold(vector, [](auto a, auto b) SOFTLIGHT_LAMBDA { return a > b ? a : b; });
+}
+
 /// Calls `body` with the start of each run of `step` in [0, count), where count >= step. The last
 /// run ends at `count`, and so may overlap the one before.
 template <class Body>

@@ -1,0 +1,113 @@
+#include "cpu/pipeline.hpp"
+
+#include <algorithm>
+
+#include "core/dtype.hpp"
+#include "cpu/scratch.hpp"
+
+namespace softlight::cpu {
+namespace {
+
+bool adjusts(const Problem& problem) {
+  return problem.recipe.reads_scores() &&
+         (problem.has(ops::bias) || problem.coefficients.gain != 1);
+}
+
+bool has_only_scale_and_bias(const Problem& problem) {
+  for (int operand = ops::main_operand_count; operand < ops::operand_count; ++operand) {
+    const bool is_known = operand == ops::bias && problem.recipe.reads_scores();
+    if (problem.buffers[operand].present && !is_known) return false;
+  }
+  return !problem.has_sink() && problem.extras.softcap == 0 && problem.extras.chain == 1 &&
+         !problem.accumulate;
+}
+
+bool rows_lie_alike(const Job& job) {
+  const Problem& problem = job.problem;
+  const auto lies_as_out = [&](ops::Operand operand) {
+    return !problem.has(operand) ||
+           (problem.buffers[operand].dtype == problem.buffers[ops::out].dtype &&
+            job.plan.row[0].stride[operand] == 1);
+  };
+  // A bias that needs converting gets one line of room.
+  const bool bias_fits =
+      problem.batch[0].stride[ops::bias] == 0 || job.access.is_direct(ops::bias, {});
+  return job.plan.row.size() == 1 && lies_as_out(ops::source) && lies_as_out(ops::grad) &&
+         lies_as_out(ops::out) && bias_fits;
+}
+
+bool streams(const Job& job) {
+  if (!job.access.suits_streaming()) return false;
+  const Problem& problem = job.problem;
+  const auto address = reinterpret_cast<std::uintptr_t>(problem.buffers[ops::out].data);
+  const auto keeps_alignment = [&](const Axis& axis) {
+    return axis.stride[ops::out] % (stream_piece_bytes / size_of(problem.real)) == 0;
+  };
+  return address % stream_piece_bytes == 0 && problem.width % job.kernels.lanes == 0 &&
+         std::ranges::all_of(problem.batch, keeps_alignment);
+}
+
+/// The same position in a later row. Unsigned, so that a guess out of range only wraps around.
+std::uintptr_t ahead_bytes(const Problem& problem, ops::Operand operand) {
+  const std::int64_t stride = problem.batch[0].stride[operand];
+  if (stride == problem.width) return tuning::ahead_bytes;
+  const std::int64_t size = size_of(problem.buffers[operand].dtype);
+  return static_cast<std::uintptr_t>(stride) * size *
+         divide_up(tuning::ahead_bytes, problem.width * size);
+}
+
+}  // namespace
+
+Pipeline choose_pipeline(const Job& job) {
+  const Problem& problem = job.problem;
+  const bool has_whole_rows = job.along() && job.plan.tiles == 1 && job.plan.panel_axis == 0;
+  if (job.recipe.pipeline == nullptr || !has_whole_rows || !has_only_scale_and_bias(problem) ||
+      !rows_lie_alike(job)) {
+    return nullptr;
+  }
+  if (job.access.streams() && !streams(job)) return nullptr;  // Tiles stream at any alignment.
+  return job.recipe.pipeline(problem.buffers[ops::out].dtype, adjusts(problem), streams(job));
+}
+
+void run_pipeline(const Job& job, Pipeline pipeline, std::int64_t first, std::int64_t last) {
+  const Problem& problem = job.problem;
+  const Access& access = job.access;
+  const int lanes = job.kernels.lanes;
+  const int real_size = size_of(problem.real);
+  const std::int64_t pitch = round_up(problem.width, lanes);
+  Course course{};
+  course.width = problem.width;
+  course.batch_rows = std::clamp<std::int64_t>(tuning::batch_bytes / real_size / pitch, 1, lanes);
+  course.source_ahead_bytes = ahead_bytes(problem, ops::source);
+  course.grad_ahead_bytes = ahead_bytes(problem, ops::grad);
+
+  Block bias{};
+  thread_local Scratch scratch;
+  scratch.provide(real_size, [&](Layout& layout) {
+    course.maxima = layout.take(1, lanes);
+    course.states = layout.take(state_fields, lanes);
+    course.finishes = layout.take(finish_fields, lanes);
+    course.weights = layout.take(course.batch_rows, pitch);
+    course.scores = layout.take(course.batch_rows, pitch);
+    bias = {layout.take(1, pitch).data, 0};
+  });
+  if (adjusts(problem) && !problem.has(ops::bias)) {  // Adding -0 changes nothing, not even a -0.
+    job.kernels.along.fill({1, problem.width, {}, bias}, {-0.0});
+  }
+
+  const Numbers numbers{problem.coefficients};
+  for (std::int64_t index = first; index < last;) {
+    const Panel panel = access.panel(index, last - index);
+    const Window window = access.window(panel, 0);
+    course.rows = panel.rows;
+    course.source = access.in_place(ops::source, window);
+    course.grad = access.in_place(ops::grad, window);
+    course.bias = problem.has(ops::bias) ? access.load(ops::bias, window, bias) : bias;
+    course.out = access.in_place(ops::out, window);
+    pipeline(course, numbers);
+    index += divide_up(panel.rows, job.plan.panel_rows);
+  }
+  if (access.suits_streaming()) job.kernels.fence();
+}
+
+}  // namespace softlight::cpu

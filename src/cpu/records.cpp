@@ -1,0 +1,156 @@
+#include "cpu/records.hpp"
+
+#include <limits>
+
+#include "ops/loss.hpp"
+
+namespace softlight::cpu {
+namespace {
+
+struct ScalarMath {
+  using Real = double;
+  static double constant(double value) { return value; }
+  static double nan() { return std::numeric_limits<double>::quiet_NaN(); }
+};
+
+constexpr int fate_place = ops::loss_factor_count - 1;
+
+template <class Number>
+Number* record_of(const Job& job, const Panel& panel, std::int64_t row) {
+  return static_cast<Number*>(job.problem.buffers[ops::record].data) +
+         job.access.row_offset(ops::record, panel, row);
+}
+
+std::int64_t class_of(const Job& job, const Panel& panel, std::int64_t row, std::int64_t pick) {
+  return job.access.integer(ops::classes, job.access.row_offset(ops::classes, panel, row) +
+                                              pick * job.problem.picks.stride);
+}
+
+/// How far into `window` a class lies. Unsigned, so that any class outside it is past its end.
+std::uint64_t position_in(const Job& job, const Window& window, std::int64_t given) {
+  return static_cast<std::uint64_t>(given) - static_cast<std::uint64_t>(job.problem.start) -
+         static_cast<std::uint64_t>(window.begin);
+}
+
+bool holds(const Job& job, const Window& window, std::int64_t given) {
+  return position_in(job, window, given) < static_cast<std::uint64_t>(window.width);
+}
+
+template <class Real>
+Real* line_of(Block states, ops::Field field) {
+  return static_cast<Real*>(states.data) + static_cast<int>(field) * states.pitch;
+}
+
+/// Calls `body` with a 0 of the arithmetic's type.
+template <class Body>
+auto with_real(const Job& job, Body body) {
+  return job.problem.real == DType::f64 ? body(0.0) : body(0.0F);
+}
+
+template <class Real>
+void load_shard(const Job& job, const Panel& panel, std::int64_t shard, Block states) {
+  const ops::Recipe& recipe = job.problem.recipe;
+  std::int64_t place = shard * job.problem.records.shard_stride;
+  for (int index = 0; index < ops::all_fields; ++index) {
+    const auto field = static_cast<ops::Field>(index);
+    const bool is_used = recipe.uses(field);
+    Real* line = line_of<Real>(states, field);
+    for (std::int64_t row = 0; row < panel.rows; ++row) {
+      line[row] = is_used ? static_cast<Real>(record_of<double>(job, panel, row)[place]) : 0;
+    }
+    place += is_used ? 1 : 0;
+  }
+}
+
+/// A kernel may count ties where the problem does not. Only a NaN sum then tells of a +inf.
+template <class Real>
+void add_ties_to_sums(const Job& job, const Panel& panel, Block states) {
+  const int place = job.problem.recipe.place_of(ops::Field::sum);
+  for (std::int64_t row = 0; row < panel.rows; ++row) {
+    const bool is_spoilt =
+        line_of<Real>(states, ops::Field::max)[row] == std::numeric_limits<Real>::infinity();
+    record_of<double>(job, panel, row)[place] +=
+        is_spoilt ? ScalarMath::nan() : line_of<Real>(states, ops::Field::ties)[row];
+  }
+}
+
+}  // namespace
+
+void store_records(const Job& job, const Panel& panel, Block states) {
+  const ops::Recipe& recipe = job.problem.recipe;
+  with_real(job, [&]<class Real>(Real) {
+    int place = 0;
+    for (int index = 0; index < ops::all_fields; ++index) {
+      const auto field = static_cast<ops::Field>(index);
+      if (!recipe.uses(field)) continue;
+      for (std::int64_t row = 0; row < panel.rows; ++row) {
+        record_of<double>(job, panel, row)[place] = line_of<Real>(states, field)[row];
+      }
+      ++place;
+    }
+    if (recipe.reads_scores() && !recipe.counts_ties()) add_ties_to_sums<Real>(job, panel, states);
+  });
+}
+
+void merge_records(const Job& job, const Panel& panel, const Numbers& numbers, Block states,
+                   Block spare) {
+  with_real(job, [&]<class Real>(Real) {
+    load_shard<Real>(job, panel, 0, states);
+    for (std::int64_t shard = 1; shard < job.problem.records.shards; ++shard) {
+      load_shard<Real>(job, panel, shard, spare);
+      job.recipe.merge(states, spare, panel.rows, numbers);
+    }
+  });
+}
+
+void load_loss_factors(const Job& job, const Panel& panel, Block finishes) {
+  job.access.load_row_values(ops::record, panel, finishes, ops::loss_factor_count);
+}
+
+void record_picks(const Job& job, const Elements& elements, const Window& window,
+                  const Window& span, Block scores) {
+  const Panel& panel = window.panel;
+  const Window whole{panel, 0, job.problem.width};
+  const int fields = job.problem.recipe.field_count();
+  with_real(job, [&]<class Real>(Real) {
+    for (std::int64_t pick = 0; pick < job.problem.picks.count; ++pick) {
+      for (std::int64_t row = 0; row < panel.rows; ++row) {
+        const std::int64_t given = class_of(job, panel, row, pick);
+        if (!holds(job, window, given) && (window.begin != 0 || holds(job, whole, given))) continue;
+        const auto position = static_cast<std::int64_t>(position_in(job, span, given));
+        const bool included = holds(job, span, given) && elements.includes<Real>(row, position);
+        record_of<double>(job, panel, row)[fields + pick] = ops::recorded_pick<ScalarMath, double>(
+            included, included ? job.element<Real>(scores, row, position) : 0);
+      }
+    }
+  });
+}
+
+void subtract_picks(const Job& job, const Elements& elements, const Window& span, Block gradients) {
+  with_real(job, [&]<class Real>(Real) {
+    for (std::int64_t pick = 0; pick < job.problem.picks.count; ++pick) {
+      for (std::int64_t row = 0; row < span.panel.rows; ++row) {
+        const std::int64_t given = class_of(job, span.panel, row, pick);
+        if (!holds(job, span, given)) continue;
+        const auto position = static_cast<std::int64_t>(position_in(job, span, given));
+        const Real* factors = record_of<Real>(job, span.panel, row);
+        if (factors[fate_place] != 1 || !elements.includes<Real>(row, position)) continue;
+        job.element<Real>(gradients, row, position) -= factors[ops::loss_factor_count + pick];
+      }
+    }
+  });
+}
+
+bool skips_row(const Job& job, const Panel& panel, std::int64_t row) {
+  if (job.problem.recipe.formula == ops::Formula::loss_grad) {
+    return with_real(
+        job, [&]<class Real>(Real) { return record_of<Real>(job, panel, row)[fate_place] != 1; });
+  }
+  const ops::Picks& picks = job.problem.picks;
+  for (std::int64_t pick = 0; pick < picks.count; ++pick) {
+    if (class_of(job, panel, row, pick) != picks.ignore_index) return false;
+  }
+  return true;
+}
+
+}  // namespace softlight::cpu

@@ -1,0 +1,32 @@
+// What passes between the two stages of a loss or of a sharded call: each row's `record`.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/elements.hpp"
+#include "cpu/job.hpp"
+
+namespace softlight::cpu {
+
+/// Writes the fields that the problem's recipe uses, from the states of whole rows.
+void store_records(const Job& job, const Panel& panel, Block states);
+
+/// Merges each row's records into `states`, in order. `spare` has room for as many.
+void merge_records(const Job& job, const Panel& panel, const Numbers& numbers, Block states,
+                   Block spare);
+
+/// Gives the Finish of each row of a loss's gradient.
+void load_loss_factors(const Job& job, const Panel& panel, Block finishes);
+
+/// Records the picks that lie in `window`; a row's first window takes those that lie in none.
+/// `scores` holds `span`, which `elements` has open.
+void record_picks(const Job& job, const Elements& elements, const Window& window,
+                  const Window& span, Block scores);
+
+/// Takes the factors of the picks in `span` off its gradients.
+void subtract_picks(const Job& job, const Elements& elements, const Window& span, Block gradients);
+
+/// Whether a loss has no use for a row's elements.
+bool skips_row(const Job& job, const Panel& panel, std::int64_t row);
+
+}  // namespace softlight::cpu

@@ -1,0 +1,94 @@
+// The pipeline of a gradient from y: one loop sums the next row and emits this one, so that reads
+// and writes are in flight together. The bits are those of tile.hpp.
+#pragma once
+
+#include "cpu/simd/stream.hpp"
+
+namespace softlight::cpu::SOFTLIGHT_SIMD {
+
+template <class T, ops::Recipe recipe, class Format, bool streams>
+class GradientPipeline {
+ public:
+  static void run(const Course& given_course, const Numbers& given) {
+    const Course course = given_course;
+    const auto numbers = splat_numbers<T>(given);
+    Finish finish = turn<true, false>(course, numbers, -1, Finish{});
+    for (Index row = 0; row + 1 < course.rows; ++row) {
+      finish = turn<true, true>(course, numbers, row, finish);
+    }
+    turn<false, true>(course, numbers, course.rows - 1, finish);
+  }
+
+ private:
+  using Real = Vector<T>;
+  using Row = ops::Row<Math<T>, recipe>;
+  using Finish = typename Row::Finish;
+  using State = ops::State<Real>;
+  using Stored = typename Format::Stored;
+
+  static constexpr Index step = lanes<T>;
+
+  /// Emits `row`, and gives the Finish of the one after it.
+  template <bool sums, bool emits>
+  static SOFTLIGHT_INLINE Finish turn(const Course& course, const ops::Coefficients<Real>& numbers,
+                                      Index row, const Finish& finish) {
+    const Stored* y = line_of<Stored>(course.source, emits ? row : 0);
+    const Stored* grad = line_of<Stored>(course.grad, emits ? row : 0);
+    Stored* out = line_of<Stored>(course.out, emits ? row : 0);
+    const Stored* next_y = line_of<Stored>(course.source, sums ? row + 1 : 0);
+    const Stored* next_grad = line_of<Stored>(course.grad, sums ? row + 1 : 0);
+
+    const auto add = [&](State& state, Index at) SOFTLIGHT_LAMBDA {
+      if constexpr (!sums) return;
+      if constexpr (streams) {  // For arrays in the caches, a fetch only costs.
+        fetch<3>(reinterpret_cast<std::uintptr_t>(next_y + at) + course.source_ahead_bytes);
+        fetch<3>(reinterpret_cast<std::uintptr_t>(next_grad + at) + course.grad_ahead_bytes);
+      }
+      Row::add_weighted(state, read<Format, T>(next_y + at), Real{},
+                        read<Format, T>(next_grad + at), Real{});
+    };
+    const auto result = [&](Index at) SOFTLIGHT_LAMBDA {
+      return Row::result(finish, read<Format, T>(y + at), read<Format, T>(grad + at), numbers);
+    };
+    const auto emit = [&](Index at, Real results) SOFTLIGHT_LAMBDA {
+      if constexpr (emits) write<Format, streams>(out + at, results);
+    };
+
+    // The rest of a row overlaps the vector before, and `out` may be the gradient.
+    const Index whole = course.width & -step;
+    const Index last = course.width - step;
+    const bool has_rest = !streams && whole != course.width;
+    const Real rest = has_rest ? result(last) : Real{};
+    State state = Row::start();
+    for (Index at = 0; at < whole;) {
+      State part = Row::start();
+      State other = Row::start();
+      const Index end = smaller(at + group_vectors * step, whole);
+      for (; at + step < end; at += 2 * step) {
+        // Loads go first: one that follows a store to the same place in another page waits for it.
+        add(part, at);
+        add(other, at + step);
+        const Real second = result(at + step);
+        emit(at, result(at));
+        emit(at + step, second);
+      }
+      part = Row::join(part, other);
+      if (at < end) {
+        add(part, at);
+        emit(at, result(at));
+        at = end;
+      }
+      state = Row::join(state, part);
+    }
+    if (has_rest) {
+      State part = Row::start();
+      add(part, last);
+      emit(last, rest);
+      state = Row::join(state, only_last<T, recipe>(course.width - whole, part));
+    }
+    const State of_row{state.max, splat(total(state.sum)), Real{}, splat(total(state.dot))};
+    return Row::finish(Row::settle(of_row, numbers), of_row.max, Real{}, numbers);
+  }
+};
+
+}  // namespace softlight::cpu::SOFTLIGHT_SIMD

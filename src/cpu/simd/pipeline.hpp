@@ -1,0 +1,123 @@
+// The pipeline of softmax. One loop works on three batches of rows: it finds the maxima of the
+// next, weighs this one and emits the one before. Reads and writes then wait behind exponentials.
+// The bits are those of tile.hpp.
+#pragma once
+
+#include "cpu/simd/stream.hpp"
+
+namespace softlight::cpu::SOFTLIGHT_SIMD {
+
+inline constexpr ops::Recipe softmax_recipe{ops::Formula::softmax};
+
+/// The stages in a loop, and how they work.
+struct Steps {
+  bool reads = false;
+  bool weighs = false;
+  bool emits = false;
+  bool adjusts = false;
+  bool keeps_scores = false;  ///< Else `weighs` reads the source again.
+  bool streams = false;
+};
+
+/// Takes places [begin, end) of the batch at row `first`, and of those on either side of it.
+/// Inlined, it would share its registers with the caller's loops, and spill.
+template <class T, class Format, Steps steps>
+[[gnu::noinline]] void run_steps(const Course& course, const Numbers& given, Index first,
+                                 Index begin, Index end) {
+  using Real = Vector<T>;
+  using Row = ops::Row<Math<T>, softmax_recipe>;
+  using State = ops::State<Real>;
+  using Stored = typename Format::Stored;
+  constexpr Index step = lanes<T>;
+
+  const auto numbers = splat_numbers<T>(given);
+  const Index width = course.width;
+  const Index whole = width & -step;
+  const std::uintptr_t ahead = course.source_ahead_bytes;
+  for (Index place = begin; place < end; ++place) {
+    const Index row = first + place;
+    const Stored* next = line_of<Stored>(course.source, steps.reads ? row + course.batch_rows : 0);
+    const T* bias = line_of<T>(course.bias, steps.adjusts ? row + course.batch_rows : 0);
+    const T* source = line_of<T>(course.source, steps.weighs && !steps.keeps_scores ? row : 0);
+    Stored* out = line_of<Stored>(course.out, steps.emits ? row - course.batch_rows : 0);
+    T* scores = line_of<T>(course.scores, place);
+    T* weights = line_of<T>(course.weights, place);
+
+    const State start = Row::start(row_values<T, Lanes::along>(course.maxima.data, place));
+    const Real pivot = Row::pivot(start.max);
+    const auto finish = load_finish<typename Row::Finish, T, Lanes::along>(course.finishes, place);
+    Real max = -Math<T>::infinity();
+    // Each stage takes what it needs out of `slot` before the one behind it writes there.
+    const auto advance = [&](State& state, Index at, Index slot) SOFTLIGHT_LAMBDA {
+      const Real last_weight = load(weights + slot);
+      if constexpr (steps.weighs) {
+        const Real score = load(steps.keeps_scores ? scores + slot : source + at);
+        const Real weight = Row::weight(score, pivot, numbers);
+        Row::add_weighted(state, score, weight, Real{}, pivot);
+        store(weights + slot, weight);
+      }
+      if constexpr (steps.reads) {
+        fetch<3>(reinterpret_cast<std::uintptr_t>(next + at) + ahead);
+        Real score = read<Format, T>(next + at);
+        if constexpr (steps.adjusts) score = score * numbers.gain + load(bias + at);
+        if constexpr (steps.keeps_scores) store(scores + slot, score);
+        max = Math<T>::max(score, max);
+      }
+      if constexpr (steps.emits) {
+        write<Format, steps.streams>(
+            out + at, Row::result_weighted(finish, last_weight, last_weight, Real{}, numbers));
+      }
+    };
+
+    State state = start;
+    for (Index at = 0; at < whole;) {
+      State part = start;
+      const Index group_end = smaller(at + group_vectors * step, whole);
+      for (; at < group_end; at += step) advance(part, at, at);
+      state = Row::join(state, part);
+    }
+    if (!steps.streams && whole != width) {
+      State part = start;
+      advance(part, width - step, whole);
+      state = Row::join(state, only_last<T, softmax_recipe>(width - whole, part));
+    }
+    if constexpr (steps.weighs) {
+      line_of<T>(course.states, 0)[place] = start.max[0];
+      store_totals<T, softmax_recipe>(course.states, place, state);
+    }
+    if constexpr (steps.reads) line_of<T>(course.maxima, 0)[place] = greatest(max);
+  }
+}
+
+template <class T, class Format, bool adjusts, bool streams>
+void run_course(const Course& course, const Numbers& given) {
+  constexpr bool keeps_scores = adjusts || !std::is_same_v<Format, OwnFormat<T>>;
+  constexpr auto all =
+      run_steps<T, Format, Steps{true, true, true, adjusts, keeps_scores, streams}>;
+  // A stage by itself names only what matters to it, so that pipelines share its code.
+  constexpr auto only_read =
+      run_steps<T, Format, Steps{.reads = true, .adjusts = adjusts, .keeps_scores = keeps_scores}>;
+  constexpr auto only_weigh =
+      run_steps<T, OwnFormat<T>, Steps{.weighs = true, .keeps_scores = keeps_scores}>;
+  constexpr auto only_emit = run_steps<T, Format, Steps{.emits = true, .streams = streams}>;
+
+  const Index batch = course.batch_rows;
+  const auto rows_at = [&](Index first) SOFTLIGHT_LAMBDA {
+    return first < 0 || first >= course.rows ? 0 : smaller(batch, course.rows - first);
+  };
+  for (Index first = -batch; first < course.rows + batch; first += batch) {
+    // At either end a stage has no rows. The others then go in turn, the later ones first.
+    const Index to_read = rows_at(first + batch);
+    const Index to_weigh = rows_at(first);
+    const Index to_emit = rows_at(first - batch);
+    const Index together = smaller(to_read, to_emit);
+    if (together > 0) all(course, given, first, 0, together);
+    if (to_emit > together) only_emit(course, given, first, together, to_emit);
+    if (to_weigh > together) only_weigh(course, given, first, together, to_weigh);
+    if (to_read > together) only_read(course, given, first, together, to_read);
+    StateKernels<T, softmax_recipe>::finish(course.states, course.states.data, to_weigh, given,
+                                            course.finishes);
+  }
+}
+
+}  // namespace softlight::cpu::SOFTLIGHT_SIMD

@@ -1,0 +1,90 @@
+// Pipelines against the reference, and against tiles for their bits.
+#include <limits>
+
+#include "cpu/fixture.hpp"
+#include "cpu/plan.hpp"
+#include "support/cpu_backend.hpp"
+#include "support/trial.hpp"
+
+namespace softlight::test {
+namespace {
+
+namespace tuning = cpu::tuning;
+
+class CpuPipelines : public OnInstructionSet {
+ protected:
+  /// An output with gaps between its elements needs tiles.
+  static void check(Call call) {
+    CpuBackend backend(GetParam(), {.threads = 2});
+    const Outcome piped = Trial(call).run(backend);
+    ASSERT_EQ(piped.fault, "");
+    call.in_place = false;
+    call.out.layout = stepped(call.shape, 2);
+    const Outcome tiled = Trial(call).run(backend);
+    ASSERT_EQ(tiled.fault, "");
+    ASSERT_TRUE(same_bits(piped, tiled)) << text_of(call);
+  }
+};
+
+constexpr std::array piped_forms{forms::softmax, forms::softmax_from_y, forms::log_from_y};
+
+TEST_P(CpuPipelines, FillAndDrainAtAnyRowCount) {
+  for (const std::int64_t width : {64, 273, 1100}) {
+    const std::int64_t batch = std::max<std::int64_t>(tuning::batch_bytes / 4 / width, 1);
+    for (const std::int64_t rows : {std::int64_t{1}, batch + 1, 2 * batch, 3 * batch + 1}) {
+      for (const Form& form : piped_forms) {
+        for (const DType dtype : {DType::f16, DType::bf16, DType::f32, DType::f64}) {
+          check({.form = form, .shape = {rows, width}, .dtype = dtype, .in_place = rows % 2 == 1});
+        }
+      }
+    }
+  }
+}
+
+TEST_P(CpuPipelines, ScaleAndAddABias) {
+  const Shape shape{2, 11, 261};
+  for (const DType dtype : {DType::bf16, DType::f32, DType::f64}) {
+    check({.shape = shape, .dtype = dtype, .options = {.scale = -0.3}});
+    for (const Shape& of_bias : {Shape{2, 1, 261}, Shape{11, 261}, Shape{2, 1, 1}}) {
+      for (const DType bias_type : {DType::f16, dtype}) {
+        check({.shape = shape,
+               .dtype = dtype,
+               .options = {.scale = 0.125, .temperature = 0.7},
+               .extras = {{Role::bias, {.dtype = bias_type, .shape = of_bias}}}});
+      }
+    }
+  }
+}
+
+TEST_P(CpuPipelines, KeepBadRowsApart) {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  constexpr std::int64_t width = 515;
+  Values values(9 * width, 0.5);
+  values[2 * width - 1] = std::numeric_limits<double>::quiet_NaN();
+  values[3 * width] = infinity;
+  std::fill_n(values.begin() + 5 * width, width + 7, -infinity);
+  for (const Form& form : piped_forms) {
+    for (const Empty empty : {Empty::zero, Empty::nan}) {
+      check({form, {9, width}, DType::f32, {.empty = empty}, {.values = values}});
+    }
+  }
+}
+
+/// Outputs that are aligned to a vector, and to a piece alone.
+TEST(CpuPipelineStreams, TakeAnyAlignedOutput) {
+  constexpr std::int64_t width = 256;
+  const Shape shape{tuning::least_streamed_bytes / 8 / width, width};
+  for (const auto& [form, offset] : {std::pair(forms::softmax, 2), {forms::softmax_from_y, 0}}) {
+    const Trial trial(
+        {.form = form, .shape = shape, .dtype = DType::f64, .out = {.layout = {.offset = offset}}});
+    for (const cpu::InstructionSet& set : cpu::supported_instruction_sets()) {
+      CpuBackend backend(set, {.threads = 2});
+      EXPECT_EQ(trial.run(backend).fault, "");
+    }
+  }
+}
+
+SOFTLIGHT_ON_EVERY_INSTRUCTION_SET(CpuPipelines);
+
+}  // namespace
+}  // namespace softlight::test
