@@ -27,6 +27,16 @@ SOFTLIGHT_INLINE unsigned thread_index() {
 SOFTLIGHT_INLINE unsigned block_index() { return blockIdx.x; }
 SOFTLIGHT_INLINE void sync_block() { asm volatile("barrier.sync 0;" ::: "memory"); }
 
+/// A kernel that starts early must call this before it touches global memory.
+SOFTLIGHT_INLINE void await_earlier_kernels() {
+  if constexpr (__CUDA_ARCH__ >= 900) asm volatile("griddepcontrol.wait;" ::: "memory");
+}
+
+/// Once every block has called this or ended, a next kernel that starts early may do so.
+SOFTLIGHT_INLINE void let_later_kernels_start() {
+  if constexpr (__CUDA_ARCH__ >= 900) asm volatile("griddepcontrol.launch_dependents;");
+}
+
 template <class Real>
 SOFTLIGHT_INLINE Real shuffle_xor(Real value, int mask) {
   return __shfl_xor_sync(0xffffffffU, value, mask);
@@ -309,6 +319,17 @@ SOFTLIGHT_INLINE unsigned round_to_bf16_pair(float low, float high) {
   unsigned word;
   asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(low), "f"(high));
   return word;
+}
+
+/// Both only where `has_bf16`. A NaN beside a number is dropped.
+SOFTLIGHT_INLINE unsigned max_of_bf16_pairs(unsigned left, unsigned right) {
+  asm("max.bf16x2 %0, %0, %1;" : "+r"(left) : "r"(right));
+  return left;
+}
+
+SOFTLIGHT_INLINE unsigned max_of_f16_pairs(unsigned left, unsigned right) {
+  asm("max.f16x2 %0, %0, %1;" : "+r"(left) : "r"(right));
+  return left;
 }
 
 /// Within 2 ulp; a result under the smallest normal number is 0.

@@ -25,6 +25,8 @@ unsigned thread_index() {
 
 inline unsigned block_index() { return machine->block_index(); }
 inline void sync_block() { machine->sync_block(); }
+inline void await_earlier_kernels() {}
+inline void let_later_kernels_start() {}
 
 template <class Real>
 Real shuffle_xor(Real value, int mask) {
@@ -178,6 +180,19 @@ inline unsigned round_to_f16_pair(float low, float high) {
 /// As on sm_75, which no other test runs.
 inline constexpr bool has_bf16 = false;
 unsigned round_to_bf16_pair(float low, float high);
+
+inline unsigned max_of_bf16_pairs(unsigned left, unsigned right) {
+  const auto larger = [&](int shift) {
+    return bits_of(__builtin_fmaxf(float_from_bits(left >> shift << 16),
+                                   float_from_bits(right >> shift << 16)));
+  };
+  return (larger(0) >> 16) | (larger(16) & 0xffff0000U);
+}
+
+inline unsigned max_of_f16_pairs(unsigned left, unsigned right) {
+  return round_to_f16_pair(__builtin_fmaxf(widen_f16(left, 0), widen_f16(right, 0)),
+                           __builtin_fmaxf(widen_f16(left, 1), widen_f16(right, 1)));
+}
 
 inline float exp2(float value) {
   const float power = __builtin_exp2f(value);
