@@ -1,6 +1,7 @@
 """Softmax, log-softmax and logsumexp at memory speed, for PyTorch, JAX, CuPy and NumPy."""
 
 from softlight import _core
+from softlight import torch as torch
 from softlight._backward import log_softmax_backward, softmax_backward
 from softlight._dropout import dropout_mask
 from softlight._forward import log_softmax, logsumexp, softmax, softmin

@@ -3,14 +3,13 @@
 from types import EllipsisType
 from typing import Any
 
-from softlight._core import Operation, Request
-from softlight._front_ends import front_ends
+from softlight._core import Operation
+from softlight._routes import backward
+from softlight._shortcut import with_backward_shortcut
 from softlight._types import Array, Dim, Empty, Seed, Window
 
-_SOFTMAX = Operation.softmax
-_LOG_SOFTMAX = Operation.log_softmax
 
-
+@with_backward_shortcut(Operation.softmax)
 def softmax_backward(
     grad: Array,
     y: Array | None = None,
@@ -43,10 +42,11 @@ def softmax_backward(
     the result, and `out` may be `grad` itself. For `softmin`, negate `scale`.
     """
     score = scale, softcap, bias, temperature, sink, mask, lengths, causal, window, diagonal
-    request = Request(_SOFTMAX, dim, axis, score, batch_invariant, accumulate, empty, dropout, seed)
-    return front_ends[type(grad)].backward(request, grad, y, x, dtype, out)
+    options = dim, axis, score, batch_invariant, accumulate, empty, dropout, seed
+    return backward("softmax", grad, y, x, dtype, out, options)
 
 
+@with_backward_shortcut(Operation.log_softmax)
 def log_softmax_backward(
     grad: Array,
     y: Array | None = None,
@@ -72,5 +72,5 @@ def log_softmax_backward(
 ) -> Array:
     """The gradient of `log_softmax` with respect to x; see `softmax_backward`."""
     score = scale, softcap, bias, temperature, sink, mask, lengths, causal, window, diagonal
-    request = Request(_LOG_SOFTMAX, dim, axis, score, batch_invariant, accumulate, empty, 0.0, None)
-    return front_ends[type(grad)].backward(request, grad, y, x, dtype, out)
+    options = dim, axis, score, batch_invariant, accumulate, empty, 0.0, None
+    return backward("log_softmax", grad, y, x, dtype, out, options)

@@ -1,6 +1,6 @@
 """The mask that dropout draws."""
 
-from softlight._front_ends import front_ends
+from softlight import _routes
 from softlight._types import Array, Seed
 
 
@@ -14,4 +14,4 @@ def dropout_mask(like: Array, p: float, seed: Seed, *, packed: bool = False) -> 
         packed: Return uint8 bytes on one axis, with element e of the row-major order in bit e % 8
             of byte e // 8. Either form can be given to a call as its `seed`.
     """
-    return front_ends[type(like)].dropout_mask(like, p, seed, packed)
+    return _routes.dropout_mask(like, p, seed, packed)

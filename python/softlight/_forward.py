@@ -3,19 +3,13 @@
 from types import EllipsisType
 from typing import Any
 
-from softlight._core import Operation, Request
-from softlight._front_ends import front_ends
+from softlight._core import Operation
+from softlight._routes import forward
 from softlight._shortcut import with_shortcut
 from softlight._types import Array, Dim, Empty, Seed, Window
 
-# Looking up an enum's member would be a measurable part of a small call.
-_SOFTMAX = Operation.softmax
-_SOFTMIN = Operation.softmin
-_LOG_SOFTMAX = Operation.log_softmax
-_LOGSUMEXP = Operation.logsumexp
 
-
-@with_shortcut(_SOFTMAX)
+@with_shortcut(Operation.softmax)
 def softmax(
     x: Array,
     dim: Dim = -1,
@@ -46,7 +40,7 @@ def softmax(
     axes of size 1 broadcast. Autograd differentiates `x`, `bias`, `temperature` and `sink`.
 
     Args:
-        x: A PyTorch tensor, a NumPy array or a list, with any strides.
+        x: An array of PyTorch, JAX, CuPy or NumPy, with any strides; a sparse one; or a list.
         dim: The axis of a row, a tuple of axes, or None for all of them.
         axis: Another name for `dim`.
         scale: Any finite number.
@@ -63,7 +57,8 @@ def softmax(
         dropout: The chance that a result is set to 0. The others are divided by `1 - dropout`.
         seed: An integer, a `(seed, offset)` pair, an int64 array of those two, or a mask as
             `dropout_mask` gives it. For a tensor, the default comes from PyTorch's generator.
-        dtype: The type of the result; by default that of `out`, or else of `x`.
+        dtype: The type of the result; by default that of `out`, or else of `x`. CUDA's
+            autocast makes the default f32 for a 16-bit `x`, as it does for `torch.softmax`.
         out: Where to write. It may be `x` itself, but may overlap nothing else.
         accumulate: Add to `out` instead of overwriting it.
         empty: Whether a row that includes nothing, or only -inf, gives zeros or NaN.
@@ -71,13 +66,11 @@ def softmax(
         return_lse: Return `(result, lse)`, with each row's logsumexp from the same pass.
     """
     score = scale, softcap, bias, temperature, sink, mask, lengths, causal, window, diagonal
-    request = Request(
-        _SOFTMAX, dim, axis, score, batch_invariant, accumulate, empty, dropout, seed, return_lse
-    )
-    return front_ends[type(x)].forward(request, x, dtype, out)
+    options = dim, axis, score, batch_invariant, accumulate, empty, dropout, seed, return_lse
+    return forward("softmax", x, dtype, out, options)
 
 
-@with_shortcut(_SOFTMIN)
+@with_shortcut(Operation.softmin)
 def softmin(
     x: Array,
     dim: Dim = -1,
@@ -104,13 +97,11 @@ def softmin(
 ) -> Any:
     """`softmax` of `-x`, with the same options. `bias` and `sink` are not negated."""
     score = scale, softcap, bias, temperature, sink, mask, lengths, causal, window, diagonal
-    request = Request(
-        _SOFTMIN, dim, axis, score, batch_invariant, accumulate, empty, dropout, seed, return_lse
-    )
-    return front_ends[type(x)].forward(request, x, dtype, out)
+    options = dim, axis, score, batch_invariant, accumulate, empty, dropout, seed, return_lse
+    return forward("softmin", x, dtype, out, options)
 
 
-@with_shortcut(_LOG_SOFTMAX)
+@with_shortcut(Operation.log_softmax)
 def log_softmax(
     x: Array,
     dim: Dim = -1,
@@ -135,13 +126,11 @@ def log_softmax(
 ) -> Any:
     """`z - logsumexp(z)`, with the options of `softmax` but for dropout and temperature 0."""
     score = scale, softcap, bias, temperature, sink, mask, lengths, causal, window, diagonal
-    request = Request(
-        _LOG_SOFTMAX, dim, axis, score, batch_invariant, accumulate, empty, 0.0, None, return_lse
-    )
-    return front_ends[type(x)].forward(request, x, dtype, out)
+    options = dim, axis, score, batch_invariant, accumulate, empty, 0.0, None, return_lse
+    return forward("log_softmax", x, dtype, out, options)
 
 
-@with_shortcut(_LOGSUMEXP)
+@with_shortcut(Operation.logsumexp)
 def logsumexp(
     x: Array,
     dim: Dim = -1,
@@ -168,17 +157,6 @@ def logsumexp(
     are those of `softmax`; `temperature` must be above 0.
     """
     score = scale, softcap, bias, temperature, sink, mask, lengths, causal, window, diagonal
-    request = Request(
-        _LOGSUMEXP,
-        dim,
-        axis,
-        score,
-        batch_invariant,
-        False,
-        "zero",
-        0.0,
-        None,
-        False,
-        keepdim or keepdims,
-    )
-    return front_ends[type(x)].forward(request, x, dtype, None)
+    keep = keepdim or keepdims
+    options = dim, axis, score, batch_invariant, False, "zero", 0.0, None, False, keep
+    return forward("logsumexp", x, dtype, None, options)

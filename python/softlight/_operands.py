@@ -100,7 +100,7 @@ def _two_biases(library: Gathering, given: Any, like: Any) -> list[Any]:
         library.check_bias(like, bias)
     biases = [_unexpanded(bias, library.strides(bias)) for bias in biases]
     biases.sort(key=lambda bias: math.prod(bias.shape))
-    groups = _cheapest_split([bias.shape for bias in biases])
+    groups = cheapest_split([bias.shape for bias in biases])
     return [functools.reduce(library.add, [biases[at] for at in group]) for group in groups]
 
 
@@ -115,7 +115,7 @@ def _unexpanded(array: Any, strides: Sequence[int] | None) -> Any:
     return array[tuple(slice(None if stride else 1) for stride in strides)]
 
 
-def _cheapest_split(shapes: Sequence[Sequence[int]]) -> list[list[int]]:
+def cheapest_split(shapes: Sequence[Sequence[int]]) -> list[list[int]]:
     """Two groups of indices, whose sums are both smaller than x wherever any split allows that.
 
     A small sum lacks an axis, so it is enough to split by each axis, or to set one bias apart.
@@ -131,4 +131,5 @@ def _cheapest_split(shapes: Sequence[Sequence[int]]) -> list[list[int]]:
         summed = [[padded[at] for at in group] for group in split if len(group) > 1]
         return sum(math.prod(map(max, *group)) for group in summed)
 
-    return min(filter(all, splits), key=new_elements)
+    # Dynamo traces this, and cannot trace `min` with a key.
+    return sorted(filter(all, splits), key=new_elements)[0]

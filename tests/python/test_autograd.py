@@ -117,22 +117,15 @@ def test_overwriting_a_saved_result_is_noticed(device):
         y.sum().backward()
 
 
-@pytest.mark.parametrize("name", FORWARD)
-def test_second_derivatives_raise_even_under_a_constant_upstream(device, name):
-    x = leaf(4, 128, device=device)
-    y = getattr(sl, name)(x)
-    grad = torch.randn_like(y)
-    (dx,) = torch.autograd.grad(y, x, grad, create_graph=True)
-    assert_close(dx, reference.backward(name, grad, x), terms=4)
-    with pytest.raises(NotImplementedError, match="no second derivatives"):
-        (dx.square().sum() + x.sum()).backward()
-
-
-def test_differentiating_a_backward_call_raises(device):
-    x = leaf(4, 128, device=device)
-    dx = sl.softmax_backward(torch.ones_like(x), x=x)
-    with pytest.raises(NotImplementedError, match="no second derivatives"):
-        dx.sum().backward()
+@pytest.mark.parametrize("name", FORWARD[::2] + FORWARD[3:])
+def test_second_derivatives_under_a_constant_upstream(device, name):
+    x = leaf(4, 8, device=device, dtype=torch.float64)
+    grad = torch.randn_like(getattr(torch, name)(x, -1))
+    results = []
+    for library in (sl, torch):
+        (dx,) = torch.autograd.grad(getattr(library, name)(x, -1), x, grad, create_graph=True)
+        results.append(torch.autograd.grad(dx.square().sum(), x))
+    torch.testing.assert_close(*results)
 
 
 @pytest.mark.parametrize("reentrant", [False, True])

@@ -129,7 +129,7 @@ def test_training_keeps_x_and_a_seed_and_runs_nothing_else(device):
         y.backward(grad)
     assert [tensor.data_ptr() for tensor in inputs] == [x.data_ptr(), bias.data_ptr()]
     assert (seed.nbytes, seed.device) == (16, x.device)
-    assert {name for name in ran if "empty" not in name} <= {"random_", "detach"}
+    assert ran - {"detach"} == {"randint", "softmax", "softmax_backward"}
 
 
 @pytest.mark.gpu

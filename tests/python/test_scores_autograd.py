@@ -4,7 +4,6 @@ import weakref
 
 import pytest
 import torch
-from torch.autograd import forward_ad
 
 import scores_reference
 import softlight as sl
@@ -134,18 +133,10 @@ def test_changing_an_operand_before_the_backward_pass_is_noticed(device):
         y.sum().backward()
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_what_cannot_be_differentiated_through_a_bias_raises(device):
+def test_out_is_refused_while_a_bias_is_recorded(device):
     given = arguments(device, ["bias"])
-    x, bias = given["x"], given["bias"]
     with pytest.raises(ValueError, match="out was given while autograd records"):
-        sl.softmax(**given, out=x)
-    (gradient,) = torch.autograd.grad(sl.softmax(**given), bias, x, create_graph=True)
-    for result in (gradient, sl.softmax_backward(x, **given)):
-        with pytest.raises(NotImplementedError, match="no second derivatives"):
-            result.sum().backward()
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
-        sl.softmax(x, bias=forward_ad.make_dual(x, x))
+        sl.softmax(**given, out=given["x"])
 
 
 def test_logarithms_that_all_round_to_minus_infinity_keep_their_gradient(device):

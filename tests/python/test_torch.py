@@ -169,3 +169,19 @@ def test_a_result_is_an_ordinary_tensor(device):
     y = sl.softmax(x)
     assert (y.device, y.stride(), y.is_inference()) == (x.device, x.stride(), False)
     assert y.resize_(8, 128).shape == (8, 128)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_autocast_gives_the_types_that_pytorch_does(device, dtype):
+    x = torch.randn(4, 128, device=device).to(dtype).requires_grad_()
+    theirs = {"softmin": torch.nn.functional.softmin}
+    for name in FORWARD:
+        call = getattr(sl, name)
+        with torch.autocast(device, torch.bfloat16):
+            expected = (theirs.get(name) or getattr(torch, name))(x, -1).dtype
+            results = call(x), call(x.detach(), scale=1), torch.vmap(call)(x)
+            assert [y.dtype for y in results] == [expected] * 3
+            assert call(x, dtype=torch.float16).dtype == torch.float16
+        assert_forward(results[0], name, x)
+        assert torch.autograd.grad(results[0].sum(), x)[0].dtype == dtype
+        assert call(x).dtype == dtype

@@ -1,1 +1,2 @@
-target_sources(softlight_python PRIVATE allocator.cpp bind.cpp eager.cpp tensors.cpp threads.cpp)
+target_sources(softlight_python PRIVATE
+  aten.cpp bind.cpp eager.cpp overrides.cpp requests.cpp shortcut.cpp tensors.cpp threads.cpp)

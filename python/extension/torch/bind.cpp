@@ -1,6 +1,9 @@
 // softlight._core.torch
 #include "bindings.hpp"
 #include "torch/eager.hpp"
+#include "torch/overrides.hpp"
+#include "torch/requests.hpp"
+#include "torch/shortcut.hpp"
 #include "torch/threads.hpp"
 
 namespace softlight::python {
@@ -9,8 +12,9 @@ void bind_torch(nb::module_ module) {
   watch_for_forks();
   const auto any = nb::arg().none();
   nb::class_<TorchEager>(module, "TorchEager")
-      .def(nb::init<const Framework&, nb::object, nb::object, nb::object>(), nb::keep_alive<1, 2>())
-      .def("may_be_transformed", &TorchEager::may_be_transformed)
+      .def(nb::init<const Framework&, nb::object, nb::object, nb::object, nb::object>(),
+           nb::keep_alive<1, 2>())
+      .def("is_traced", &TorchEager::is_traced)
       .def("forward", &TorchEager::forward, nb::arg(), any, any, any)
       .def("backward", &TorchEager::backward, nb::arg(), any, any, any, any, any);
   module.def("forward_and_save", [](const Framework& framework) {
@@ -18,6 +22,16 @@ void bind_torch(nb::module_ module) {
       return forward_and_save(framework, ctx, x, request);
     });
   });
+  module.def("forward_shortcut", forward_shortcut);
+  module.def("backward_shortcut", backward_shortcut);
+  module.def("open_shortcuts_to", [](nb::handle eager) {
+    open_shortcuts_to(nb::cast<const TorchEager&>(eager.inc_ref()));  // kept for good
+  });
+  module.def("has_internals", [] { return Aten::get() != nullptr; });
+  module.def("numbers_of", numbers_of);
+  module.def("check_shapes", check_shapes);
+  module.def("override_dense", override_dense);
+  module.def("dense_counts", dense_counts);
 }
 
 }  // namespace softlight::python

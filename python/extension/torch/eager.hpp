@@ -1,48 +1,69 @@
-// The way in for PyTorch's calls. A small call is bound by host time, and each Python
-// frame on the way to the launch shows.
+// The way in for PyTorch's eager calls. A small call is bound by host time, and each Python frame
+// on the way to the launch shows.
 #pragma once
-
-#include <vector>
 
 #include "framework.hpp"
 #include "request.hpp"
+#include "torch/aten.hpp"
 
 namespace softlight::python {
 
 class TorchEager {
  public:
-  /// `record(x, request)` makes a plain call under autograd, and the other two make any call.
+  /// `record(x, request)` makes a plain call under autograd, and the next two make any eager call.
+  /// `read_modes()` returns whether the thread's dispatch keys mean (tracing, CUDA autocast).
   TorchEager(const Framework& framework, nb::object record, nb::object general_forward,
-             nb::object general_backward);
+             nb::object general_backward, nb::object read_modes);
 
-  /// False only if no tracer, mode, torch.func transform or forward-mode level is active.
-  [[nodiscard]] bool may_be_transformed() const;
+  [[nodiscard]] bool is_tensor(nb::handle value) const {
+    return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr()));
+  }
 
-  /// These run a plain call at once, and hand on the others.
+  /// Whether a call on the tensor `first` must go through an operator. Tuples and lists among
+  /// `others` are looked into.
+  [[nodiscard]] bool is_traced(nb::handle first, nb::handle others) const;
+
+  /// These run a plain call, and return null for any other.
+  [[nodiscard]] nb::object plain_forward(nb::handle request, const Request& parsed, nb::handle x,
+                                         nb::handle out) const;
+  [[nodiscard]] nb::object plain_backward(const Request& request, nb::handle grad, nb::handle y,
+                                          nb::handle x, nb::handle out) const;
+
+  /// These make any call that is not traced.
   [[nodiscard]] nb::object forward(nb::handle request, nb::handle x, nb::handle dtype,
                                    nb::handle out) const;
-
   [[nodiscard]] nb::object backward(nb::handle request, nb::handle grad, nb::handle y, nb::handle x,
                                     nb::handle dtype, nb::handle out) const;
 
  private:
-  [[nodiscard]] bool is_plain(const Request& request, nb::handle dtype, nb::handle out) const;
-  /// Whether autograd would record a call on this tensor.
-  [[nodiscard]] bool records(nb::handle tensor) const;
+  struct Modes {
+    bool traced = false;
+    bool autocast = false;
+  };
+
+  [[nodiscard]] Modes modes() const;
+  [[nodiscard]] bool overrides_dispatch(nb::handle value, int depth) const;
+  /// A strided tensor, not a meta one, and of no subclass.
+  [[nodiscard]] bool is_plain(nb::handle value) const;
+  [[nodiscard]] bool is_plain_out(nb::handle out) const;
+  [[nodiscard]] bool records(nb::handle tensor) const {
+    return aten_->records(Aten::tensor_of(tensor));
+  }
   /// Returns `result`, after giving `out` a new version if there is one.
   [[nodiscard]] nb::object written(nb::handle out, nb::object result) const;
 
   const Framework& framework_;
+  const Aten* aten_;
+  nb::object tensor_type_;
+  nb::object forward_ad_globals_;
+  nb::object level_name_;
+  nb::object no_level_;
+  mutable std::optional<LocalKeys> last_keys_;
+  mutable Modes last_modes_;
   nb::object record_;
   nb::object general_forward_;
   nb::object general_backward_;
-  nb::object increment_version_;
-  nb::object is_inference_;
-  std::vector<nb::object> probes_;
-  nb::object forward_ad_;
-  nb::object is_grad_enabled_;
-  nb::object level_name_;
-  nb::object requires_grad_name_;
+  nb::object read_modes_;
 };
 
 /// The `forward` of the autograd function for plain calls. It saves x or y, and sets `ctx.request`.

@@ -6,7 +6,7 @@
 
 #include "core/dtype.hpp"
 #include "framework.hpp"
-#include "torch/allocator.hpp"
+#include "torch/aten.hpp"
 #include "torch/threads.hpp"
 
 namespace softlight::python {
@@ -41,6 +41,15 @@ std::optional<Device> device_of(DLDevice device) {
   return std::nullopt;
 }
 
+bool is_row_major(const View& view) {
+  std::int64_t stride = 1;
+  for (int axis = view.shape.size() - 1; axis >= 0; --axis) {
+    if (view.strides[axis] != stride) return false;
+    if (__builtin_mul_overflow(stride, view.shape[axis], &stride)) return false;
+  }
+  return true;
+}
+
 /// Workspace from PyTorch's allocator. It may be freed as soon as the call is queued, since the
 /// allocator hands it out again only to later work on the same stream.
 struct Scratch {
@@ -67,22 +76,39 @@ class Torch final : public Framework {
   Torch(const Hooks& hooks, const nb::module_& torch)
       : Framework(hooks),
         exchange_(exchange_table(hooks.array_type)),
-        threads_(nb::str(torch.attr("_C").attr("__file__")).c_str()),
-        allocator_(torch),
+        aten_(Aten::get()),
+        tensor_type_(hooks.array_type),
         empty_like_(torch.attr("empty_like")),
         is_neg_(hooks.array_type.attr("is_neg")),
         storage_offset_(hooks.array_type.attr("storage_offset")) {}
 
   Array empty_like(const Array& like, DType dtype) const override {
-    nb::object tensor = allocator_.empty_like(like, dtype_object(dtype));
-    if (!tensor.is_valid())
-      tensor = empty_like_(like.owner, nb::arg("dtype") = dtype_object(dtype));
+    if (OwnedTensor tensor = row_major_like(like, dtype)) {
+      void* const data = aten_->data_of(*tensor);
+      return {aten_->to_python(std::move(tensor)),
+              {data, dtype, like.view.shape, like.view.strides},
+              like.device};
+    }
+    const nb::object tensor = empty_like_(like.owner, nb::arg("dtype") = dtype_object(dtype));
     // A new tensor has no negative bit and no offset, so the exchange table tells all.
     std::optional<Array> array = exported(tensor, "the result");
     return array ? std::move(*array) : checked(tensor, "the result");
   }
 
  private:
+  /// Skips PyTorch's argument parser and dispatcher. Null if it must be asked the usual way.
+  [[nodiscard]] OwnedTensor row_major_like(const Array& like, DType dtype) const {
+    if (aten_ == nullptr || !aten_->serves(like.device) || !like.owner.type().is(tensor_type_) ||
+        !is_row_major(like.view)) {
+      return nullptr;
+    }
+    try {
+      return aten_->empty(like.view.shape, like.view.strides, dtype, like.device);
+    } catch (const std::exception&) {
+      return nullptr;  // the usual way fails too, and raises the right Python exception
+    }
+  }
+
   void run_job(const Array& source, const Job& job) const override {
     if (source.device.kind == Device::Kind::cpu) {
       run_on_cpu(source, job, threads_.context());
@@ -107,8 +133,12 @@ class Torch final : public Framework {
 
   std::optional<Array> describe(nb::handle tensor, const char* name) const override {
     std::optional<Array> array = exported(tensor, name);
-    if (array && (is_neg_(tensor).is(Py_True) || lacks_memory(*array))) array.reset();
+    if (array && (is_neg(tensor) || lacks_memory(*array))) array.reset();
     return array;
+  }
+
+  [[nodiscard]] bool is_neg(nb::handle tensor) const {
+    return aten_ != nullptr ? aten_->is_neg(Aten::tensor_of(tensor)) : is_neg_(tensor).is(Py_True);
   }
 
   std::optional<Array> exported(nb::handle tensor, const char* name) const {
@@ -144,7 +174,8 @@ class Torch final : public Framework {
 
   const DLPackExchangeAPI& exchange_;
   TorchThreads threads_;
-  TorchAllocator allocator_;
+  const Aten* aten_;
+  nb::object tensor_type_;
   nb::object empty_like_;
   nb::object is_neg_;
   nb::object storage_offset_;

@@ -5,6 +5,8 @@
 
 #include <string>
 
+#include "torch/aten.hpp"
+
 namespace softlight::python {
 namespace {
 
@@ -29,8 +31,8 @@ void watch_for_forks() {
   pthread_atfork(nullptr, nullptr, [] { forked = true; });
 }
 
-TorchThreads::TorchThreads(const char* library) {
-  void* const handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
+TorchThreads::TorchThreads() {
+  void* const handle = open_libtorch();
   resolve(parallel_for_, handle, "torch_parallel_for");
   resolve(thread_count_, handle, "torch_get_num_threads");
 }

@@ -12,8 +12,8 @@ void watch_for_forks();
 
 class TorchThreads {
  public:
-  /// `library` is the path of a loaded library that links PyTorch's stable C ABI.
-  explicit TorchThreads(const char* library);
+  /// It imports PyTorch, and needs the GIL.
+  TorchThreads();
 
   /// A context that follows `torch.set_num_threads`.
   [[nodiscard]] Context context() const;

@@ -1,14 +1,16 @@
-"""The calls as nodes of PyTorch's autograd graph."""
+"""Eager calls as nodes of PyTorch's autograd graph. They cost far less than an operator's."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 
+from softlight import _operands
 from softlight._core import DType, Request, dense_strides
-from softlight._core.torch import forward_and_save
+from softlight._core.torch import forward_and_save, numbers_of
 from softlight._operands import MASK, SEED, SINK, TEMPERATURE
-from softlight._torch.tensors import DTYPES, framework
+from softlight._torch.tensors import DTYPES, check_dense, framework
+from softlight._tracing import is_traced
 
 # The shape, strides and dtype of an operand's gradient, or None if that is not wanted.
 _Layout: TypeAlias = tuple[Sequence[int], Sequence[int], torch.dtype] | None
@@ -41,12 +43,24 @@ class Softlight(torch.autograd.Function):
     def backward(ctx: Any, grad: Any, grad_lse: Any = None) -> Any:
         request, x_dtype, keeps_x, layouts = ctx.call
         saved, *operands = ctx.saved_tensors
-        y, x = (None, saved) if keeps_x else (saved, None)
+        if grad is None and grad_lse is None:
+            return (None,) * (3 + len(operands))
         if grad is None:
             grad = saved.new_zeros(()).expand_as(saved)
-        call = record_backward if torch.is_grad_enabled() else _gradients
-        dx, *others = call(layouts, request, grad, y, x, grad_lse, DTYPES[x_dtype], *operands)
-        return dx, None, None, *others, *(None,) * (len(operands) - len(others))
+        if torch.is_grad_enabled() or is_traced(grad, grad_lse):
+            wanted = [layout and (layout[0], layout[2]) for layout in layouts]
+            dx, *others = _by_operator(
+                request, grad, saved, not keeps_x, grad_lse, x_dtype, operands, wanted
+            )
+        else:
+            others = [
+                layout and grad.new_empty_strided(layout[0], layout[1], dtype=layout[2])
+                for layout in layouts
+            ]
+            y, x = (None, saved) if keeps_x else (saved, None)
+            arrays = *operands, *others
+            dx = framework.backward(request, grad, y, x, grad_lse, DTYPES[x_dtype], None, arrays)
+        return dx, None, None, *(*others, None, None, None)[: len(operands)]
 
 
 class SoftlightPlain(torch.autograd.Function):
@@ -57,50 +71,46 @@ class SoftlightPlain(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Any) -> Any:
         request, (saved,) = ctx.request, ctx.saved_tensors
+        if torch.is_grad_enabled() or is_traced(grad):
+            return _by_operator(request, grad, saved, not request.needs_x)[0], None
         y, x = (None, saved) if request.needs_x else (saved, None)
-        if torch.is_grad_enabled():
-            return record_backward((), request, grad, y, x, None, None)[0], None
         return framework.backward(request, grad, y, x, None, None, None, None), None
 
 
-class SoftlightGradient(torch.autograd.Function):
-    """Any backward call, so that differentiating its results is an error.
+def record_backward(
+    request: Request, grad: Any, y: Any, x: Any, dtype: Any, operands: Sequence[Any]
+) -> Any:
+    """A backward call whose result autograd can differentiate."""
+    from softlight._torch.operators import check_saved
 
-    `once_differentiable` looks only at the incoming gradient: with a constant one it would drop
-    the dependence on y without a word.
-    """
+    saved = check_saved(y, x, numbers_of(request)[1][1])
+    check_dense(grad, "grad")
+    return _by_operator(request, grad, saved, x is None, None, dtype, operands)[0]
 
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Any:
-        return _gradients(*arguments)
 
-    @staticmethod
-    def backward(ctx: Any, *grads: Any) -> NoReturn:
-        raise NotImplementedError("softlight has no second derivatives; use PyTorch's own call")
+def _by_operator(
+    request: Request,
+    grad: torch.Tensor,
+    saved: torch.Tensor,
+    from_y: bool,
+    grad_lse: Any = None,
+    dtype: Any = None,
+    operands: Sequence[Any] = (),
+    wanted: Sequence[Any] = (),
+) -> list[Any]:
+    # Most programs never need the operators, which take a while to define.
+    from softlight._torch.operators import gradients
+    from softlight._torch.scores import Scores, Settings
+
+    *arrays, seed = operands or _operands.NONE
+    numbers, others = numbers_of(request)
+    scores, settings = Scores._make((*arrays, *numbers)), Settings._make((seed, *others, dtype))
+    return gradients(grad, saved, grad_lse, scores, settings, from_y, wanted or [None] * MASK)
 
 
 def _layout(tensor: torch.Tensor) -> _Layout:
     """In the tensor's own order, which spares autograd a copy when it sets `.grad`."""
     return tensor.shape, dense_strides(tensor.shape, tensor.stride()), tensor.dtype
-
-
-def _gradients(
-    layouts: Sequence[_Layout],
-    request: Request,
-    grad: torch.Tensor,
-    y: Any,
-    x: Any,
-    grad_lse: Any,
-    dtype: DType | None,
-    *operands: Any,
-) -> tuple[Any, ...]:
-    """dx, and then a gradient or None for each of `layouts`."""
-    others = [
-        layout and grad.new_empty_strided(layout[0], layout[1], dtype=layout[2])
-        for layout in layouts
-    ]
-    dx = framework.backward(request, grad, y, x, grad_lse, dtype, None, (*operands, *others))
-    return dx, *others
 
 
 def _apply(function: Any) -> Callable[..., Any]:
@@ -111,4 +121,3 @@ def _apply(function: Any) -> Callable[..., Any]:
 
 record_forward = _apply(Softlight)
 record_plain = _apply(SoftlightPlain)
-record_backward = _apply(SoftlightGradient)

@@ -34,6 +34,10 @@ def check_out(out: Any) -> None:
 
 def _check(tensor: Any, name: str) -> None:
     check_kind(tensor, name)
+    check_floats(tensor, name)
+
+
+def check_floats(tensor: Any, name: str) -> None:
     if tensor.dtype not in DTYPES:
         hint = ", or integers in a forward call that names a dtype" if name == "x" else ""
         raise TypeError(f"{name} has dtype {tensor.dtype}; {_ALLOWED}{hint}")
@@ -41,19 +45,54 @@ def _check(tensor: Any, name: str) -> None:
 
 def check_kind(tensor: Any, name: str) -> None:
     """Everything but the dtype."""
+    check_dense(tensor, name)
     kind = type(tensor)
-    if not isinstance(tensor, torch.Tensor):
-        raise TypeError(f"{name} has type {kind.__name__}; it must be a tensor, like the others")
     if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise TypeError(
             f"{name} is a {kind.__name__}, which defines __torch_dispatch__; "
             "it must be a tensor that holds its own values"
         )
+    if not (tensor.is_cpu or (tensor.is_cuda and torch.version.hip is None)):
+        raise unserved_device(tensor, name)
+
+
+def check_dense(tensor: Any, name: str) -> None:
+    if not isinstance(tensor, torch.Tensor):
+        kind = type(tensor).__name__
+        raise TypeError(f"{name} has type {kind}; it must be a tensor, like the others")
     if tensor.layout != torch.strided or tensor.is_nested:
         layout = "nested" if tensor.is_nested else tensor.layout
         raise TypeError(f"{name} has layout {layout}; it must be a dense tensor (torch.strided)")
-    if not (tensor.is_cpu or (tensor.is_cuda and torch.version.hip is None)):
-        raise ValueError(f"{name} is on {tensor.device}; the CPU and NVIDIA GPUs are allowed")
+
+
+def unserved_device(tensor: torch.Tensor, name: str) -> ValueError:
+    return ValueError(f"{name} is on {tensor.device}; the CPU and NVIDIA GPUs are allowed")
+
+
+def is_sparse(value: Any) -> bool:
+    """Jagged tensors are among these."""
+    return isinstance(value, torch.Tensor) and value.layout != torch.strided
+
+
+def autocast_type(x: torch.Tensor) -> torch.dtype | None:
+    """PyTorch's softmax and logsumexp give f32 under CUDA's autocast, and ignore the CPU's."""
+    narrow = x.dtype in (torch.float16, torch.bfloat16)
+    return torch.float32 if narrow and x.is_cuda and torch.is_autocast_enabled("cuda") else None
+
+
+def records(*tensors: Any) -> bool:
+    """Whether autograd records a call on these, some of which may be None."""
+    for tensor in tensors:
+        if isinstance(tensor, torch.Tensor) and tensor.requires_grad:
+            return torch.is_grad_enabled()
+    return False
+
+
+def refuse_recording(out: Any, *inputs: Any) -> None:
+    if records(out, *inputs):
+        raise ValueError(
+            "out was given while autograd records this call; leave it out, or use torch.no_grad()"
+        )
 
 
 def _readable(tensor: Any, name: str) -> Any:

@@ -1,0 +1,145 @@
+"""Puts softlight's kernels in the place of ATen's, and counts the calls."""
+
+import functools
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+import softlight
+from softlight._core.torch import dense_counts, override_dense
+from softlight._torch.library import hidden_from_dynamo
+from softlight._tracing import is_traced
+
+# It has an operator's signature, and returns NotImplemented for a call that it does not serve.
+_Kernel: TypeAlias = Callable[..., Any]
+
+_DEVICES = ("CPU", "CUDA") if torch.version.cuda else ("CPU",)
+_FAMILY = ("softmax", "log_softmax", "softmax_backward", "log_softmax_backward")
+_NAMES = (*_FAMILY, *(f"sparse_{name}" for name in _FAMILY), "cross_entropy")
+
+_lock = threading.Lock()
+# The libraries that hold the registrations, while the switch is on.
+_python_library: Any = None
+_native_libraries: list[object] = []
+_counts: Counter[tuple[str, str]] = Counter()
+_counts_at_reset: Counter[tuple[str, str]] = Counter()
+
+
+def is_on() -> bool:
+    return _python_library is not None
+
+
+def switch(on: bool) -> bool:
+    """Returns whether it was on."""
+    global _python_library
+    with _lock:
+        was_on = is_on()
+        if on and not was_on:
+            _python_library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+            try:
+                _register()
+            except BaseException:
+                _unregister()
+                raise
+        elif was_on and not on:
+            _unregister()
+        return was_on
+
+
+def counts(reset: bool) -> dict[str, dict[str, int]]:
+    global _counts_at_reset
+    with _lock:
+        totals = _counts.copy()
+        for operator, (served, declined) in dense_counts().items():
+            totals[_short(operator), "softlight"] += served
+            totals[_short(operator), "pytorch"] += declined
+        recent = totals - _counts_at_reset
+        if reset:
+            _counts_at_reset = totals
+    return {name: {by: recent[name, by] for by in ("softlight", "pytorch")} for name in _NAMES}
+
+
+def _register() -> None:
+    from softlight._loss.torch import aten_cross_entropy
+    from softlight._sparse.aten import KERNELS
+
+    def cross_entropy(*arguments: Any) -> Any:
+        # Tracers and transforms get the operators that they know.
+        return NotImplemented if is_traced(*arguments) else aten_cross_entropy(*arguments)
+
+    # PyTorch warns of the first override in a process. From Python, the warning can be caught.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for device in _DEVICES:
+            for operator, kernel in KERNELS.items():
+                _override(operator, f"Sparse{device}", kernel)
+            # It is made of other operators, so autograd never looks at it. Inference skips that key.
+            for key in (f"Autograd{device}", device):
+                _override("cross_entropy_loss", key, cross_entropy, composite=True)
+            if native := override_dense(device):
+                _native_libraries.append(native)
+                continue
+            for name in ("softmax", "log_softmax"):
+                _override(f"_{name}", device, functools.partial(_forward, name))
+                _override(f"_{name}_backward_data", device, functools.partial(_backward, name))
+
+
+def _unregister() -> None:
+    global _python_library
+    _native_libraries.clear()
+    _python_library._destroy()
+    _python_library = None
+
+
+def _override(operator: str, key: str, kernel: _Kernel, composite: bool = False) -> None:
+    op = getattr(torch.ops.aten, operator).default
+    original = None if composite else torch.library.get_kernel(op, key)
+    defaults = [parameter.default_value for parameter in op._schema.arguments]
+    name = _short(operator)
+
+    def counted(keys: Any, *given: Any) -> Any:
+        result = kernel(*given, *defaults[len(given) :])
+        with _lock:
+            _counts[name, "pytorch" if result is NotImplemented else "softlight"] += 1
+        if result is not NotImplemented:
+            return result
+        if original is None:
+            return op._op_dk(torch.DispatchKey.CompositeImplicitAutograd, *given)
+        return original.call_boxed(keys, *given)
+
+    _python_library.impl(op, hidden_from_dynamo(counted), key, with_keyset=True)
+
+
+def _short(operator: str) -> str:
+    return operator.removeprefix("_").removesuffix("_data").removesuffix("_loss")
+
+
+# These stand in for the extension's kernels under a PyTorch that lacks what those need.
+
+
+def _forward(name: str, x: Tensor, dim: int, widen: bool) -> Any:
+    if widen and not (x.is_cuda and x.dtype is torch.float16):
+        return NotImplemented
+    y = x.new_empty(x.shape, dtype=torch.float32 if widen else None)
+    return _attempt(name, x, dim, out=y, empty="nan")
+
+
+def _backward(name: str, grad: Tensor, y: Tensor, dim: int, dtype: torch.dtype) -> Any:
+    was_widened = y.is_cuda and (dtype, y.dtype) == (torch.float16, torch.float32)
+    if grad.dtype != y.dtype or not (dtype == y.dtype or was_widened):
+        return NotImplemented
+    dx = y.new_empty(y.shape, dtype=dtype)
+    return _attempt(f"{name}_backward", grad, y, dim, out=dx)
+
+
+def _attempt(name: str, *arguments: Any, **options: Any) -> Any:
+    try:
+        with torch.no_grad():
+            return getattr(softlight, name)(*arguments, **options)
+    except (TypeError, ValueError, IndexError):
+        return NotImplemented
