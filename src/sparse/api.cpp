@@ -8,6 +8,7 @@ namespace {
 bool on_cpu(const Context& context) { return context.device.kind == Device::Kind::cpu; }
 
 std::unique_ptr<sparse::Backend> backend_for(const Context& context) {
+  check_context(context);
   return on_cpu(context) ? sparse::cpu_backend(context) : sparse::cuda_backend(context);
 }
 
