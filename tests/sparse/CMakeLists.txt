@@ -1,6 +1,11 @@
+# Patterns, guarded calls and their reference; the tests of the GPU back end use them too.
+add_library(softlight_sparse_support STATIC site.cpp structure.cpp trial.cpp)
+target_link_libraries(softlight_sparse_support PUBLIC softlight_test_support)
+target_compile_options(softlight_sparse_support PRIVATE -O1)
+
 softlight_test(sparse_tests
-  SOURCES patterns_test.cpp refusal_test.cpp site.cpp softmax_test.cpp structure.cpp trial.cpp
-  LIBRARIES softlight_test_support)
+  SOURCES patterns_test.cpp refusal_test.cpp softmax_test.cpp
+  LIBRARIES softlight_sparse_support)
 
 add_executable(c_sparse_test c_sparse_test.c)
 target_link_libraries(c_sparse_test PRIVATE softlight::softlight m)

@@ -12,13 +12,20 @@ namespace softlight::test {
 Site::Site(const cpu::InstructionSet& set, const Context& context)
     : context_(context), backend_(sparse::cpu_backend(context, set)) {}
 
-Site::Site(std::unique_ptr<Accelerator> accelerator)
+Site::Site(std::unique_ptr<Accelerator> accelerator,
+           const std::optional<cuda::segmented::Tuning>& tuning)
     : context_{.device = Device::cuda()}, accelerator_(std::move(accelerator)) {
-  if (accelerator_->is_real()) {
+  constexpr cuda::segmented::Tuning small{.threads = 32,
+                                          .run = 3,
+                                          .merge_threads = 32,
+                                          .finish_threads = 32,
+                                          .scatter_threads = 64,
+                                          .sort_run = 4};
+  if (accelerator_->is_real() && !tuning) {
     backend_ = sparse::cuda_backend(context_);
   } else {
     runner_ = std::make_unique<cuda::Runner>(accelerator_->gpu());
-    backend_ = cuda::segmented::make_backend(*runner_, nullptr, {.threads = 32, .run = 3});
+    backend_ = cuda::segmented::make_backend(*runner_, nullptr, tuning.value_or(small));
   }
 }
 

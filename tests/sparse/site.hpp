@@ -8,6 +8,7 @@
 #include "cpu/backend.hpp"
 #include "cuda/runner.hpp"
 #include "sparse/calls.hpp"
+#include "sparse/cuda/tuning.hpp"
 #include "sparse/structure.hpp"
 #include "support/mirror.hpp"
 
@@ -16,8 +17,10 @@ namespace softlight::test {
 class Site {
  public:
   explicit Site(const cpu::InstructionSet& set, const Context& context = {});
-  /// An emulated one gets small tiles, so that small inputs cross many.
-  explicit Site(std::unique_ptr<Accelerator> accelerator);
+  /// By default an emulated one gets small tiles, so that small inputs cross many, and a real one
+  /// is as the public API has it.
+  explicit Site(std::unique_ptr<Accelerator> accelerator,
+                const std::optional<cuda::segmented::Tuning>& tuning = std::nullopt);
 
   [[nodiscard]] bool is_cpu() const { return !accelerator_; }
 
