@@ -43,12 +43,16 @@ SOFTLIGHT_INLINE void mark_offsets(const OffsetArguments& arguments) {
   };
   if (offset != before && offset > 0 && offset < entries) end_before(offset);
   if (segment == 0) end_before(entries);
+  // An offset out of range marks no end, so one NaN spoils the segments on both its sides.
+  const bool in_range = within(offset, entries + 1);
+  const bool after_one_in_range = within(before, entries + 1);
+  if (!in_range && after_one_in_range) spoil(before, before + 1);
+  if (!in_range) return;
+  if (!after_one_in_range) spoil(offset - 1, offset);
   if (segment == 0 && offset != 0) spoil(0, offset);
   if (segment == offsets.size && offset != entries) spoil(offset, entries);
   // One more entry on either side, since either offset may have cut a sound segment in two.
-  if (segment > 0 && offset < before) {
-    spoil(greater<Index>(offset, 0) - 1, lesser(before, entries) + 1);
-  }
+  if (after_one_in_range && offset < before) spoil(offset - 1, before + 1);
 }
 
 }  // namespace softlight::cuda::segmented
