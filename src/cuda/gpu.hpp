@@ -29,6 +29,9 @@ struct KernelSource {
   /// The blocks that should fit in a multiprocessor, which caps their registers. The source sees it
   /// as SOFTLIGHT_MIN_BLOCKS, lowered if the kernel would otherwise spill.
   int min_blocks = 1;
+  /// The kernel itself waits for earlier work in its stream, so it may be launched before that has
+  /// ended. GPUs before sm_90 ignore this.
+  bool starts_early = false;
 };
 
 class Kernel {

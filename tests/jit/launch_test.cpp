@@ -70,6 +70,23 @@ TEST_F(MockGpu, LaunchesWithTheSourcesShape) {
   });
 }
 
+TEST_F(MockGpu, StartsAKernelEarlyOnlyIfItAsksAndTheGpuCan) {
+  with_mocks([](mock::Driver& driver) {
+    const auto starts_early = [&](int device, bool asks, int cluster) {
+      cuda::KernelSource source = small_kernel();
+      source.starts_early = asks;
+      source.cluster = cluster;
+      cuda::system_gpu(device).load(source)->launch(2, &arguments, nullptr);
+      EXPECT_EQ(driver.launches.back().cluster[0], cluster == 1 ? 0 : cluster);
+      return driver.launches.back().starts_early;
+    };
+    EXPECT_TRUE(starts_early(0, true, 1));
+    EXPECT_TRUE(starts_early(0, true, 2));
+    EXPECT_FALSE(starts_early(0, false, 2));
+    EXPECT_FALSE(starts_early(1, true, 1));
+  });
+}
+
 TEST_F(MockGpu, RunsDefaultStreamsInThePrimaryContextAndRestoresTheCallers) {
   with_mocks([](mock::Driver& driver) {
     const auto kernel = cuda::system_gpu(1).load(small_kernel());

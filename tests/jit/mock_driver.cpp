@@ -131,16 +131,22 @@ Result cuLaunchKernelEx(const LaunchConfig* config, void* kernel, void** paramet
   const Module& module = *static_cast<Module*>(kernel);
   if (std::cmp_greater(config->shared_bytes, module.max_dynamic_shared)) return invalid_value;
   std::array<unsigned, 3> cluster{};
-  if (config->attribute_count > 0) {
-    if (config->attributes->id != launch_cluster_dimension) return invalid_value;
-    std::memcpy(cluster.data(), config->attributes->value.data(), sizeof cluster);
+  bool starts_early = false;
+  for (unsigned at = 0; at < config->attribute_count; ++at) {
+    const LaunchAttribute& attribute = config->attributes[at];
+    if (attribute.id == launch_programmatic_serialization) {
+      starts_early = attribute.value[0] == 1;
+      continue;
+    }
+    if (attribute.id != launch_cluster_dimension) return invalid_value;
+    std::memcpy(cluster.data(), attribute.value.data(), sizeof cluster);
     if (std::cmp_greater(cluster[0], largest_cluster(module, *static_cast<Context*>(context))) ||
         config->grid[0] % cluster[0] != 0) {
       return invalid_cluster_size;
     }
   }
   const std::scoped_lock lock(state.mutex);
-  state.launches.push_back({&module, current(), *config, cluster, parameters[0]});
+  state.launches.push_back({&module, current(), *config, cluster, parameters[0], starts_early});
   return success;
 }
 

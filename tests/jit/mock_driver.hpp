@@ -31,6 +31,7 @@ struct Launch {
   LaunchConfig config;
   std::array<unsigned, 3> cluster;  // zeros without the attribute
   const void* arguments;
+  bool starts_early;
 };
 
 struct Device {

@@ -99,6 +99,8 @@ TEST(Prototypes, HaveTheToolkitsConstants) {
   EXPECT_EQ(kernel_max_dynamic_shared, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES);
   EXPECT_EQ(kernel_non_portable_cluster, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED);
   EXPECT_EQ(launch_cluster_dimension, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+  EXPECT_EQ(launch_programmatic_serialization,
+            CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
   EXPECT_EQ(capture_mode_relaxed, CU_STREAM_CAPTURE_MODE_RELAXED);
   EXPECT_EQ(test::capture_mode_global, CU_STREAM_CAPTURE_MODE_GLOBAL);
   EXPECT_EQ(test::stream_non_blocking, CU_STREAM_NON_BLOCKING);

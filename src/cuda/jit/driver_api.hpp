@@ -39,6 +39,7 @@ inline constexpr int kernel_max_dynamic_shared = 8;
 inline constexpr int kernel_non_portable_cluster = 14;
 
 inline constexpr int launch_cluster_dimension = 4;
+inline constexpr int launch_programmatic_serialization = 6;
 inline constexpr int capture_mode_relaxed = 2;
 
 struct LaunchAttribute {

@@ -1,6 +1,7 @@
 #include "cuda/jit/system_gpu.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <mutex>
 #include <vector>
@@ -13,6 +14,7 @@ namespace softlight::cuda::jit {
 namespace {
 
 constexpr int oldest_arch = 75;
+constexpr int oldest_arch_to_start_early = 90;
 constexpr int largest_portable_cluster = 8;
 
 /// While any thread captures a graph, the driver refuses calls that it could not replay, unless
@@ -56,8 +58,13 @@ class SystemKernel final : public Kernel {
     if (source.cluster > largest_portable_cluster) set(kernel_non_portable_cluster, 1);
     // The driver loads lazily; this makes it happen here, and not in the first launch.
     driver_.check(driver_.cuKernelGetFunction(&in_primary_, kernel_), "cuKernelGetFunction");
-    cluster_ = {.id = launch_cluster_dimension,
-                .value = {static_cast<unsigned>(source.cluster), 1, 1}};
+    if (source.cluster > 1) {
+      attributes_[attribute_count_++] = {.id = launch_cluster_dimension,
+                                         .value = {static_cast<unsigned>(source.cluster), 1, 1}};
+    }
+    if (source.starts_early && device.target.arch >= oldest_arch_to_start_early) {
+      attributes_[attribute_count_++] = {.id = launch_programmatic_serialization, .value = {1}};
+    }
   }
 
   void launch(std::int64_t blocks, const void* arguments, void* stream) const override {
@@ -68,10 +75,8 @@ class SystemKernel final : public Kernel {
     const BoundContext bound(driver_, context);
     if (context != device_.primary) check_current_device();
     LaunchConfig config = configure(blocks, stream);
-    if (cluster_.value[0] > 1) {
-      config.attributes = &cluster_;
-      config.attribute_count = 1;
-    }
+    config.attributes = attributes_.data();
+    config.attribute_count = attribute_count_;
     void* parameter = const_cast<void*>(arguments);
     // Given the kernel, the driver would look its function up at every launch.
     void* function = context == device_.primary ? in_primary_ : kernel_;
@@ -122,7 +127,8 @@ class SystemKernel final : public Kernel {
   OpenDevice device_;
   unsigned threads_;
   unsigned shared_bytes_;
-  LaunchAttribute cluster_;
+  std::array<LaunchAttribute, 2> attributes_;
+  unsigned attribute_count_ = 0;
   KernelHandle kernel_ = nullptr;
   FunctionHandle in_primary_ = nullptr;
 };
