@@ -5,11 +5,14 @@ from softlight import torch as torch
 from softlight._backward import log_softmax_backward, softmax_backward
 from softlight._dropout import dropout_mask
 from softlight._forward import log_softmax, logsumexp, softmax, softmin
+from softlight._loss import cross_entropy, log_probs
 from softlight._prepare import prepare
 
 __version__: str = _core.version
 __all__ = [
+    "cross_entropy",
     "dropout_mask",
+    "log_probs",
     "log_softmax",
     "log_softmax_backward",
     "logsumexp",

@@ -1,0 +1,44 @@
+#include "loss/terms.hpp"
+
+#include <string>
+
+namespace softlight::python {
+namespace {
+
+Reduction parse_reduction(nb::handle value) {
+  constexpr const char* allowed = "'mean', 'sum' or 'none'";
+  if (!PyUnicode_Check(value.ptr())) refuse_type("reduction", value, allowed);
+  if (PyUnicode_CompareWithASCIIString(value.ptr(), "mean") == 0) return Reduction::mean;
+  if (PyUnicode_CompareWithASCIIString(value.ptr(), "sum") == 0) return Reduction::sum;
+  if (PyUnicode_CompareWithASCIIString(value.ptr(), "none") == 0) return Reduction::none;
+  throw Error(ErrorKind::value,
+              std::string("reduction is ") + nb::repr(value).c_str() + "; it must be " + allowed);
+}
+
+}  // namespace
+
+LossTerms::LossTerms(nb::handle terms) {
+  const auto [is_cross_entropy, dim, ignore_index, label_smoothing, z_loss, entropy, return_lse,
+              batch_invariant, reduction, inplace_backward] = unpack<10>(terms);
+  options.ignore_index = parse_integer("ignore_index", ignore_index);
+  options.entropy = parse_flag("entropy", entropy);
+  parse_flag("inplace_backward", inplace_backward);
+  if (!is_cross_entropy.is(Py_True)) return;
+  forward = Loss::cross_entropy;
+  backward = Loss::cross_entropy_backward;
+  options.reduction = parse_reduction(reduction);
+  options.label_smoothing = parse_number("label_smoothing", label_smoothing);
+  options.z_loss = parse_number("z_loss", z_loss);
+}
+
+std::int64_t row_state_size(nb::handle terms, bool soft, bool has_row_temperature) {
+  LossTerms loss(terms);
+  const ConstView real(nullptr, DType::f64, {1});
+  const ConstView target = soft ? real : ConstView(nullptr, DType::i64, {1});
+  loss.options.reduction = Reduction::none;
+  if (has_row_temperature) loss.options.scores.row_temperature = real;
+  return loss_state_size(loss.forward, {.logits = real, .target = target}, loss.options) -
+         (soft ? 0 : 1);
+}
+
+}  // namespace softlight::python

@@ -1,0 +1,161 @@
+"""The losses for eager calls on PyTorch tensors, as one node of the autograd graph."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from softlight import _operands
+from softlight._core import Request
+from softlight._core import loss as extension
+from softlight._core.torch import numbers_of
+from softlight._loss import kernels
+from softlight._loss.arguments import for_operator
+from softlight._loss.reductions import over
+from softlight._loss.shards import Shard, refuse_second_derivatives
+from softlight._loss.terms import Reduction, Results, Terms, gather_inputs, make_request, row_shape
+from softlight._operands import MASK, SEED
+from softlight._torch.operands import library
+from softlight._torch.scores import Scores
+from softlight._torch.tensors import framework, records
+from softlight._tracing import is_traced
+from softlight._types import Empty
+
+_PLAIN_SCORE = 1.0, None, None, 1.0, None, None, None, False, None, None
+_ATEN_REDUCTIONS: dict[int, Reduction] = {0: "none", 1: "mean", 2: "sum"}
+
+
+class _Call(NamedTuple):
+    request: Request
+    terms: Terms
+    shard: Shard | None
+
+
+def run(
+    terms: Terms,
+    logits: Tensor,
+    target: Any,
+    weight: Any,
+    score: tuple[Any, ...],
+    shard: Shard | None = None,
+    empty: Empty = "zero",
+) -> Results:
+    request = make_request(terms, score, empty)
+    inputs = gather_inputs(library, terms, logits, target, weight)
+    operands = _operands.gather(library, request, logits)[:SEED]
+    if not records(*inputs, *operands):
+        return extension.forward(framework, request, terms, inputs, operands, shard)[:3]
+    kernels.refuse_weight_gradient(inputs[2])
+    results: Results = _record(_Call(request, terms, shard), *inputs, *operands)
+    return results
+
+
+def aten_cross_entropy(
+    logits: Tensor, target: Tensor, weight: Any, reduction: int, ignore_index: int, smoothing: float
+) -> Any:
+    """`aten::cross_entropy_loss`, or NotImplemented for what must be left to PyTorch."""
+    axis = min(logits.ndim - 1, 1)
+    # The CPU's autocast has widened the logits by now, while CUDA's would widen a later step.
+    widens = logits.is_cuda and torch.is_autocast_enabled("cuda")
+    alike = {logits.dtype}
+    if widens and logits.dtype is not torch.float64:
+        alike = {torch.float16, torch.bfloat16, torch.float32}
+    if target.shape == logits.shape:
+        fits = target.dtype in alike and ignore_index < 0
+    else:
+        fits = target.dtype is torch.int64 and target.shape == row_shape(logits.shape, axis)
+    if (
+        not fits
+        or logits.numel() == 0
+        or reduction not in _ATEN_REDUCTIONS
+        or (weight is not None and weight.dtype not in alike)
+        or records(target)
+    ):
+        return NotImplemented
+    terms = Terms(True, axis, ignore_index, smoothing, reduction=_ATEN_REDUCTIONS[reduction])
+    try:
+        loss = run(terms, logits, target, weight, _PLAIN_SCORE, empty="nan")[0]
+    except (TypeError, ValueError, IndexError):
+        return NotImplemented
+    return loss if widens else loss.to(logits.dtype)
+
+
+class SoftlightLoss(torch.autograd.Function):
+    """It keeps the call's arrays, and a few numbers for each row."""
+
+    @staticmethod
+    def forward(ctx: Any, call: _Call, *arrays: Any) -> Results:
+        request, terms, shard = ctx.call = call
+        results = extension.forward(framework, request, terms, arrays[:3], arrays[3:], shard)
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(results[3], *arrays)
+        return results[:3]
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        call, (state, *arrays) = ctx.call, ctx.saved_tensors
+        wanted = ctx.needs_input_grad[1:]
+        some = next((grad for grad in grads if grad is not None), None)
+        if some is None:
+            return (None,) * len(ctx.needs_input_grad)
+        if call.shard is not None:
+            refuse_second_derivatives()
+        elif torch.is_grad_enabled() or is_traced(some, *grads):
+            return None, *_by_operator(call, state, arrays, grads, wanted)[: len(arrays)]
+
+        inputs, operands = tuple(arrays[:3]), arrays[3:]
+        by_target = None
+        if wanted[1] and grads[0] is not None:
+            grad, _ = _unreduced(call.terms, inputs[0], state, grads[0])
+            scores = _scores(call, operands)
+            by_target = kernels.soft_target_gradient(call.terms, inputs, scores, grad, call.shard)
+        dx = _room_for_gradient(call.terms, inputs[0])
+        summed = wanted[3 : 3 + MASK]
+        others = kernels.write_gradients(
+            call.request, call.terms, inputs, operands, state, grads, summed, dx, call.shard
+        )
+        return (None, dx, by_target, None, *others, None, None)[: 1 + len(arrays)]
+
+
+def _room_for_gradient(terms: Terms, logits: Tensor) -> Tensor:
+    if not terms.inplace_backward or logits.is_neg() or _is_expanded(logits):
+        return torch.empty_like(logits)
+    torch.autograd.graph.increment_version(logits)
+    # A tensor of its own, which autograd can make a leaf's .grad without a copy.
+    return logits.detach()
+
+
+def _is_expanded(tensor: Tensor) -> bool:
+    return any(
+        size > 1 and not step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
+    )
+
+
+def _scores(call: _Call, operands: list[Any]) -> Scores:
+    return Scores._make((*(operands or _operands.NONE[:SEED]), *numbers_of(call.request)[0]))
+
+
+def _unreduced(terms: Terms, logits: Tensor, state: Tensor, grad: Any) -> tuple[Any, Tensor]:
+    """The upstream gradient and the state that the same call would have with no reduction."""
+    if terms.reduction == "mean":
+        state, denominator = state[:-1], state[-1]
+        grad = None if grad is None else over(grad, denominator).to(grad.dtype)
+    if terms.reduction != "none" and grad is not None:
+        grad = grad.expand(row_shape(logits.shape, terms.dim % logits.ndim))
+    return grad, state
+
+
+def _by_operator(
+    call: _Call, state: Tensor, arrays: list[Any], grads: tuple[Any, ...], wanted: tuple[bool, ...]
+) -> list[Any]:
+    """For a backward pass that is itself differentiated or traced."""
+    # Most programs never need the operators, which take a while to define.
+    from softlight._loss import operators
+
+    grad, state = _unreduced(call.terms, arrays[0], state, grads[0])
+    arguments = for_operator(call.terms, arrays[:3], _scores(call, arrays[3:]))
+    return operators.gradients(arguments, state, (grad, *grads[1:]), wanted)
+
+
+# Less the Python half of `apply`, which serves torch.func and doubles its cost.
+_record: Any = super(torch.autograd.Function, SoftlightLoss).apply

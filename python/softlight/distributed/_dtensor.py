@@ -1,0 +1,162 @@
+"""Where a call's rows lie, for a DTensor on a mesh of any number of axes."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import torch
+from torch.distributed.tensor import DTensor, Partial, Placement, Replicate
+from torch.distributed.tensor import Shard as Cut
+
+from softlight._loss.shards import Shard
+from softlight._torch.operands import library
+from softlight.distributed._places import Place
+
+_SCORE = "scale softcap bias temperature sink mask lengths causal window diagonal"
+
+
+class OnMesh(Place):
+    """Other arrays are DTensors in any placement, or whole plain tensors that all ranks share."""
+
+    def __init__(self, x: DTensor, axis: int) -> None:
+        self._whole, self._mesh = x, x.device_mesh
+        # For each axis of the mesh, the axis of x that is cut along it.
+        self._cuts = [_cut_axis(placement, x.ndim) for placement in x.placements]
+        if any(placement.is_partial() for placement in x.placements):
+            x = x.redistribute(placements=_placements(self._cuts))
+        coordinates = self._mesh.get_coordinate()
+        if coordinates is None:
+            raise ValueError("the mesh does not include this process; only its members may call")
+        start, size = 0, x.shape[axis]
+        groups, row_groups = [], []
+        for mesh_axis, cut in enumerate(self._cuts):
+            if cut == axis:  # as torch.chunk cuts
+                chunk = -(-size // self._mesh.size(mesh_axis))
+                skipped = min(chunk * coordinates[mesh_axis], size)
+                start, size = start + skipped, min(chunk, size - skipped)
+                groups.append(self._mesh.get_group(mesh_axis))
+            elif cut is not None:
+                row_groups.append(self._mesh.get_group(mesh_axis))
+        local = x.to_local()
+        if local.shape[axis] != size:
+            raise ValueError(
+                f"this rank holds {local.shape[axis]} positions of a DTensor's {x.shape[axis]}; "
+                f"torch.chunk would give it {size}"
+            )
+        super().__init__(local, axis, Shard(start, x.shape[axis], size, tuple(groups)))
+        self.row_groups = tuple(row_groups)
+
+    def local_score(self, score: tuple[Any, ...]) -> tuple[Any, ...]:
+        local = dict(zip(_SCORE.split(), score, strict=True))
+        if (local["causal"] or local["window"] is not None) and self.x.ndim - 2 in self._cuts:
+            raise ValueError("causal and window need whole queries; their axis is sharded")
+        bias = local["bias"]
+        several = isinstance(bias, list | tuple) and any(map(torch.is_tensor, bias))
+        biases = bias if several else [bias]
+        local["bias"] = [self._broadcast(each, "bias") for each in biases]
+        local["mask"] = self._broadcast(local["mask"], "mask")
+        for name in ("temperature", "sink", "lengths"):
+            if not isinstance(local[name], Real):
+                local[name] = self._per_row(local[name], name)
+        return tuple(local.values())
+
+    def local_target(self, target: Any, name: str) -> Any:
+        target = self._tensor(target, name)
+        if target is not None and target.is_floating_point():
+            return self._broadcast(target, name)
+        return self._per_row(target, name)
+
+    def local_weight(self, weight: Any) -> Any:
+        return weight.full_tensor() if isinstance(weight, DTensor) else weight
+
+    def announce_overwrite(self) -> None:
+        # A DTensor counts its versions apart from its local tensor.
+        whole: Any = self._whole.detach()
+        if self.x.requires_grad:
+            hook: Any = self.x.register_hook
+            hook(lambda _grad: torch.autograd.graph.increment_version(whole))
+
+    def elements(self, local: torch.Tensor) -> Any:
+        return self._spread(local, self._cuts, self._whole.shape)
+
+    def per_row(self, local: torch.Tensor) -> Any:
+        shape = list(self._whole.shape)
+        has_axis = local.ndim == self.x.ndim
+        shape[self.axis : self.axis + 1] = [local.shape[self.axis]] if has_axis else []
+        return self._spread(local, self._row_cuts(local.ndim), shape)
+
+    def everywhere(self, local: torch.Tensor) -> Any:
+        return self._spread(local, [None] * len(self._cuts), local.shape)
+
+    def _row_cuts(self, rank: int) -> list[int | None]:
+        removed = self.x.ndim - rank
+        return [
+            None if cut in (None, self.axis) else cut - removed * (cut > self.axis)  # type: ignore[operator]
+            for cut in self._cuts
+        ]
+
+    def _tensor(self, value: Any, name: str) -> Any:
+        if value is None or isinstance(value, torch.Tensor):
+            return value
+        return library.operand(value, name, self.x)
+
+    def _broadcast(self, value: Any, name: str) -> Any:
+        if (tensor := self._tensor(value, name)) is None:
+            return None
+        missing = self.x.ndim - tensor.ndim
+        own = [None if cut is None or cut < missing else cut - missing for cut in self._cuts]
+        return self._local(tensor, name, own, summed=self._cuts)
+
+    def _per_row(self, value: Any, name: str) -> Any:
+        if (tensor := self._tensor(value, name)) is None:
+            return None
+        fits = tensor.ndim >= self.x.ndim - 1
+        own = self._row_cuts(tensor.ndim if fits else self.x.ndim)
+        # Its gradient covers the whole row on every shard of that row.
+        return self._local(tensor, name, own if fits else [None] * len(own), summed=own)
+
+    def _local(
+        self, tensor: Any, name: str, own: Sequence[int | None], summed: Sequence[int | None]
+    ) -> Any:
+        """Cuts the axes in `own` as x is cut, but for those that broadcast.
+
+        Its gradient is a partial sum along each other axis of the mesh for which `summed` is set.
+        """
+        cuts = list(own)
+        for mesh_axis, (axis, cut) in enumerate(zip(own, self._cuts, strict=True)):
+            if axis is None or cut is None or tensor.shape[axis] == self._whole.shape[cut]:
+                continue
+            if tensor.shape[axis] != 1:
+                raise ValueError(
+                    f"{name} has shape {tuple(tensor.shape)}; beside a DTensor it must fit the "
+                    f"whole shape, {tuple(self._whole.shape)}"
+                )
+            cuts[mesh_axis] = None
+        if not isinstance(tensor, DTensor):
+            tensor = DTensor.from_local(tensor, self._mesh, _placements([None] * len(cuts)))
+        placements = _placements(cuts)
+        gradients = [
+            Partial() if axis is None and sums is not None else placement
+            for axis, sums, placement in zip(cuts, summed, placements, strict=True)
+        ]
+        return tensor.redistribute(self._mesh, placements).to_local(grad_placements=gradients)
+
+    def _spread(self, local: torch.Tensor, cuts: Sequence[int | None], shape: Any) -> DTensor:
+        """Row-major, since ranks with an empty shard could not agree on any other order."""
+        shape = torch.Size(shape)
+        strides = torch.empty(shape, device="meta").stride()
+        return DTensor.from_local(
+            local.contiguous(), self._mesh, _placements(cuts), shape=shape, stride=strides
+        )
+
+
+def _cut_axis(placement: Placement, rank: int) -> int | None:
+    if type(placement) is Cut:
+        return placement.dim % rank
+    if placement.is_replicate() or placement.is_partial():
+        return None
+    raise ValueError(f"got the placement {placement!r}; Shard, Replicate and Partial are allowed")
+
+
+def _placements(cuts: Sequence[int | None]) -> list[Placement]:
+    return [Replicate() if cut is None else Cut(cut) for cut in cuts]

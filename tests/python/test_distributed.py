@@ -1,0 +1,34 @@
+"""softlight.distributed in real processes, over loopback. distributed_checks.py has the checks."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+_THOROUGH = int(os.environ.get("SOFTLIGHT_TEST_EFFORT", "1")) > 1
+_SLOW = pytest.mark.skipif(not _THOROUGH, reason="needs SOFTLIGHT_TEST_EFFORT=2")
+
+
+@pytest.mark.parametrize(
+    ("ranks", "device"),
+    [
+        (2, "cpu"),
+        (3, "cpu"),
+        pytest.param(4, "cpu", marks=_SLOW),
+        pytest.param(2, "cuda", marks=pytest.mark.gpu),
+    ],
+)
+def test_under_torchrun(ranks, device):
+    launch = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    done = subprocess.run(
+        [*launch, Path(__file__).with_name("distributed_checks.py"), device],
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("all checks passed") == ranks
