@@ -116,6 +116,14 @@ def test_apex_follows_autocast(randn, device):
         assert apex.scaled_masked_softmax(x, None, 1.0).dtype == torch.bfloat16
         assert apex.scaled_upper_triang_masked_softmax(x, None, 1.0).dtype == torch.bfloat16
         assert megatron.ScaledSoftmax.apply(x, 1.0).dtype == torch.float32
+        half = x.half()
+        results = (
+            megatron.ScaledSoftmax.apply(half, 1.0),
+            megatron.ScaledUpperTriangMaskedSoftmax.apply(half, 1.0),
+            apex.fast_mask_softmax_dropout_func(False, 1, half[0], None, False, 0.0),
+            unicore.softmax_dropout(half, 0.0),
+        )
+        assert {result.dtype for result in results} == {torch.float16}
 
 
 def test_shapes_and_types_that_would_need_a_guess_are_refused():

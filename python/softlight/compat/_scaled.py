@@ -16,6 +16,7 @@ def kept(mask: Tensor) -> Tensor:
 def masked(
     inputs: Tensor, mask: Tensor | None, scale: float, dtype: torch.dtype | None = None
 ) -> Tensor:
+    dtype = dtype or inputs.dtype  # under autocast too
     included = None if mask is None else kept(mask)
     result: Tensor = softlight.softmax(inputs, scale=scale, mask=included, dtype=dtype)
     return result
@@ -27,5 +28,7 @@ def causal(inputs: Tensor, scale: float, dtype: torch.dtype | None = None) -> Te
             f"inputs has shape {tuple(inputs.shape)}; it needs as many queries as keys. "
             "For other shapes, call softlight.softmax with causal and diagonal"
         )
-    result: Tensor = softlight.softmax(inputs, scale=scale, causal=True, dtype=dtype)
+    result: Tensor = softlight.softmax(
+        inputs, scale=scale, causal=True, dtype=dtype or inputs.dtype
+    )
     return result

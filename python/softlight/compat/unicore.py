@@ -24,5 +24,6 @@ def softmax_dropout(
         input,
         bias=[term for term in (mask, bias) if term is not None] or None,
         dropout=dropout_prob if is_training else 0.0,
+        dtype=input.dtype,  # under autocast too
     )
     return result
