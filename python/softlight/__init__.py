@@ -7,9 +7,13 @@ from softlight._dropout import dropout_mask
 from softlight._forward import log_softmax, logsumexp, softmax, softmin
 from softlight._loss import cross_entropy, log_probs
 from softlight._prepare import prepare
+from softlight._sparse.prepared import PreparedPattern
+from softlight._sparse.segments import PreparedIndex, segment_softmax, segment_softmax_backward
 
 __version__: str = _core.version
 __all__ = [
+    "PreparedIndex",
+    "PreparedPattern",
     "cross_entropy",
     "dropout_mask",
     "log_probs",
@@ -17,6 +21,8 @@ __all__ = [
     "log_softmax_backward",
     "logsumexp",
     "prepare",
+    "segment_softmax",
+    "segment_softmax_backward",
     "softmax",
     "softmax_backward",
     "softmin",

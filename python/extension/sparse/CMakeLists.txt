@@ -1,1 +1,1 @@
-target_sources(softlight_python PRIVATE bind.cpp)
+target_sources(softlight_python PRIVATE arguments.cpp bind.cpp handler.cpp)

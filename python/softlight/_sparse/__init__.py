@@ -1,0 +1,1 @@
+"""Softmax over the entries of sparse and nested arrays, and within segments."""

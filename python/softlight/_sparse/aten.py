@@ -1,0 +1,55 @@
+"""What `softlight.torch.enable()` puts behind `torch.sparse.softmax` and its relatives."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from softlight._sparse.arguments import Call
+from softlight._sparse.torch import gradient, result
+
+# PyTorch's own types here. Any other call goes to its kernel, which raises its own error.
+_TYPES = torch.float32, torch.float64
+_MAX_RANK = 16
+
+
+def _served(dim: int, *tensors: Tensor) -> bool:
+    first = tensors[0]
+    return -first.ndim <= dim < first.ndim <= _MAX_RANK and all(
+        each.is_sparse
+        and each.dtype in _TYPES
+        and each.sparse_dim() > 0
+        and (each.shape, each.dtype, each.device) == (first.shape, first.dtype, first.device)
+        and each.sparse_dim() == first.sparse_dim()
+        for each in tensors
+    )
+
+
+def _with_own_indices(x: Tensor) -> Tensor:
+    """PyTorch's results share nothing with their inputs, and `transpose_` relies on that."""
+    return torch.sparse_coo_tensor(
+        x._indices().clone(), x._values(), x.shape, check_invariants=False, is_coalesced=True
+    )
+
+
+def _forward(log: bool, x: Tensor, dim: int, half_to_float: bool) -> Any:
+    if half_to_float or not _served(dim, x):
+        return NotImplemented
+    return _with_own_indices(result(x, Call(dim, log, empty_is_nan=True), x.dtype, None))
+
+
+def _backward(log: bool, grad: Tensor, y: Tensor, dim: int, _x: Tensor) -> Any:
+    if not _served(dim, y, grad):
+        return NotImplemented
+    call = Call(dim, log, empty_is_nan=True)
+    return _with_own_indices(gradient(call, grad, y, False, y.dtype, None))
+
+
+KERNELS: dict[str, Callable[..., Any]] = {
+    "_sparse_softmax": partial(_forward, False),
+    "_sparse_log_softmax": partial(_forward, True),
+    "_sparse_softmax_backward_data": partial(_backward, False),
+    "_sparse_log_softmax_backward_data": partial(_backward, True),
+}

@@ -1,0 +1,162 @@
+"""Segment softmax as PyTorch operators, which compile, export and the transforms can follow."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from softlight._core import sparse
+from softlight._sparse.arguments import Call, Segments
+from softlight._torch.batching import Batch, one_by_one
+from softlight._torch.library import define
+from softlight._torch.operands import library
+from softlight._torch.tensors import autocast_type, framework, result_type
+
+# After the arrays: the fields of Segments, the first four of Call, and the result's type.
+_OTHERS = (
+    "Tensor? offsets, Tensor? index, SymInt? num_segments, Tensor? groups, "
+    "int dim, bool log, Scalar scale, Scalar temperature, ScalarType? dtype"
+)
+
+
+def forward(call: Call, segments: Segments, values: Any, dtype: Any = None) -> Any:
+    dtype = dtype or autocast_type(values)
+    return _forward(values, *_as_tensors(segments, values), *call[:4], dtype)
+
+
+def backward(call: Call, segments: Segments, grad: Any, y: Any, dtype: Any = None) -> Any:
+    return _backward(grad, y, *_as_tensors(segments, y), *call[:4], dtype)
+
+
+def readable(segments: Segments, like: Tensor) -> Segments:
+    segments = segments.readable(library.operand, like)
+    if segments.uncounted and segments.ids.is_cuda and not torch.cuda.is_current_stream_capturing():
+        return segments.counted()
+    return segments
+
+
+def run_forward(call: Call, segments: Segments, values: Any, dtype: Any) -> Any:
+    wanted = None if dtype is None else result_type(dtype)
+    return sparse.forward(framework, call, segments.entries(), values, wanted)
+
+
+def run_backward(call: Call, segments: Segments, grad: Any, y: Any, dtype: Any) -> Any:
+    wanted, entries = None if dtype is None else result_type(dtype), segments.entries()
+    return sparse.backward(framework, call, entries, y, False, entries, grad, wanted)
+
+
+def _as_tensors(segments: Segments, like: Tensor) -> tuple[Any, ...]:
+    offsets, ids = (
+        torch.tensor(each, device=like.device) if isinstance(each, (list, tuple)) else each
+        for each in segments[:2]
+    )
+    return offsets, ids, segments.number, segments.groups
+
+
+def _parsed(like: Tensor, others: tuple[Any, ...]) -> tuple[Call, Segments]:
+    return Call(*others[4:8]), readable(Segments(*others[:4]), like)
+
+
+def _forward_kernel(values: Tensor, *others: Any) -> Any:
+    return run_forward(*_parsed(values, others), values, others[-1])
+
+
+def _backward_kernel(grad: Tensor, y: Tensor, *others: Any) -> Any:
+    return run_backward(*_parsed(y, others), grad, y, others[-1])
+
+
+def _fake(values: Tensor, *others: Any) -> Tensor:
+    return torch.empty_like(values, dtype=others[-1])
+
+
+class _Formulas:
+    """The maths in plain PyTorch, for derivatives that no kernel gives."""
+
+    def __init__(self, like: Tensor, others: tuple[Any, ...]) -> None:
+        offsets, index, _, _, self.dim, self.log, scale, temperature, dtype = others
+        self.slope = scale / temperature if temperature != 0 else 0.0
+        self.dtype = dtype or like.dtype
+        self.wide = torch.float64 if torch.float64 in (like.dtype, self.dtype) else torch.float32
+        # A segment goes by its first place in sorted order, so the entries bound the numbers.
+        if offsets is not None:
+            places = torch.arange(like.shape[self.dim], device=like.device)
+            self.names = offsets[torch.searchsorted(offsets, places, right=True) - 1].long()
+        else:
+            self.names = torch.searchsorted(index.sort().values, index)
+
+    def reduce(self, terms: Tensor, how: str = "sum") -> Tensor:
+        """For each entry, the reduction of its segment."""
+        last = terms.movedim(self.dim, -1)
+        names = self.names.expand_as(last)
+        results = torch.zeros_like(last)
+        if how == "sum":
+            results = results.scatter_add(-1, names, last)
+        else:
+            results = results.scatter_reduce(-1, names, last, how, include_self=False)
+        return results.gather(-1, names).movedim(-1, self.dim)
+
+
+def _forward_formula(values: Tensor, *others: Any) -> Tensor:
+    maths = _Formulas(values, others)
+    z = values.to(maths.wide) * maths.slope if maths.slope != 0 else torch.zeros_like(values)
+    top = maths.reduce(z.detach(), "amax")
+    empty = top == -math.inf
+    shifted = (z - top).masked_fill(empty, 0)
+    logarithms = (shifted - maths.reduce(shifted.exp()).log()).masked_fill(empty, -math.inf)
+    return (logarithms if maths.log else logarithms.exp()).to(maths.dtype)
+
+
+def _backward_formula(grad: Tensor, y: Tensor, *others: Any) -> Tensor:
+    maths = _Formulas(y, others)
+    grad, y = grad.to(maths.wide), y.to(maths.wide)
+    if maths.log:
+        empty = maths.reduce(y.detach(), "amax") == -math.inf
+        dz = (grad - y.exp() * maths.reduce(grad)).masked_fill(empty, 0)
+    else:
+        dz = y * (grad - maths.reduce(grad * y))
+    result: Tensor = (dz * maths.slope).to(maths.dtype)
+    return result
+
+
+def _save(ctx: Any, arguments: tuple[Any, ...], y: Any) -> None:
+    values, offsets, index, number, groups, *call, _ = arguments
+    ctx.save_for_backward(y, offsets, index, groups)
+    ctx.options = number, call, values.dtype
+
+
+def _gradient(ctx: Any, grad: Tensor | None) -> tuple[Any, ...]:
+    (y, offsets, index, groups), (number, call, dtype) = ctx.saved_tensors, ctx.options
+    return (
+        () if grad is None else (_backward(grad, y, offsets, index, number, groups, *call, dtype),)
+    )
+
+
+def _batched(op: Any, arrays: int, info: Any, axes: tuple[Any, ...], *arguments: Any) -> Any:
+    """Examples on the same segments are one more axis of heads."""
+    others = arguments[arrays:]
+    dim, rank = others[4], arguments[0].ndim - (axes[0] is not None)
+    if any(axis is not None for axis in axes[arrays:]) or not -rank <= dim < rank:
+        return one_by_one(op, info, axes, *arguments)
+    whole = map(Batch(info.batch_size, rank).whole, arguments[:arrays], axes)
+    return op(*whole, *others[:4], dim % rank + 1, *others[5:]), 0
+
+
+_forward: Any = define(
+    "segment_softmax",
+    f"(Tensor values, {_OTHERS}) -> Tensor",
+    kernel=_forward_kernel,
+    fake=_fake,
+    formula=_forward_formula,
+    save=_save,
+    backward=_gradient,
+    vmap=lambda *arguments: _batched(_forward, 1, *arguments),
+)
+_backward: Any = define(
+    "segment_softmax_backward",
+    f"(Tensor grad, Tensor y, {_OTHERS}) -> Tensor",
+    kernel=_backward_kernel,
+    fake=lambda _grad, *others: _fake(*others),
+    formula=_backward_formula,
+    vmap=lambda *arguments: _batched(_backward, 2, *arguments),
+)

@@ -1,0 +1,48 @@
+"""A sparse array's pattern, grouped once."""
+
+import importlib
+from typing import Any
+
+from softlight._front_ends import front_ends
+from softlight._sparse.arguments import Call
+from softlight._types import Array
+
+_MODULES = {"softlight._torch": "torch", "softlight._sparse.scipy": "scipy"}
+
+
+class PreparedPattern:
+    """The pattern of the sparse array `x`, with its entries grouped for calls along `dim`.
+
+    The calls take any array with that layout and those positions, and refuse another. A tensor
+    that shares the indices of `x` is known to fit; any other is compared, which waits for the GPU.
+    Those indices must not be changed in place.
+    """
+
+    def __init__(self, x: Array, dim: int = -1) -> None:
+        self._module = _module_name(x)
+        self._entries = importlib.import_module(self._module).prepare(x, dim)
+
+    def softmax(
+        self, x: Array, *, scale: float = 1.0, temperature: float = 1.0, dtype: Any = None
+    ) -> Array:
+        """`softlight.softmax(x, dim, ...)`. Its backward pass uses the groups too."""
+        return self._run(x, False, scale, temperature, dtype)
+
+    def log_softmax(
+        self, x: Array, *, scale: float = 1.0, temperature: float = 1.0, dtype: Any = None
+    ) -> Array:
+        """`softlight.log_softmax(x, dim, ...)`."""
+        return self._run(x, True, scale, temperature, dtype)
+
+    def _run(self, x: Any, log: bool, scale: float, temperature: float, dtype: Any) -> Any:
+        if _module_name(x) != self._module:
+            raise TypeError(f"x has type {type(x).__name__}; the pattern is another library's")
+        call = Call(self._entries.grouped_dim, log, scale, temperature)
+        return importlib.import_module(self._module).normalise(call, x, dtype, self._entries)
+
+
+def _module_name(x: Any) -> str:
+    dense: Any = front_ends[type(x)]
+    if dense.__name__ not in _MODULES:
+        raise TypeError(f"x has type {type(x).__name__}; it must be sparse, of PyTorch or SciPy")
+    return f"softlight._sparse.{_MODULES[dense.__name__]}"

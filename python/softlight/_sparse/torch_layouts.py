@@ -1,0 +1,71 @@
+"""PyTorch's sparse tensors as entries and values, and back. No index array is copied."""
+
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from softlight._core import sparse
+from softlight._core.sparse import Layout
+from softlight._sparse.arguments import Entries
+from softlight._torch.tensors import framework
+
+Stored: TypeAlias = tuple[Entries, Tensor]
+
+_COO, _CSR, _CSC = Layout.coo, Layout.csr, Layout.csc
+
+
+def stored(x: Any, name: str) -> Stored:
+    """As they lie, duplicates and all."""
+    layout = x.layout
+    if layout is torch.sparse_coo:
+        return Entries(_COO, x.shape, None, (x._indices(),), x.is_coalesced()), x._values()
+    if layout is torch.sparse_csr:
+        kind, offsets, index = _CSR, x.crow_indices(), x.col_indices()
+    elif layout is torch.sparse_csc:
+        kind, offsets, index = _CSC, x.ccol_indices(), x.row_indices()
+    else:
+        raise TypeError(
+            f"{name} has layout {layout}; strided, COO, CSR, CSC and jagged are allowed"
+        )
+    values = x.values()
+    if index.ndim > 1:  # batches must follow each other evenly
+        offsets, index, values = offsets.contiguous(), index.contiguous(), values.contiguous()
+    return Entries(kind, x.shape, offsets, (index,)), values
+
+
+def coalesced(x: Any, name: str, dtype: torch.dtype) -> Stored:
+    """Sums duplicates, wide enough for a result of `dtype`. Counting them waits for the GPU."""
+    entries, values = stored(x, name)
+    if entries.coalesced:
+        return entries, values
+    wide = torch.float64 if torch.float64 in (values.dtype, dtype) else torch.float32
+    indices = entries.indices[0].new_empty(entries.indices[0].shape)
+    sums, count = values.new_empty(values.shape, dtype=wide), indices.new_full((), len(values))
+    sparse.coalesce(framework, entries, values, indices, sums, count)
+    kept = int(count)
+    return Entries(_COO, x.shape, None, (indices[:, :kept].contiguous(),)), sums[:kept]
+
+
+def tensor(entries: Entries, values: Tensor) -> Tensor:
+    (index,), shape = entries.indices, entries.shape
+    if entries.layout is _COO:
+        return torch.sparse_coo_tensor(
+            index, values, shape, device=values.device, check_invariants=False, is_coalesced=True
+        )
+    return torch.sparse_compressed_tensor(
+        entries.offsets,
+        index,
+        values.contiguous(),
+        shape,
+        layout=torch.sparse_csr if entries.layout is _CSR else torch.sparse_csc,
+        device=values.device,
+        check_invariants=False,
+    )
+
+
+def equal(first: Tensor, second: Tensor) -> bool:
+    """Only arrays in different memory are read, which waits for the GPU."""
+    if first.shape != second.shape or first.device != second.device:
+        return False
+    return (first.is_set_to(second) and first.dtype == second.dtype) or torch.equal(first, second)

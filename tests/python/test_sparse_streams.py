@@ -1,0 +1,81 @@
+"""Sparse calls that must not wait for the GPU."""
+
+import pytest
+import torch
+
+import softlight as sl
+from sparse_reference import COO, CSC, CSR, index_arrays, no_sync, random_mask, sparse
+
+pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore:(Sparse|Synchronization)")]
+
+SHAPE = (300, 200)
+
+
+def check_stays_on_the_stream(step, values):
+    """`step` returns dense tensors, which follow from what `values` holds. A capture fails on any
+    sync, also on one that PyTorch does not see."""
+    stream = torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream), no_sync():
+        step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=stream):
+        captured = step()
+    for _ in range(2):
+        values.normal_()
+        graph.replay()
+        torch.testing.assert_close(captured, step(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("layout", [COO, CSR, CSC])
+@pytest.mark.parametrize("dim", [0, 1])
+@pytest.mark.parametrize("prepared", [False, True])
+def test_tensors(layout, dim, prepared):
+    dense = torch.randn(SHAPE, device="cuda")
+    x, other = (sparse(dense, random_mask(SHAPE, 2), layout) for _ in "ab")
+    pattern, before = sl.PreparedPattern(x, dim), index_arrays(x)
+
+    def step():
+        leaf = x.detach().requires_grad_()
+        y = pattern.softmax(leaf) if prepared else sl.softmax(leaf, dim)
+        dxs = [
+            torch.autograd.grad(y, leaf, grad, retain_graph=True)[0] for grad in (x, other, dense)
+        ]
+        return [each.detach().values() for each in (y, *dxs)]
+
+    check_stays_on_the_stream(step, x.values())
+    assert index_arrays(x) == before
+
+
+@pytest.mark.parametrize("by", ["offsets", "counted", "prepared", "jagged"])
+@pytest.mark.parametrize("log", [False, True])
+def test_segments(by, log):
+    values, grad = torch.randn(2, 5000, 4, device="cuda")
+    index = torch.randint(70, (5000,), device="cuda")
+    offsets = torch.tensor([0, 9, 9, 5000], device="cuda")
+    segments = {
+        "offsets": {"offsets": offsets},
+        "counted": {"index": index, "num_segments": 70},
+        "prepared": {"index": sl.PreparedIndex(index, 70)},
+    }
+
+    def step():
+        leaf = values.detach().requires_grad_()
+        if by == "jagged":
+            x = torch.nested.nested_tensor_from_jagged(leaf, offsets)
+            y = (sl.log_softmax if log else sl.softmax)(x, 1).values()
+        else:
+            y = sl.segment_softmax(leaf, log=log, **segments[by])
+        return y.detach(), *torch.autograd.grad(y, leaf, grad)
+
+    check_stays_on_the_stream(step, values)
+
+
+def test_an_index_is_not_counted_during_a_capture():
+    values, index = torch.randn(500, device="cuda"), torch.randint(70, (500,), device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = sl.segment_softmax(values, index=index)
+    index += 100
+    graph.replay()
+    torch.testing.assert_close(y, sl.segment_softmax(values, index=index))
