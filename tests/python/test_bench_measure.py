@@ -110,7 +110,7 @@ def test_speed_is_over_the_fastest_peer_that_ran():
 
 
 def test_host_time_is_a_ratio_to_pytorch():
-    for line in overheads.run_overheads(overheads.OVERHEADS[:2], Settings(), "cpu"):
+    for line in overheads.run_overheads(overheads.OVERHEADS[:4], Settings(), "cpu"):
         own, peer = (outcome.seconds for outcome in line.outcomes.values())
         assert line.figure == pytest.approx(own / peer)
         assert line.met == (line.figure <= line.target)

@@ -1,16 +1,23 @@
 """Judges a result against f64, on a sample of rows that holds the first and the last."""
 
 import math
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from softlight.bench import bounds
+from softlight.bench import bounds, segments
 from softlight.bench.arrays import Case
 from softlight.bench.bounds import Expected
-from softlight.bench.workloads import Attention
+from softlight.bench.workloads import Attention, Loss
 
 _DROPOUT_DEVIATIONS = 6
+_CHUNK_ELEMENTS = 1 << 24
+
+
+class Judge(Protocol):
+    def fault(self, *results: Tensor, strict: bool = True) -> str | None:
+        """What is wrong with a call's results. `strict` holds them to softlight's bounds."""
 
 
 class Reference:
@@ -28,8 +35,8 @@ class Reference:
         else:
             self._expected = (bounds.log_softmax if workload.log else bounds.softmax)(inputs[0])
 
-    def fault(self, result: Tensor, *, strict: bool = True) -> str | None:
-        """What is wrong with `result`, if anything. `strict` holds it to softlight's bounds."""
+    def fault(self, *results: Tensor, strict: bool = True) -> str | None:
+        (result,) = results
         return bounds.plain_fault(result, self._out.shape) or self._expected.fault(
             self._sample(result), self._out.dtype, strict=strict
         )
@@ -62,18 +69,18 @@ class AttentionReference:
             self._score_units = 4 * terms.nan_to_num(neginf=0).abs().sum(0)
         self._probabilities = bounds.softmax(scores, self._score_units)
 
-    def fault(self, y: Tensor, *gradients: Tensor, strict: bool = True) -> str | None:
-        """As `Reference.fault`, for y and the gradient of each of the case's leaves."""
+    def fault(self, *results: Tensor, strict: bool = True) -> str | None:
+        """For y and the gradient of each of the case's leaves."""
         case = self._case
         names = ("y", "the gradient of x", "the gradient of the bias")
-        results = dict(zip(names, (y, *gradients), strict=False))
-        for (name, result), like in zip(results.items(), (case.out, *case.leaves), strict=True):
+        named = dict(zip(names, results, strict=False))
+        for (name, result), like in zip(named.items(), (case.out, *case.leaves), strict=True):
             if fault := bounds.plain_fault(result, like.shape):
                 return f"{name}: {fault}"
-        sampled_y = self._sample(y)
+        sampled_y = self._sample(results[0])
         if fault := self._dropout_fault(sampled_y):
             return fault
-        for (name, result), wanted in zip(results.items(), self._expected(sampled_y), strict=False):
+        for (name, result), wanted in zip(named.items(), self._expected(sampled_y), strict=False):
             if fault := wanted.fault(self._sample(result), case.out.dtype, strict=strict):
                 return f"{name}: {fault}"
         return None
@@ -108,6 +115,76 @@ class AttentionReference:
         return array.detach()[self._rows].double()
 
 
-def reference_for(case: Case) -> Reference | AttentionReference:
+class LossReference:
+    """The exact mean loss and its gradient, or each row's log-probability and entropy."""
+
+    def __init__(self, case: Case, loss: Loss) -> None:
+        logits, target = (array.detach() for array in case.inputs)
+        rows, classes = self._shape = logits.shape
+        self._dtype = logits.dtype
+        self._rows = bounds.sample_rows((rows,), classes, logits.device)
+        scores, sampled_target = logits[self._rows].double(), target[self._rows]
+        self._entropy = loss.entropy
+        if loss.entropy:
+            self._expected = _picked(scores, sampled_target), bounds.entropy(scores)
+            return
+        # A mean needs every row.
+        step = max(_CHUNK_ELEMENTS // classes, 1)
+        chunks = zip(logits.split(step), target.split(step), strict=True)
+        picked = [_picked(chunk.double(), part) for chunk, part in chunks]
+        exact, units = (torch.cat(parts).mean() for parts in zip(*picked, strict=True))
+        upstream = torch.zeros_like(scores).scatter_(-1, sampled_target[:, None], -1 / rows)
+        gradient = bounds.gradient(upstream, bounds.log_softmax(scores).exact, log=True)
+        self._expected = Expected(-exact, units - 16 * exact), gradient
+
+    def fault(self, *results: Tensor, strict: bool = True) -> str | None:
+        wide = torch.promote_types(self._dtype, torch.float32)
+        kinds: list[tuple[str, tuple[int, ...], torch.dtype]]
+        if self._entropy:
+            kinds = [(name, self._shape[:1], wide) for name in ("log_probs", "the entropy")]
+        else:
+            kinds = [("the loss", (), wide), ("the gradient", self._shape, self._dtype)]
+        for (name, shape, dtype), result, exact in zip(kinds, results, self._expected, strict=True):
+            if fault := bounds.plain_fault(result, shape) or exact.fault(
+                (result[self._rows] if shape else result).double(), dtype, strict=strict
+            ):
+                return f"{name}: {fault}"
+        return None
+
+
+def _picked(scores: Tensor, target: Tensor) -> Expected:
+    return Expected(
+        *(part.gather(-1, target[:, None])[:, 0] for part in bounds.log_softmax(scores))
+    )
+
+
+class SparseReference:
+    """The exact value of every entry. A peer may give the values alone."""
+
+    def __init__(self, case: Case) -> None:
+        self._indices, self._dtype = case.inputs[0].indices(), case.inputs[0].dtype
+        index = self._indices[1 - case.workload.dim]
+        values = [array.values().double() for array in case.inputs]
+        if case.workload.backward:
+            self._expected = segments.gradient(values[0], values[1], index)
+        else:
+            self._expected = segments.softmax(values[0], index)
+
+    def fault(self, *results: Tensor, strict: bool = True) -> str | None:
+        (result,) = results
+        if result.is_sparse:
+            if not torch.equal(result._indices(), self._indices):
+                return "its pattern is not the input's"
+            result = result._values()
+        return bounds.plain_fault(result, self._expected.exact.shape) or self._expected.fault(
+            result.double(), self._dtype, strict=strict
+        )
+
+
+def reference_for(case: Case) -> Judge:
+    if case.workload.loss:
+        return LossReference(case, case.workload.loss)
+    if case.workload.sparsity:
+        return SparseReference(case)
     attention = case.workload.attention
     return AttentionReference(case, attention) if attention else Reference(case)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import torch
 
-from softlight.bench.workloads import Attention, Workload
+from softlight.bench import segments
+from softlight.bench.workloads import Attention, Loss, Sparsity, Workload
 
 DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}
 
@@ -14,8 +15,9 @@ DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f
 @dataclass(frozen=True)
 class Case:
     workload: Workload
-    inputs: tuple[torch.Tensor, ...]  # (x, *biases), or (grad, y) for a backward call
-    out: torch.Tensor
+    # (x, *biases); (logits, classes) for a loss; (grad, y) for a backward call, and x if sparse
+    inputs: tuple[torch.Tensor, ...]
+    out: torch.Tensor  # empty for losses and sparse lines, whose calls allocate their results
     grad: torch.Tensor | None = None  # in training, the gradient with respect to y
 
     @property
@@ -46,6 +48,10 @@ class Buffers:
 
     def case(self, workload: Workload) -> Case:
         dtype, shape = workload.dtype, workload.shape
+        if workload.loss:
+            return self._loss_case(workload, workload.loss)
+        if workload.sparsity:
+            return self._sparse_case(workload, workload.sparsity)
         if workload.sliced:
             x = self.take("x", dtype, (shape[0], shape[1] + 1, *shape[2:]))[:, :-1]
         else:
@@ -71,6 +77,40 @@ class Buffers:
             inputs.append(bias.detach().requires_grad_(workload.train))
         grad = self.take("grad", dtype, shape) if workload.train else None
         return Case(workload, tuple(inputs), out, grad)
+
+    def _loss_case(self, workload: Workload, loss: Loss) -> Case:
+        rows, classes = workload.shape
+        logits = self.take("x", workload.dtype, workload.shape).detach()
+        target = torch.randint(classes, (rows,), generator=torch.Generator().manual_seed(classes))
+        inputs = logits.requires_grad_(not loss.entropy), target.to(self._device)
+        return Case(workload, inputs, logits.new_empty(0))
+
+    def _sparse_case(self, workload: Workload, sparsity: Sparsity) -> Case:
+        indices = _random_pattern(workload.shape[0], sparsity, self._device)
+        stored = (sparsity.entries, *workload.shape[2:])
+        arrays = [self.take("x", workload.dtype, stored)]
+        if workload.backward:
+            y = segments.softmax(arrays[0].double(), indices[1 - workload.dim]).exact
+            arrays[:0] = self.take("grad", workload.dtype, stored), y.to(arrays[0].dtype)
+        inputs = tuple(
+            torch.sparse_coo_tensor(
+                indices, values, workload.shape, is_coalesced=True, check_invariants=False
+            )
+            for values in arrays
+        )
+        return Case(workload, inputs, arrays[0].new_empty(0))
+
+
+def _random_pattern(side: int, sparsity: Sparsity, device: str) -> torch.Tensor:
+    """Sorted (row, column) pairs. One that comes up twice is drawn again."""
+    generator = torch.Generator(device).manual_seed(side)
+    places = torch.empty(0, dtype=torch.int64, device=device)
+    while missing := sparsity.entries - len(places):
+        draws = torch.rand(2, missing, dtype=torch.float64, device=device, generator=generator)
+        draws[0].pow_(sparsity.skew)
+        rows, columns = draws.mul_(side).long()
+        places = torch.unique(torch.cat([places, rows * side + columns]))
+    return torch.stack([places // side, places % side])
 
 
 def _padding(shape: tuple[int, ...]) -> torch.Tensor:

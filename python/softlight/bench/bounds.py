@@ -64,6 +64,13 @@ def log_softmax(scores: Tensor) -> Expected:
     return Expected(exact, exact.abs() * (_base(scores) + 2 * lead))
 
 
+def entropy(scores: Tensor) -> Expected:
+    probabilities, logarithms = softmax(scores), log_softmax(scores)
+    terms = -probabilities.exact * logarithms.exact
+    units = 16 * terms - probabilities.units * logarithms.exact
+    return Expected(terms.sum(-1), units.sum(-1))
+
+
 def gradient(
     grad: Tensor, y: Tensor, score_units: Tensor | None = None, *, log: bool = False
 ) -> Expected:

@@ -10,37 +10,45 @@ from softlight.bench.workloads import Workload
 
 # Sizes that agree in this many leading bits share one measurement, scaled to each.
 _SIZE_BITS = 8
+_ROLES = ("x", "out", "grad")
 
 
 class Ceilings:
     def __init__(self, buffers: Buffers, clock: Clock) -> None:
         self._buffers = buffers
         self._clock = clock
-        self._measured: dict[tuple[str, int, bool], dict[str, float]] = {}
+        self._measured: dict[tuple[str, int, int], dict[str, float]] = {}
 
     def seconds(self, workload: Workload) -> dict[str, float]:
         """The time of each streaming kernel that fits the workload; the least is the ceiling."""
         reads, writes = workload.traffic
-        reads_twice = reads > writes
-        # The length at which the kernel's two or three arrays hold as many bytes.
-        elements = round(workload.elements * (reads + writes) / (3 if reads_twice else 2))
+        moved = workload.elements * (reads + writes)
+        seconds = self._streams(workload.dtype, moved, arrays=3 if reads > writes else 2)
+        # A reduction may fall short of the memory's speed, so the addition stays in the contest.
+        return seconds if writes else seconds | self._streams(workload.dtype, moved, arrays=1)
+
+    def _streams(self, dtype: str, moved: float, arrays: int) -> dict[str, float]:
+        elements = round(moved / arrays)
         step = 1 << max(elements.bit_length() - _SIZE_BITS, 0)
         size = -(-elements // step) * step
-        key = (workload.dtype, size, reads_twice)
+        key = (dtype, size, arrays)
         if key not in self._measured:
             self._measured[key] = self._measure(*key)
         scale = elements / size
         return {name: seconds * scale for name, seconds in self._measured[key].items()}
 
-    def _measure(self, dtype: str, size: int, reads_twice: bool) -> dict[str, float]:
-        x, out = (self._buffers.take(role, dtype, (size,)) for role in ("x", "out"))
+    def _measure(self, dtype: str, size: int, arrays: int) -> dict[str, float]:
+        x, *others = (self._buffers.take(role, dtype, (size,)) for role in _ROLES[:arrays])
         kernels: dict[str, Call]
-        if reads_twice:
-            grad = self._buffers.take("grad", dtype, (size,))
+        if arrays == 3:
+            out, grad = others
             kernels = {"add": partial(torch.add, x, grad, out=out)}
-        else:
+        elif arrays == 2:
+            (out,) = others
             # A copy goes to the driver, which on some GPUs is slower than an elementwise kernel.
             kernels = {"copy": partial(out.copy_, x), "negate": partial(torch.neg, x, out=out)}
+        else:
+            kernels = {"sum": x.sum}
         measured = {}
         for name, seconds in self._clock(kernels).items():
             if isinstance(seconds, Exception):

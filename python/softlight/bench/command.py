@@ -7,19 +7,40 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from softlight.bench import markdown, saved
 from softlight.bench.settings import Settings, UsageError
 
 
 def main(options: Mapping[str, Any]) -> int:
     """`options` are those of `add_arguments`, by name. Returns the exit status."""
     try:
-        _require("torch", "rich")
-        from softlight.bench.runner import run
-
-        return run(Settings(**options))
+        return _run(Settings(**options))
     except UsageError as error:
         print(f"softlight bench: {error}", file=sys.stderr)
         return 2
+
+
+def _run(settings: Settings) -> int:
+    if settings.saved:
+        return _show(settings)
+    if settings.chart:
+        raise UsageError("--chart draws saved results; save some with --json, and give --from")
+    _require("torch", "rich")
+    from softlight.bench.runner import run
+
+    return run(settings)
+
+
+def _show(settings: Settings) -> int:
+    results = saved.load(settings)
+    if settings.chart is None:
+        print(markdown.document(results))
+        return 0
+    _require("matplotlib")
+    from softlight.bench.chart import draw
+
+    draw(results, settings.chart)
+    return 0
 
 
 def _require(*packages: str) -> None:
@@ -44,7 +65,8 @@ def add_arguments(bench: argparse.ArgumentParser) -> None:
         "suites",
         nargs="*",
         metavar="SUITE",
-        help="gpu, sweep, overheads, kernels or cpu (default: gpu if there is one, else cpu)",
+        help="gpu, sweep, overheads, kernels, scaling, memory or cpu "
+        "(default: gpu if there is one, else cpu)",
     )
     bench.add_argument(
         "-k",
@@ -59,7 +81,7 @@ def add_arguments(bench: argparse.ArgumentParser) -> None:
         "--peers",
         type=_names,
         metavar="NAMES",
-        help="'none', or a comma-separated list of pytorch, compile, cudnn, liger, quack, "
+        help="'none', or a comma-separated list of pytorch, compile, cudnn, liger, quack, pyg, "
         "onnxruntime, jax and scipy (default: all; none for the sweep)",
     )
     bench.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
@@ -68,3 +90,14 @@ def add_arguments(bench: argparse.ArgumentParser) -> None:
     )
     bench.add_argument("--batch-invariant", action="store_true", help="sweep with that option")
     bench.add_argument("--seed", type=int, help="draws the widths of the sweep (default: 0)")
+    bench.add_argument(
+        "--from",
+        dest="saved",
+        action="append",
+        type=Path,
+        metavar="FILE",
+        help="measure nothing, and print these saved results as Markdown; may be repeated",
+    )
+    bench.add_argument(
+        "--chart", type=Path, metavar="FILE", help="with --from: draw them instead, as SVG or PNG"
+    )

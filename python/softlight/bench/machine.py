@@ -15,6 +15,7 @@ _PACKAGES = (
     "triton",
     "liger-kernel",
     "quack-kernels",
+    "torch-geometric",
     "onnxruntime",
     "jax",
     "scipy",

@@ -7,24 +7,24 @@ from collections.abc import Sequence
 import torch
 from torch.utils.dlpack import from_dlpack
 
-from softlight.bench.accuracy import AttentionReference, Reference, reference_for
+from softlight.bench.accuracy import Judge, reference_for
 from softlight.bench.arrays import Case
 from softlight.bench.peers.library import Library, Refused
 from softlight.bench.results import SOFTLIGHT, Outcome
 from softlight.bench.timing import Call, Clock
 
 
-def measure(case: Case, libraries: Sequence[Library], clock: Clock) -> dict[str, Outcome]:
+def checked_calls(case: Case, libraries: Sequence[Library]) -> dict[str, Call | Outcome]:
+    """Each library's call if it gave the right result, and else what went wrong."""
     with torch.no_grad():
         reference = reference_for(case)
-    outcomes: dict[str, Outcome] = {}
-    calls: dict[str, Call] = {}
-    for library in libraries:
-        checked = _checked_call(library, case, reference)
-        if isinstance(checked, Outcome):
-            outcomes[library.name] = checked
-        else:
-            calls[library.name] = checked
+    return {library.name: _checked_call(library, case, reference) for library in libraries}
+
+
+def measure(case: Case, libraries: Sequence[Library], clock: Clock) -> dict[str, Outcome]:
+    checked = checked_calls(case, libraries)
+    outcomes = {name: each for name, each in checked.items() if isinstance(each, Outcome)}
+    calls = {name: each for name, each in checked.items() if not isinstance(each, Outcome)}
     for name, seconds in clock(calls).items():
         outcomes[name] = (
             Outcome.from_error(seconds)
@@ -41,9 +41,7 @@ def speed_over_peers(outcomes: dict[str, Outcome]) -> float | None:
     return min(times.values()) / own if own and times else None
 
 
-def _checked_call(
-    library: Library, case: Case, reference: Reference | AttentionReference
-) -> Call | Outcome:
+def _checked_call(library: Library, case: Case, reference: Judge) -> Call | Outcome:
     missing = [name for name in library.modules if importlib.util.find_spec(name) is None]
     if missing:
         return Outcome("missing", reason=f"cannot find {' or '.join(missing)}")

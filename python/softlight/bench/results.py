@@ -1,5 +1,6 @@
 """What a run found."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -13,6 +14,7 @@ class Outcome:
     status: Literal["ok", "missing", "refused", "failed", "wrong"]
     seconds: float | None = None  # a call
     reason: str = ""
+    figure: float | None = None  # in the line's unit, where the line measures no time
 
     @staticmethod
     def from_error(error: Exception) -> "Outcome":
@@ -39,3 +41,8 @@ class Line:
         if self.figure is None or self.target is None:
             return None
         return self.figure <= self.target if self.at_most else self.figure >= self.target
+
+
+def peers_of(lines: Sequence[Line]) -> list[str]:
+    names = dict.fromkeys(name for line in lines for name in line.outcomes)
+    return [name for name in names if name != SOFTLIGHT]

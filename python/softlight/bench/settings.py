@@ -20,6 +20,8 @@ class Settings:
     jobs: int = 1
     batch_invariant: bool = False
     seed: int = 0
+    saved: Sequence[Path] = ()  # results to show, in place of a run
+    chart: Path | None = None
 
     def selects(self, name: str) -> bool:
         """Filters match whole words, so that "rows f32 10" leaves out "rows f32 1024"."""

@@ -8,8 +8,9 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from softlight.bench import summary
-from softlight.bench.results import SOFTLIGHT, Line, Outcome
+from softlight.bench.results import SOFTLIGHT, Line, Outcome, peers_of
 from softlight.bench.suites.suite import Suite
+from softlight.bench.wording import duration, number
 
 _WORST_LINES = 15
 
@@ -39,17 +40,17 @@ def _table(first: str, *others: str) -> Table:
 
 
 def _lines_table(lines: Sequence[Line]) -> Table:
-    peers = [name for name in _libraries(lines) if name != SOFTLIGHT]
+    peers = peers_of(lines)
     with_ceiling = any("ceiling_seconds" in line.details for line in lines)
     units = {line.unit for line in lines}
     heading = lines[0].unit if len(units) == 1 else "figure"
     table = _table("workload", *["ceiling"] * with_ceiling, SOFTLIGHT, heading, "target", *peers)
     for line in lines:
         unit = "" if len(units) == 1 else f" {line.unit}"
-        figure = "" if line.figure is None else f"{_number(line.figure)}{unit}"
+        figure = "" if line.figure is None else f"{number(line.figure)}{unit}"
         table.add_row(
             Text(line.name),
-            *[_time(line.details.get("ceiling_seconds"))] * with_ceiling,
+            *[duration(line.details.get("ceiling_seconds"))] * with_ceiling,
             _cell(line, SOFTLIGHT),
             Text(f"! {figure}", "yellow") if line.met is False else figure,
             "" if line.target is None else f"{'<= ' * line.at_most}{line.target:g}",
@@ -61,7 +62,7 @@ def _lines_table(lines: Sequence[Line]) -> Table:
 def _spreads_table(lines: Sequence[Line]) -> Table:
     table = _table("workloads", "lines", "median", "worst", "worst line", "under target")
     for name, spread in summary.spreads(lines).items():
-        figures = (_number(spread.median), _number(spread.worst))
+        figures = (number(spread.median), number(spread.worst))
         table.add_row(
             name,
             str(spread.lines),
@@ -73,10 +74,6 @@ def _spreads_table(lines: Sequence[Line]) -> Table:
     return table
 
 
-def _libraries(lines: Sequence[Line]) -> list[str]:
-    return list(dict.fromkeys(name for line in lines for name in line.outcomes))
-
-
 def _cell(line: Line, library: str) -> Text | str:
     outcome = line.outcomes.get(library)
     if outcome is None:
@@ -84,22 +81,12 @@ def _cell(line: Line, library: str) -> Text | str:
     if outcome.status != "ok":
         return Text(outcome.status, "bold red" if library == SOFTLIGHT else "dim")
     if outcome.seconds is None:
-        return ""
+        return "" if outcome.figure is None else number(outcome.figure)
     if "elements" in line.details:
-        return f"{_number(outcome.seconds * 1e9 / line.details['elements'])} ns"
+        return f"{number(outcome.seconds * 1e9 / line.details['elements'])} ns"
     if "ceiling_seconds" in line.details and library != SOFTLIGHT:
-        return _number(line.details["ceiling_seconds"] / outcome.seconds)
-    return _time(outcome.seconds)
-
-
-def _number(value: float) -> str:
-    return str(value) if isinstance(value, int) else f"{value:#.3g}".rstrip(".")
-
-
-def _time(seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
+        return number(line.details["ceiling_seconds"] / outcome.seconds)
+    return duration(outcome.seconds)
 
 
 def _print_peer_troubles(console: Console, lines: Sequence[Line]) -> None:

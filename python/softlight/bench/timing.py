@@ -59,12 +59,16 @@ def _capture_stream() -> torch.cuda.Stream:
     return torch.cuda.Stream()  # type: ignore[no-untyped-call]
 
 
-def _replayed_seconds(call: Call) -> float:
+def _seconds_if_slow(call: Call) -> float | None:
     # The first call also warms up. A slow one is repeated, since the host may have stalled.
-    if (
-        _event_seconds(call, 1) > _SLOW_SECONDS
-        and (slow := _event_seconds(call, 1)) > _SLOW_SECONDS
-    ):
+    if _event_seconds(call, 1) <= _SLOW_SECONDS:
+        return None
+    seconds = _event_seconds(call, 1)
+    return seconds if seconds > _SLOW_SECONDS else None
+
+
+def _replayed_seconds(call: Call) -> float:
+    if slow := _seconds_if_slow(call):
         return slow
     graph = _capture(call)
     graph.replay()
@@ -74,6 +78,8 @@ def _replayed_seconds(call: Call) -> float:
 
 
 def _eager_seconds(call: Call) -> float:
+    if slow := _seconds_if_slow(call):
+        return slow
     run = partial(_one_run, call)
     run()
     return _event_seconds(run, _RUNS) / _RUN_CALLS

@@ -25,6 +25,23 @@ class Attention:
 
 
 @dataclass(frozen=True)
+class Loss:
+    """Mean cross-entropy, forward and backward, over (rows, classes)."""
+
+    entropy: bool = False  # instead: one log-probability and the entropy of each row, forward only
+    in_place: bool = False  # softlight may write the gradient over the logits
+
+
+@dataclass(frozen=True)
+class Sparsity:
+    """A coalesced COO tensor of shape (n, n), or (n, n, heads) with the heads dense."""
+
+    entries: int
+    skew: int = 1  # an entry's row is floor(n u^skew) for a uniform u; columns are uniform
+    prepared: bool = False  # softlight may group the entries beforehand
+
+
+@dataclass(frozen=True)
 class Workload:
     name: str
     dtype: str
@@ -38,9 +55,14 @@ class Workload:
     batch_invariant: bool = False
     threads: int = 1  # on the CPU
     target: float | None = None
+    loss: Loss | None = None
+    sparsity: Sparsity | None = None
 
     @property
     def elements(self) -> int:
+        """Those that are stored."""
+        if self.sparsity:
+            return self.sparsity.entries * math.prod(self.shape[2:])
         return math.prod(self.shape)
 
     @property
@@ -52,8 +74,19 @@ class Workload:
         return self.dim in (-1, len(self.shape) - 1)
 
     @property
+    def eager(self) -> bool:
+        """Whether it is timed as the host launches it, and not from a CUDA graph."""
+        return self.train or bool(self.loss or self.sparsity)
+
+    @property
     def traffic(self) -> tuple[float, int]:
-        """The least that must be read and written, in arrays of this shape."""
+        """The least that must be read and written, in arrays of `elements`."""
+        if self.loss:
+            return (1, 0) if self.loss.entropy else (2, 1)
+        if self.sparsity:
+            element_bytes = int(self.dtype[-2:]) // 8
+            one_index = 8 * self.sparsity.entries / (self.elements * element_bytes)
+            return (2 if self.backward else 1) + one_index, 1
         included = 0.5 if self.attention and self.attention.causal else 1.0
         if self.train:
             return 3 * included, 2
@@ -74,7 +107,7 @@ def rows(dtype: str, width: int, *, log: bool = False, backward: bool = False) -
     return Workload(name, dtype, (elements // width, width), log=log, backward=backward)
 
 
-def _from_name(name: str) -> Workload:
+def from_name(name: str) -> Workload:
     if match := re.fullmatch(r"(rows|back) (\w+) (\d+)", name):
         return rows(match[2], int(match[3]), backward=match[1] == "back")
     if match := re.fullmatch(r"(?:few|axis) (\w+) (\(.*\))(?: dim (\d+))?", name):
@@ -85,6 +118,14 @@ def _from_name(name: str) -> Workload:
     if match := re.fullmatch(r"attn (\w+) (fwd|train)", name):
         dtype, shape, attention = _MODELS[match[1]]
         return Workload(name, dtype, shape, attention=attention, train=match[2] == "train")
+    if match := re.fullmatch(r"(loss|entropy) (\w+) (\(.*\))", name):
+        loss = Loss(entropy=match[1] == "entropy")
+        return Workload(name, match[2], ast.literal_eval(match[3]), loss=loss)
+    if match := re.fullmatch(r"sparse (back )?(uniform|skewed) (?:dim (\d)|(\d+) heads)", name):
+        back, spread, dim, heads = match.groups()
+        shape = (1 << 18, 1 << 18, int(heads)) if heads else (1 << 20, 1 << 20)
+        sparsity = Sparsity(16 * shape[0], skew=3 if spread == "skewed" else 1)
+        return Workload(name, "f32", shape, int(dim or 1), backward=bool(back), sparsity=sparsity)
     raise ValueError(f"targets.csv names an unknown workload: {name!r}")
 
 
@@ -92,7 +133,7 @@ def gpu_table() -> list[Workload]:
     """Targets are shares of the ceiling on an H100 SXM."""
     text = resources.files("softlight.bench").joinpath("targets.csv").read_text()
     return [
-        replace(_from_name(line["workload"]), target=float(line["target_share"]))
+        replace(from_name(line["workload"]), target=float(line["target_share"]))
         for line in csv.DictReader(text.splitlines())
     ]
 
@@ -155,6 +196,14 @@ def cpu_table() -> list[Workload]:
                 (8, 12, 256, 256),
                 attention=Attention(scale=0.125, key_mask=True),
                 target=2.0,
+            ),
+            Workload(
+                "coo f32 1000000 entries",
+                "f32",
+                (1 << 16, 1 << 16),
+                dim=1,
+                sparsity=Sparsity(1_000_000),
+                target=5.0,
             ),
         )
     ]

@@ -1,24 +1,31 @@
 """The libraries that softlight is measured beside."""
 
 from collections.abc import Sequence
+from functools import partial
 
-from softlight.bench.peers import cpu, cudnn, gpu, pytorch
-from softlight.bench.peers.library import Library
+from softlight.bench.peers import cpu, cudnn, gpu, pyg, pytorch
+from softlight.bench.peers.library import Library, by_kind
 from softlight.bench.peers.own import OWN
 
-_PYTORCH = Library("pytorch", pytorch.eager)
+_PYTORCH = Library("pytorch", by_kind(pytorch.eager, pytorch.loss, pytorch.sparse))
+_PYG = Library("pyg", by_kind(sparse=pyg.eager), ("torch_geometric",))
+_COMPILED = by_kind(
+    pytorch.compiled, partial(pytorch.loss, wrap=pytorch.compile_anew), pyg.compiled
+)
 GPU_PEERS = (
     _PYTORCH,
-    Library("compile", pytorch.compiled, ("triton",)),
-    Library("cudnn", cudnn.prepare),
-    Library("liger", gpu.liger, ("liger_kernel",)),
-    Library("quack", gpu.quack, ("quack",)),
+    Library("compile", _COMPILED, ("triton",)),
+    Library("cudnn", by_kind(cudnn.prepare)),
+    Library("liger", by_kind(gpu.liger, gpu.liger_loss), ("liger_kernel",)),
+    Library("quack", by_kind(gpu.quack), ("quack",)),
+    _PYG,
 )
 CPU_PEERS = (
     _PYTORCH,
-    Library("onnxruntime", cpu.onnxruntime, ("onnxruntime", "onnx")),
-    Library("jax", cpu.jax, ("jax",)),
-    Library("scipy", cpu.scipy, ("scipy",)),
+    Library("onnxruntime", by_kind(cpu.onnxruntime), ("onnxruntime", "onnx")),
+    Library("jax", by_kind(cpu.jax), ("jax",)),
+    Library("scipy", by_kind(cpu.scipy), ("scipy",)),
+    _PYG,
 )
 PEER_NAMES = tuple(dict.fromkeys(peer.name for peer in GPU_PEERS + CPU_PEERS))
 

@@ -1,7 +1,7 @@
-"""Liger and QuACK, called beneath their autograd wrappers."""
+"""Liger and QuACK. Their softmax is called beneath its autograd wrapper."""
 
 from softlight.bench.arrays import Case
-from softlight.bench.peers.library import Refused, refuse_attention
+from softlight.bench.peers.library import Refused, loss_call, refuse_attention
 from softlight.bench.timing import Call
 
 
@@ -21,6 +21,19 @@ def liger(case: Case) -> Call:
         return lambda: _softmax_forward(*case.inputs)[0]
     _, *launch_settings = _softmax_forward(case.inputs[0])
     return lambda: _softmax_backward(*case.inputs, *launch_settings)
+
+
+def liger_loss(case: Case) -> Call:
+    from liger_kernel.ops.cross_entropy import LigerCrossEntropyFunction
+
+    if case.workload.loss and case.workload.loss.entropy:
+        raise Refused("no entropy")
+    logits, target = case.inputs
+    # It always writes the gradient over the logits.
+    own_copy = logits.detach().clone().requires_grad_()
+    return loss_call(
+        lambda *pair: LigerCrossEntropyFunction.apply(*pair, None)[0], own_copy, target
+    )
 
 
 def quack(case: Case) -> Call:

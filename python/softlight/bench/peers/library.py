@@ -9,6 +9,9 @@ import torch
 from softlight.bench.arrays import Case
 from softlight.bench.timing import Call
 
+_Prepare = Callable[[Case], Call]
+_LossFunction = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+
 
 class Refused(Exception):
     """The library does not offer this workload."""
@@ -18,8 +21,33 @@ class Refused(Exception):
 class Library:
     name: str
     # Gives a call that runs the case and returns its result, in `case.out` if the library can.
-    prepare: Callable[[Case], Call]
+    prepare: _Prepare
     modules: tuple[str, ...] = ()  # that must be installed
+
+
+def by_kind(
+    dense: _Prepare | None = None, loss: _Prepare | None = None, sparse: _Prepare | None = None
+) -> _Prepare:
+    """A library's `prepare`, from one for each kind of workload that it serves."""
+
+    def prepare(case: Case) -> Call:
+        kind = "loss" if case.workload.loss else "sparse" if case.workload.sparsity else "dense"
+        chosen = {"dense": dense, "loss": loss, "sparse": sparse}[kind]
+        if chosen is None:
+            raise Refused(f"no {kind} call")
+        return chosen(case)
+
+    return prepare
+
+
+def loss_call(forward: _LossFunction, logits: torch.Tensor, target: torch.Tensor) -> Call:
+    """Gives the mean loss and its gradient."""
+
+    def step() -> tuple[torch.Tensor, ...]:
+        loss = forward(logits, target)
+        return loss, *torch.autograd.grad(loss, logits)
+
+    return step
 
 
 def refuse_attention(case: Case) -> None:

@@ -6,7 +6,7 @@ import torch
 
 import softlight as sl
 from softlight.bench.arrays import Case
-from softlight.bench.peers.library import Library, torch_call
+from softlight.bench.peers.library import Library, by_kind, loss_call, torch_call
 from softlight.bench.results import SOFTLIGHT
 from softlight.bench.timing import Call
 from softlight.bench.workloads import Attention
@@ -29,7 +29,7 @@ def _attention(case: Case, attention: Attention) -> Call:
     return torch_call(case, forward)
 
 
-def _prepare(case: Case) -> Call:
+def _dense(case: Case) -> Call:
     workload = case.workload
     if workload.attention:
         return _attention(case, workload.attention)
@@ -43,4 +43,23 @@ def _prepare(case: Case) -> Call:
     )
 
 
-OWN = Library(SOFTLIGHT, _prepare)
+def _loss(case: Case) -> Call:
+    loss, (logits, target) = case.workload.loss, case.inputs
+    if loss and loss.entropy:
+        return partial(sl.log_probs, logits, target, entropy=True)
+    if loss and loss.in_place:
+        own_copy = logits.detach().clone().requires_grad_()
+        return loss_call(partial(sl.cross_entropy, inplace_backward=True), own_copy, target)
+    return loss_call(sl.cross_entropy, logits, target)
+
+
+def _sparse(case: Case) -> Call:
+    workload, x = case.workload, case.inputs[-1]
+    if workload.backward:
+        return partial(sl.softmax_backward, *case.inputs[:2], workload.dim)
+    if workload.sparsity and workload.sparsity.prepared:
+        return partial(sl.PreparedPattern(x, workload.dim).softmax, x)
+    return partial(sl.softmax, x, workload.dim)
+
+
+OWN = Library(SOFTLIGHT, by_kind(_dense, _loss, _sparse))

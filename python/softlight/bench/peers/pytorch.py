@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 
 from softlight.bench.arrays import Case
-from softlight.bench.peers.library import torch_call
+from softlight.bench.peers.library import loss_call, torch_call
 from softlight.bench.timing import Call
 from softlight.bench.workloads import Attention
 
@@ -51,9 +52,34 @@ def eager(case: Case) -> Call:
 def compiled(case: Case) -> Call:
     attention = case.workload.attention
     function, arguments = (_attention(attention), ()) if attention else _operation(case)
+    return torch_call(case, compile_anew(lambda *arrays: function(*arrays, *arguments)))
+
+
+def compile_anew(function: Callable[..., Any]) -> Callable[..., Any]:
     # After a few shapes, torch.compile stops compiling a function.
     torch.compiler.reset()
-    kernel = torch.compile(
-        lambda *arrays: function(*arrays, *arguments), fullgraph=True, dynamic=False
-    )
-    return torch_call(case, kernel)
+    return torch.compile(function, fullgraph=True, dynamic=False)
+
+
+def _cross_entropy(logits: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.cross_entropy(logits.float(), target)
+
+
+def _with_entropy(logits: torch.Tensor, target: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    logarithms = torch.log_softmax(logits, -1, dtype=torch.float32)
+    return logarithms.gather(-1, target[:, None])[:, 0], -(logarithms.exp() * logarithms).sum(-1)
+
+
+def loss(case: Case, wrap: Callable[[Any], Any] = lambda function: function) -> Call:
+    """In f32, as training code has it: a 16-bit loss would keep three digits at most."""
+    if case.workload.loss and case.workload.loss.entropy:
+        return partial(wrap(_with_entropy), *case.inputs)
+    return loss_call(wrap(_cross_entropy), *case.inputs)
+
+
+def sparse(case: Case) -> Call:
+    dim = case.workload.dim
+    if not case.workload.backward:
+        return partial(torch.sparse.softmax, *case.inputs, dim)
+    grad, y, x = case.inputs
+    return partial(torch._sparse_softmax_backward_data, grad, y, dim, x)

@@ -1,7 +1,7 @@
 """The suites, by the names that the command line takes."""
 
 from softlight.bench import workloads
-from softlight.bench.suites import cpu, overheads, shares
+from softlight.bench.suites import cpu, memory, overheads, scaling, shares
 from softlight.bench.suites.suite import Suite
 
 SUITES = {
@@ -18,6 +18,8 @@ SUITES = {
     ),
     "overheads": Suite("GPU: overheads", lambda _: overheads.OVERHEADS, overheads.run_overheads),
     "kernels": Suite("GPU: kernels compiled", lambda _: overheads.KERNELS, overheads.run_kernels),
+    "scaling": Suite("GPU: sparse calls against each other", lambda _: scaling.LINES, scaling.run),
+    "memory": Suite("GPU: a loss's peak extra memory", lambda _: memory.LINES, memory.run),
     "cpu": Suite(
         "CPU: time an element, and speed over the fastest peer",
         lambda _: workloads.cpu_table(),

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,9 +23,12 @@ from softlight.bench.workloads import Workload, rows
 
 _HOST = Workload("host time", "f32", (4, 128), target=1.1)
 _HOST_GRAD = replace(_HOST, name="host time with grad", target=1.5)
+_SWITCHED = replace(_HOST, name="host time enabled")
+_SWITCHED_GRAD = replace(_HOST_GRAD, name="host time enabled with grad")
+_HOST_LINES = [_HOST, _HOST_GRAD, _SWITCHED, _SWITCHED_GRAD]
 _NEW = Workload("first call of a new kernel", "", (), target=0.5)
 _CACHED = replace(_NEW, name="first call from the disk cache", target=0.01)
-OVERHEADS = [_HOST, _HOST_GRAD, _NEW, _CACHED]
+OVERHEADS = [*_HOST_LINES, _NEW, _CACHED]
 KERNELS = [replace(rows("bf16", 8192), name="kernels bf16 widths 1 to 8192", target=64)]
 
 _NO_ENTRIES = Outcome("failed", reason="no kernel reached the disk cache")
@@ -53,7 +57,7 @@ def run_overheads(
     workloads: Sequence[Workload], _: Settings, device: str = "cuda"
 ) -> Iterator[Line]:
     for workload in workloads:
-        if workload in (_HOST, _HOST_GRAD):
+        if workload in _HOST_LINES:
             yield _host_line(workload, device)
     if _NEW not in workloads and _CACHED not in workloads:
         return
@@ -68,12 +72,37 @@ def run_overheads(
 
 def _host_line(workload: Workload, device: str) -> Line:
     case = Buffers(device).case(workload)
-    x = case.inputs[0].clone().requires_grad_(workload == _HOST_GRAD)
+    x = case.inputs[0].clone().requires_grad_(workload in (_HOST_GRAD, _SWITCHED_GRAD))
     clock = partial(host_clock, settle=torch.get_device_module(device).synchronize)
-    outcomes = measure(replace(case, inputs=(x,)), _EAGER, clock)
+    with _switched() if workload in (_SWITCHED, _SWITCHED_GRAD) else nullcontext(_EAGER) as both:
+        outcomes = measure(replace(case, inputs=(x,)), both, clock)
     speed = speed_over_peers(outcomes)
     figure = 1 / speed if speed else None
     return Line(workload.name, outcomes, "x pytorch", figure, workload.target, at_most=True)
+
+
+@contextmanager
+def _switched() -> Iterator[tuple[Library, Library]]:
+    """`torch.softmax` with the switch on, and off. A turn's warm-up call throws it."""
+    from softlight import torch as switch
+
+    enabled = False
+
+    def call(x: torch.Tensor, wanted: bool) -> torch.Tensor:
+        nonlocal enabled
+        if enabled is not wanted:
+            (switch.enable if wanted else switch.disable)()
+            enabled = wanted
+        return torch.softmax(x, -1)
+
+    try:
+        yield (
+            Library(SOFTLIGHT, lambda case: partial(call, case.inputs[0], True)),
+            Library("pytorch", lambda case: partial(call, case.inputs[0], False)),
+        )
+    finally:
+        if enabled:
+            switch.disable()
 
 
 def first_call_line(

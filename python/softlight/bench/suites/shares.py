@@ -39,7 +39,7 @@ def shares(
         streams = ceilings.seconds(workload)
         ceiling = min(streams.values())
         outcomes = measure(
-            buffers.case(workload), libraries, train_clock if workload.train else clock
+            buffers.case(workload), libraries, train_clock if workload.eager else clock
         )
         seconds = outcomes[SOFTLIGHT].seconds
         yield Line(
