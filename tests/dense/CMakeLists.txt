@@ -12,10 +12,7 @@ softlight_test(dense_tests
     long_rows_test.cpp
     options_test.cpp
     property_test.cpp
-    random_call.cpp
-    random_options.cpp
     summed_test.cpp
-    targets.cpp
     threshold_test.cpp
     types_test.cpp
     unread_test.cpp

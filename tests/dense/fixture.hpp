@@ -7,8 +7,8 @@
 #include <memory>
 #include <vector>
 
-#include "dense/targets.hpp"
 #include "support/random.hpp"
+#include "support/targets.hpp"
 #include "support/trial.hpp"
 
 namespace softlight::test {

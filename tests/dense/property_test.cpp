@@ -2,8 +2,8 @@
 // SOFTLIGHT_TEST_EFFORT multiplies the number of seeds.
 #include "cuda/candidates.hpp"
 #include "dense/fixture.hpp"
-#include "dense/random_call.hpp"
 #include "support/cpu_backend.hpp"
+#include "support/random_call.hpp"
 
 namespace softlight::test {
 namespace {

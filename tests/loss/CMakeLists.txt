@@ -1,8 +1,5 @@
 softlight_test(loss_tests
   SOURCES
-    ../dense/random_call.cpp
-    ../dense/random_options.cpp
-    ../dense/targets.cpp
     cases.cpp
     executor.cpp
     limits_test.cpp

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "dense/targets.hpp"
 #include "loss/loss_case.hpp"
+#include "support/targets.hpp"
 
 namespace softlight::test {
 

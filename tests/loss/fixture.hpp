@@ -3,9 +3,9 @@
 
 #include <gtest/gtest.h>
 
-#include "dense/targets.hpp"
 #include "loss/loss_trial.hpp"
 #include "support/random.hpp"
+#include "support/targets.hpp"
 
 namespace softlight::test {
 
@@ -45,7 +45,9 @@ class LossTest : public ::testing::TestWithParam<Target> {
     LossOutcome outcome;
     for (const auto& executor : executors_) {
       outcome = trial.run(*executor, hides_ignored);
-      if (!outcome.fault.empty()) ADD_FAILURE() << outcome.fault;
+      if (outcome.fault.empty()) continue;
+      ADD_FAILURE() << outcome.fault;
+      break;
     }
     return outcome;
   }

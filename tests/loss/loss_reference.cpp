@@ -43,7 +43,7 @@ class LossExpectation {
     out.resize(call_.targets == Targets::none ? 0 : count_of(shape_of(call_, Role::out)));
     Sum total;
     Exact error = 0;
-    bool total_is_open = is_weightless_mean();
+
     for (std::size_t row = 0; row < rows_.count(); ++row) {
       const RowReference exact = source_.at(row);
       const bool bad = has_bad_class(row);
@@ -64,16 +64,16 @@ class LossExpectation {
       }
       const std::vector<LossTerm> terms = cross_entropy_terms(row, exact);
       const Bounded loss = bad ? Bounded{nan} : ignored_[row] ? Bounded{} : loss_of(terms, exact);
-      const bool is_open = !bad && !ignored_[row] && terms.empty() && is_nan(exact);
+
       total.add(loss.value);
       error += loss.above + 16 * eps_ * std::abs(loss.value);
-      total_is_open = total_is_open || is_open;
-      if (!call_.is_reduced()) out[row] = is_open ? open : allow(Role::out, loss);
+
+      if (!call_.is_reduced()) out[row] = allow(Role::out, loss);
     }
     if (!call_.is_reduced()) return;
     Bounded reduced = within(total.value() / denominator_, error / denominator_);
     if (denominator_ == 0) reduced = {scores_.options.empty == Empty::nan ? nan : 0};
-    out[0] = total_is_open ? open : allow(Role::out, reduced);
+    out[0] = is_weightless_mean() ? open : allow(Role::out, reduced);
   }
 
   void backward(Expected& expected) const {
@@ -168,6 +168,7 @@ class LossExpectation {
 
   [[nodiscard]] Bounded loss_of(const std::vector<LossTerm>& terms,
                                 const RowReference& exact) const {
+    if (is_nan(exact)) return {nan};
     // What the weights and the sum add to the errors of the log-probabilities.
     const Exact own_error = (terms.size() > 1 ? 16 : 2) * eps_;
     Sum loss;

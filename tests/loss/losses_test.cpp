@@ -51,7 +51,7 @@ TEST_P(Losses, AClassOutOfRangeSpoilsOnlyItsRowOrIsRefused) {
         continue;
       }
       const std::string fault = LossTrial(call).run(*executors()[0]).fault;
-      EXPECT_TRUE(fault.starts_with("target")) << fault;
+      EXPECT_TRUE(fault.starts_with(call.loss == Loss::log_probs ? "index" : "target")) << fault;
     }
   }
 }
@@ -127,6 +127,19 @@ TEST_P(PlannedLosses, TheExponentAtAHugeMaximumIsZero) {
              .operands = {{Role::target, {.values = {0}}}}});
   EXPECT_EQ(outcome.of(Role::out), Values{0});
   EXPECT_EQ(outcome.of(Role::dx), Values{0});
+}
+
+TEST_P(PlannedLosses, ATemperatureKeepsItsDigitsBesideADominantSink) {
+  check(
+      {.scores = {.shape = {4, 8},
+                  .options = {.sink = 50},
+                  .extras = {{Role::temperature, {}},
+                             {Role::grad_temperature, {}},
+                             {Role::grad_sink, {}}}},
+       .loss = Loss::log_probs,
+       .targets = Targets::none,
+       .operands = {
+           {Role::entropy, {}}, {Role::grad_entropy, {}}, {Role::lse, {}}, {Role::grad_lse, {}}}});
 }
 
 TEST_P(PlannedLosses, NothingToCount) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "dense/random_call.hpp"
+#include "support/random_call.hpp"
 
 namespace softlight::test {
 namespace {

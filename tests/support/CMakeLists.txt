@@ -11,12 +11,15 @@ add_library(softlight_test_support STATIC
   numbers.cpp
   passes.cpp
   random.cpp
+  random_call.cpp
+  random_options.cpp
   real_accelerator.cpp
   reference.cpp
   row_gradients.cpp
   row_losses.cpp
   row_reference.cpp
   rows.cpp
+  targets.cpp
   trial.cpp)
 target_include_directories(softlight_test_support PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(softlight_test_support PUBLIC softlight_internal softlight_emulation)

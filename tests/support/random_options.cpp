@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "dense/random_call.hpp"
+#include "support/random_call.hpp"
 #include "support/rows.hpp"
 
 namespace softlight::test {

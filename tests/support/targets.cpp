@@ -1,4 +1,4 @@
-#include "dense/targets.hpp"
+#include "support/targets.hpp"
 
 #include <algorithm>
 #include <array>

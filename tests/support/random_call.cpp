@@ -1,4 +1,4 @@
-#include "dense/random_call.hpp"
+#include "support/random_call.hpp"
 
 #include <algorithm>
 #include <cmath>
