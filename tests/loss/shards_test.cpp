@@ -36,7 +36,8 @@ class OnShards : public ShardTest {
   }
   static std::vector<Shape> cuts() {
     const std::int64_t width = target().width;
-    if (is_emulated() && effort() == 1) return {{width, 0, width}};
+    const bool is_slow = is_emulated() || (target().machine == Machine::cpu && width > 1000);
+    if (is_slow && effort() == 1) return {{width, 0, width}};
     return {{width, 0, width}, {1, 2 * width - 9, 8}, {0, 2 * width, 0}};
   }
 };
