@@ -118,7 +118,7 @@ void run_sort(const Launcher& launcher, const Keys& keys, void* groups, Scratch 
                                order.spare,
                                counts};
       launcher.launch(counting, tiles, arguments);
-      scan_rows(launcher, counts, radix, tiles);
+      if (tiles > 1) scan_rows(launcher, counts, radix, tiles);
       launcher.launch(moving, tiles, arguments);
       sorted.swap();
       order.swap();

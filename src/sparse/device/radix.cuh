@@ -61,7 +61,10 @@ SOFTLIGHT_INLINE void count_digits(const DigitArguments& arguments) {
       ptx::atomic_add(counts + 4 * tile.digit(tile.keys[index]), 1U);
   }
   ptx::sync_block();
-  write<Index>(tile.count_at(tile.tile), read<unsigned>(counts + 4 * tile.thread));
+  // The counts of a lone tile are the totals, and need no scan.
+  const bool alone = arguments.tiles == 1;
+  if (alone) write<Index>(tile.count_at(0), 0);
+  write<Index>(tile.count_at(alone ? 1 : tile.tile), read<unsigned>(counts + 4 * tile.thread));
 }
 
 /// The tile is sorted in shared memory first, so that the keys of a digit leave together.

@@ -99,12 +99,12 @@ Word update(Address address, Update next) {
   return old;
 }
 
-template <class Address, class Word>
+template <class Word, class Address>
 Word atomic_add(Address address, Word word) {
   return update<Word>(address, [word](Word old) { return old + word; });
 }
 
-template <class Address, class Word>
+template <class Word, class Address>
 Word atomic_max(Address address, Word word) {
   return update<Word>(address, [word](Word old) { return old < word ? word : old; });
 }

@@ -1,0 +1,166 @@
+// The corners of the GPU's schedules, reached with small tiles on the emulation and on a real GPU.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "sparse/trial.hpp"
+
+namespace softlight::test {
+namespace {
+
+using cuda::segmented::Tuning;
+
+/// Four warps, so that segments cross some and fill others.
+constexpr Tuning small_tiles{.threads = 128,
+                             .run = 3,
+                             .merge_threads = 32,
+                             .finish_threads = 32,
+                             .scatter_threads = 64,
+                             .sort_run = 4};
+
+class SparseSchedules : public ::testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    cuda::DeviceInfo narrow = h100;
+    narrow.multiprocessors = 1;  // a block of the scatter schedule takes several tiles
+    narrow.threads_per_multiprocessor = 128;
+    narrow.max_grid = 7;
+    try {
+      site.emplace(GetParam() == "gpu" ? real_accelerator() : emulated_accelerator(narrow),
+                   small_tiles);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::unavailable) throw;
+      GTEST_SKIP() << error.what();
+    }
+  }
+
+  void check(const SparseCase& call) {
+    const SparseTrial trial(call);
+    EXPECT_EQ(trial.judge(trial.run(*site)), "") << call.text();
+  }
+
+  /// Segments of these lengths, with their entries in any order.
+  static Structure shuffled(const Shape& lengths) {
+    Structure structure = segments_of(Storage::segment_ids, lengths);
+    Random random(1);
+    Shape& ids = structure.positions[0];
+    for (std::int64_t last = std::ssize(ids) - 1; last > 0; --last) {
+      std::swap(ids[last], ids[random.between(0, last)]);
+    }
+    return structure;
+  }
+
+  std::optional<Site> site;
+};
+
+// With 20 lanes a tile has 12 entries and a merge takes 4 tiles, so these cross four levels.
+TEST_P(SparseSchedules, CarriesSegmentsThroughEveryLevel) {
+  for (const Shape& lengths : {Shape{800}, Shape{12, 36, 1, 47, 96, 0, 192, 11, 1, 401, 3},
+                               Shape{47, 1, 1, 142, 2, 191, 385}}) {
+    check({.structure = segments_of(Storage::segment_offsets, lengths),
+           .form = forms::log_softmax,
+           .inner = {20}});
+  }
+}
+
+TEST_P(SparseSchedules, EndsSegmentsAtEveryPlaceInATile) {
+  Random random(2);
+  for (const std::int64_t longest : {3, 100, 900}) {
+    std::vector<Shape> keys;
+    for (std::int64_t row = 0; keys.size() < 2000; ++row) {
+      const std::int64_t length = random.size_up_to(longest);
+      for (std::int64_t column = 0; column < length; ++column) {
+        keys.push_back({row / 3, row % 3, column});
+      }
+    }
+    check({.structure = coo_of({1000, 3, longest}, keys),
+           .form = forms::softmax_from_y,
+           .source_type = DType::bf16,
+           .strided = longest == 100});
+  }
+}
+
+// A hub's small terms lie under the first word of its sum, and more cells than a block has slots
+// send the others to global memory.
+TEST_P(SparseSchedules, ScattersTermsOfAnySize) {
+  Shape lengths(900, 2);
+  lengths[5] = 1500;
+  const Structure ids = shuffled(lengths);
+  Values x = Random(3).normal(ids.entries, 8);
+  x[std::ranges::find(ids.positions[0], 5) - ids.positions[0].begin()] = 70;
+  for (const Form& form : {forms::log_softmax, forms::softmax_from_y}) {
+    check({.structure = ids,
+           .form = form,
+           .source_type = DType::f64,
+           .grad_type = DType::f64,
+           .out_type = DType::f64,
+           .x = x});
+  }
+}
+
+TEST_P(SparseSchedules, ScattersGradientsThatAreNotFiniteOrNotNormal) {
+  const Values y{0.5, 0.5, 0.5, 0.5, 0.5, 0.5, 0, 0, 0.5, 0.5, 0.25, 0.75, 0.5, 0.5};
+  const Values grad{inf, 1, inf, -inf, 1, -inf, nan, 1, nan, 1, 0x1p-1068, 0, 0x1p1023, -0x1p1022};
+  const Values dx{nan, -inf, nan, nan, inf,         nan,          0,
+                  0,   nan,  nan, 0x3p-1072, -0x3p-1072, 0x3p1020, -0x3p1020};
+  const auto array = [](const Values& values) {
+    HostArray array(DType::f64, {std::ssize(values)});
+    array.assign(values);
+    return array;
+  };
+  Stage stage(*site);
+  const View out = stage.output(array(y));
+  stage.run(sparse::softmax_call(
+      Operation::softmax_backward, stage.pattern(segments_of(Storage::segment_ids, Shape(7, 2))),
+      {.y = stage.input(array(y)), .grad = stage.input(array(grad)), .out = out}, {}));
+  EXPECT_TRUE(same_bits(stage.array(out).values(), dx))
+      << ::testing::PrintToString(stage.array(out).values());
+}
+
+// The emulation fails on a stray access, and guards show a stray write on a real GPU.
+TEST_P(SparseSchedules, StaysInBoundsWhateverTheGroupsHold) {
+  const Structure ids = shuffled(Shape(50, 20));
+  for (const std::int64_t range : {std::int64_t{1100}, std::int64_t{1} << 31}) {
+    Stage stage(*site);
+    Pattern pattern = stage.prepare(stage.pattern(ids), 0);
+    Values noise(pattern.groups->size / 4);
+    Random random(4);
+    for (double& word : noise) word = static_cast<double>(random.between(-range / 8, range - 1));
+    HostArray groups(DType::i32, {std::ssize(noise)});
+    groups.assign(noise);
+    pattern.groups->data = stage.input(std::move(groups)).data;
+    const Arrays arrays{.x = stage.input({DType::f32, {ids.entries}}),
+                        .out = stage.output({DType::f32, {ids.entries}})};
+    EXPECT_NO_THROW(stage.run(sparse::softmax_call(Operation::softmax, pattern, arrays, {})));
+  }
+}
+
+TEST_P(SparseSchedules, SpoilsOnlyTheSegmentsThatBadOffsetsTouch) {
+  const SparseCase call{segments_of(Storage::segment_offsets, Shape(100, 10))};
+  const SparseTrial trial(call);
+  const Values sound = trial.run(*site);
+  struct Fault {
+    Values offsets;  // from position 50 on
+    std::int64_t begin;
+    std::int64_t end;
+  };
+  for (const Fault& fault : {Fault{{-1}, 490, 510}, Fault{{0x1p62, -0x1p63}, 490, 520},
+                             Fault{{475, 475}, 470, 520}, Fault{{525, 525}, 490, 530}}) {
+    Structure spoiled = call.structure;
+    spoiled.offsets = spoiled.true_offsets();
+    std::ranges::copy(fault.offsets, spoiled.offsets.begin() + 50);
+    const Values result = trial.run(*site, spoiled);
+    for (std::int64_t entry = 0; entry < spoiled.entries; ++entry) {
+      const bool touched = entry >= fault.begin && entry < fault.end;
+      ASSERT_TRUE(same_bits(result[entry], touched ? nan : sound[entry]))
+          << "entry " << entry << " after the offset " << fault.offsets[0];
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, SparseSchedules, ::testing::Values("emulated", "gpu"),
+                         [](const auto& info) { return info.param; });
+
+}  // namespace
+}  // namespace softlight::test
