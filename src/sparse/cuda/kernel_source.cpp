@@ -59,10 +59,11 @@ KernelSource kernel_source(const Plan& plan) {
                   "namespace softlight::cuda::segmented {\n"
                   "constexpr Plan plan" +
                   literal(plan) + ";\nSOFTLIGHT_ENTRY(" + name + ", plan.threads(), " + arguments +
-                  "Arguments, " + function + "<plan>)\n}\n",
+                  "Arguments, in_turn<" + function + "<plan>>)\n}\n",
           .threads = plan.threads(),
           .shared_bytes = SharedParts(plan).total,
-          .min_blocks = plan.min_blocks};
+          .min_blocks = plan.min_blocks,
+          .starts_early = true};
 }
 
 }  // namespace softlight::cuda::segmented

@@ -91,6 +91,14 @@ SOFTLIGHT_INLINE Index entry_at(const char* data, Index position, bool wanted = 
   }
 }
 
+/// A call is a chain of short kernels, so each is launched while the one before still runs.
+template <auto body, class Arguments>
+SOFTLIGHT_INLINE void in_turn(const Arguments& arguments) {
+  ptx::await_earlier_kernels();
+  ptx::let_later_kernels_start();
+  body(arguments);
+}
+
 template <class Arguments>
 SOFTLIGHT_INLINE Index block_of(const Arguments& arguments) {
   return arguments.first_block + ptx::block_index();
