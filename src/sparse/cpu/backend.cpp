@@ -17,6 +17,29 @@ const SparseKernels& kernels_for([[maybe_unused]] std::string_view set) {
   return cpu::baseline::sparse_kernels;
 }
 
+void normalise(const Machine& machine, SegmentProblem problem) {
+  auto& [keys, groups] = problem.segments;
+  // A prepared pattern was not checked in this call, so its offsets must not be followed.
+  const bool is_readable =
+      groups == nullptr ||
+      std::none_of(keys.coordinates, keys.coordinates + keys.count,
+                   [](auto& c) { return c.kind == Coordinate::Kind::compressed; });
+  std::unique_ptr<char[]> sorted;
+  if (!keys.sorted && is_readable) {
+    if (never_fall(machine, keys)) {
+      groups = nullptr;
+    } else if (try_scatter(machine, problem)) {
+      return;
+    } else if (groups == nullptr) {
+      sorted =
+          std::make_unique_for_overwrite<char[]>(keys.entries * SortedEntries::bytes_per_entry);
+      sort_entries(machine, keys, sorted.get());
+      groups = sorted.get();
+    }
+  }
+  normalise_in_order(machine, problem);
+}
+
 class CpuBackend : public Backend {
  public:
   CpuBackend(const Context& context, const cpu::InstructionSet& set)
@@ -36,8 +59,8 @@ class CpuBackend : public Backend {
     if (!scratch.is_dry()) sort_entries(machine_, keys, groups);
   }
 
-  /// Sums into a table would depend on how the entries are shared out.
-  [[nodiscard]] bool can_scatter(const SegmentProblem& /*problem*/) const override { return false; }
+  /// The best way depends on the contents, which `normalise` can look at.
+  [[nodiscard]] bool can_scatter(const SegmentProblem& /*problem*/) const override { return true; }
 
   void normalise(const SegmentProblem& problem, Scratch scratch) override {
     if (!scratch.is_dry()) sparse::normalise(machine_, problem);

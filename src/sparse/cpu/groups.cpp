@@ -1,8 +1,7 @@
-// Coordinates are packed into words, which are sorted digit by digit from the least significant.
+// The words of the keys are sorted digit by digit, from the least significant.
 // Keys about as many as the entries, such as the nodes of a graph, make a single digit.
 #include "sparse/cpu/groups.hpp"
 
-#include <atomic>
 #include <bit>
 #include <cstring>
 #include <memory>
@@ -10,20 +9,12 @@
 #include <utility>
 #include <vector>
 
-#include "sparse/cpu/positions.hpp"
+#include "sparse/cpu/words.hpp"
 
 namespace softlight::sparse {
 namespace {
 
-constexpr int word_bits = 63;
 constexpr int digit_bits = 11;
-
-/// Coordinates [first, end) side by side.
-struct Word {
-  int first;
-  int end;
-  int bits;
-};
 
 struct Item {
   std::int64_t word;
@@ -33,65 +24,20 @@ struct Item {
 class Sorter {
  public:
   Sorter(const Machine& machine, const Keys& keys, void* groups)
-      : machine_(machine), keys_(keys), entries_(keys.entries), sorted_({keys, groups}) {}
+      : machine_(machine),
+        keys_(keys),
+        entries_(keys.entries),
+        sorted_({keys, groups}),
+        words_(machine, keys) {}
 
   void run() {
-    if (keep_if_sorted()) return;
-    choose_words();
     const int affordable = std::max<int>(digit_bits, std::bit_width<std::uint64_t>(entries_));
-    if (words_.size() == 1 && words_[0].bits <= affordable) return sort_at_once(words_[0]);
+    const Word& word = words_.list()[0];
+    if (words_.list().size() == 1 && word.bits <= affordable) return sort_at_once(word);
     sort_by_digits();
   }
 
  private:
-  /// Keys often are sorted although nobody says so. If not, the first tile mostly shows it.
-  [[nodiscard]] bool keep_if_sorted() const {
-    std::atomic<bool> falls = false;
-    machine_.for_tiles(entries_, [&](Span span) {
-      if (falls.load(std::memory_order_relaxed)) return;
-      std::int8_t* const steps = sorted_.heads + span.begin;
-      compare_keys(machine_, keys_, span, steps);
-      if (std::memchr(steps, -1, span.count) != nullptr) falls = true;
-      std::iota(sorted_.order + span.begin, sorted_.order + span.begin + span.count, span.begin);
-    });
-    return !falls;
-  }
-
-  void choose_words() {
-    for (int axis = keys_.count - 1; axis >= 0; --axis) {
-      bits_[axis] = bits_of(axis);
-      if (words_.empty() || words_.back().bits + bits_[axis] > word_bits) {
-        words_.push_back({axis, axis + 1, 0});
-      }
-      words_.back().first = axis;
-      words_.back().bits += bits_[axis];
-    }
-  }
-
-  /// A size far above the number of entries is often just a limit, so then we look.
-  [[nodiscard]] int bits_of(int axis) const {
-    const std::int64_t size = keys_.coordinates[axis].size;
-    if (size <= entries_) return std::bit_width<std::uint64_t>(size - 1);
-    std::atomic<std::uint64_t> bits = 0;
-    machine_.for_tiles(entries_, [&](Span span) {
-      Positions buffer;
-      bits |=
-          machine_.kernels.largest(read_positions(machine_, keys_, axis, span, buffer), span.count);
-    });
-    return std::bit_width(bits.load());
-  }
-
-  const std::int64_t* pack(const Word& word, Span span, Positions& buffer) const {
-    const std::int64_t* packed = read_positions(machine_, keys_, word.first, span, buffer);
-    for (int axis = word.first + 1; axis < word.end; ++axis) {
-      Positions other;
-      const std::int64_t* low = read_positions(machine_, keys_, axis, span, other);
-      for (int at = 0; at < span.count; ++at) buffer[at] = packed[at] << bits_[axis] | low[at];
-      packed = buffer.data();
-    }
-    return packed;
-  }
-
   /// One stable pass of a counting sort. `digits(span, buffer)` gives those of a tile, and
   /// `put(from, to)` moves an entry. Returns where each digit's entries end.
   template <class Digits, class Put>
@@ -125,7 +71,7 @@ class Sorter {
 
   void sort_at_once(const Word& word) const {
     const std::vector<std::int64_t> ends = distribute(
-        word.bits, [&](Span span, Positions& buffer) { return pack(word, span, buffer); },
+        word.bits, [&](Span span, Positions& buffer) { return words_.pack(word, span, buffer); },
         [order = sorted_.order](std::int64_t from, std::int64_t to) { order[to] = from; });
     std::int8_t* const heads = sorted_.heads;
     std::memset(heads, 0, entries_);
@@ -136,7 +82,7 @@ class Sorter {
   void sort_by_digits() const {
     auto items = std::make_unique_for_overwrite<Item[]>(entries_);
     auto spare = std::make_unique_for_overwrite<Item[]>(entries_);
-    for (const Word& word : words_) {
+    for (const Word& word : words_.list()) {
       load_word(word, items.get());
       const int passes = (word.bits + digit_bits - 1) / digit_bits;
       for (int pass = 0; pass < passes; ++pass, items.swap(spare)) {
@@ -164,10 +110,10 @@ class Sorter {
     std::int64_t* const packed = sorted_.order;  // free until the end
     machine_.for_tiles(entries_, [&](Span span) {
       Positions buffer;
-      std::copy_n(pack(word, span, buffer), span.count, packed + span.begin);
+      std::copy_n(words_.pack(word, span, buffer), span.count, packed + span.begin);
     });
     for_entries([&](std::int64_t at) {
-      const std::int64_t entry = &word == words_.data() ? at : items[at].entry;
+      const std::int64_t entry = &word == words_.list().data() ? at : items[at].entry;
       items[at] = {packed[entry], entry};
     });
   }
@@ -175,8 +121,8 @@ class Sorter {
   /// For items that hold the most significant word.
   [[nodiscard]] bool differ(const Item& left, const Item& right) const {
     if (left.word != right.word) return true;
-    return std::any_of(keys_.coordinates + words_.back().end, keys_.coordinates + keys_.count,
-                       [&](const Coordinate& coordinate) {
+    return std::any_of(keys_.coordinates + words_.list().back().end,
+                       keys_.coordinates + keys_.count, [&](const Coordinate& coordinate) {
                          return coordinate.of(left.entry, keys_.per_batch) !=
                                 coordinate.of(right.entry, keys_.per_batch);
                        });
@@ -193,14 +139,18 @@ class Sorter {
   const Keys& keys_;
   std::int64_t entries_;
   SortedEntries sorted_;
-  std::array<int, Keys::capacity> bits_{};
-  std::vector<Word> words_;  // the least significant first
+  Words words_;
 };
 
 }  // namespace
 
 void sort_entries(const Machine& machine, const Keys& keys, void* groups) {
-  Sorter(machine, keys, groups).run();
+  if (!never_fall(machine, keys)) return Sorter(machine, keys, groups).run();
+  const SortedEntries sorted({keys, groups});
+  machine.for_tiles(keys.entries, [&](Span span) {
+    compare_keys(machine, keys, span, sorted.heads + span.begin);
+    std::iota(sorted.order + span.begin, sorted.order + span.begin + span.count, span.begin);
+  });
 }
 
 }  // namespace softlight::sparse

@@ -1,5 +1,6 @@
 // The table of sparse kernels. This file is compiled once for each instruction set.
 #include "sparse/cpu/segment_kernel.hpp"
+#include "sparse/cpu/table_kernel.hpp"
 
 namespace softlight::cpu::SOFTLIGHT_SIMD {
 namespace {
@@ -7,10 +8,16 @@ namespace {
 using ops::Formula;
 using ops::Recipe;
 
+template <class Kernel>
+constexpr sparse::TableKernels table_kernels{Kernel::raise,      Kernel::add,
+                                             Kernel::finish,     Kernel::emit,
+                                             Kernel::sum_fields, Kernel::finish_fields};
+
 template <class T, Recipe recipe>
 constexpr sparse::SegmentKernels kernels_of{
     SegmentKernel<T, recipe>::normalise, SegmentKernel<T, recipe>::reduce_part,
-    SegmentKernel<double, recipe>::merge_parts, SegmentKernel<T, recipe>::emit_part};
+    SegmentKernel<double, recipe>::merge_parts, SegmentKernel<T, recipe>::emit_part,
+    table_kernels<TableKernel<recipe>>};
 
 template <Formula formula, bool greedy = false>
 const sparse::SegmentKernels& in_type(bool in_f64) {

@@ -19,8 +19,8 @@ struct Line {
   const void* grad;
   void* weights;
   void* out;
-  /// Four lines, for the fields of each run's state and then of its Finish.
-  void* runs;
+  /// Four lines, for the fields of states and Finishes.
+  void* fields;
 };
 
 /// Neighbouring runs of entries: run i is from starts[i] to before starts[i + 1].
@@ -39,6 +39,28 @@ struct PartFinish {
   double total;
 };
 
+/// Entry i of a line belongs to the cell at segments[i] * pitch in a table.
+struct Cells {
+  const std::int64_t* segments;
+  int count;
+  std::int64_t pitch;
+};
+
+/// The steps for entries in any order, in f32. A cell has one maximum, `sum_fields` sums and
+/// `finish_fields` numbers of its Finish.
+struct TableKernels {
+  using Numbers = ops::Coefficients<double>;
+
+  void (*raise)(const Line& line, Cells cells, const Numbers& numbers, float* maxima);
+  void (*add)(const Line& line, Cells cells, const Numbers& numbers, const float* maxima,
+              double* sums);
+  void (*finish)(const float* maxima, const double* sums, int count, const Numbers& numbers,
+                 float* finishes);
+  void (*emit)(const Line& line, Cells cells, const Numbers& numbers, const float* finishes);
+  int sum_fields;
+  int finish_fields;
+};
+
 struct SegmentKernels {
   using Numbers = ops::Coefficients<double>;
 
@@ -48,6 +70,7 @@ struct SegmentKernels {
   PartState (*reduce_part)(const Line& line, int begin, int end, const Numbers& numbers);
   PartFinish (*merge_parts)(const PartState* parts, std::int64_t count, const Numbers& numbers);
   void (*emit_part)(const Line& line, int count, const PartFinish& finish, const Numbers& numbers);
+  TableKernels table;
 };
 
 struct SparseKernels {

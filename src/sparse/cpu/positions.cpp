@@ -170,6 +170,17 @@ void compare_keys(const Machine& machine, const Keys& keys, Span span, std::int8
   }
 }
 
+bool never_fall(const Machine& machine, const Keys& keys) {
+  std::atomic<bool> falls = false;
+  machine.for_tiles(keys.entries, [&](Span span) {
+    if (falls.load(std::memory_order_relaxed)) return;
+    std::array<std::int8_t, tile_entries> steps;
+    compare_keys(machine, keys, span, steps.data());
+    if (std::memchr(steps.data(), -1, span.count) != nullptr) falls = true;
+  });
+  return !falls;
+}
+
 void check_contents(const Machine& machine, const Keys& keys, bool rising, const char* name) {
   for (const Coordinate& coordinate : std::span(keys.coordinates, keys.count)) {
     if (coordinate.kind == Kind::compressed) check_offsets(machine, keys, coordinate, name);

@@ -20,6 +20,9 @@ const std::int64_t* read_positions(const Machine& machine, const Keys& keys, int
 /// before. The very first entry's is above. The span may be one entry longer than a tile.
 void compare_keys(const Machine& machine, const Keys& keys, Span span, std::int8_t* steps);
 
+/// Keys often are sorted although nobody says so. If not, the first tile mostly shows it.
+bool never_fall(const Machine& machine, const Keys& keys);
+
 /// Backend::check.
 void check_contents(const Machine& machine, const Keys& keys, bool rising, const char* name);
 

@@ -2,19 +2,12 @@
 // its own over all runs, so that the processor overlaps the folds of short ones.
 #pragma once
 
-#include "cpu/simd/math.hpp"
-#include "sparse/cpu/kernels.hpp"
+#include "sparse/cpu/line_kernel.hpp"
 
 namespace softlight::cpu::SOFTLIGHT_SIMD {
 
-template <class T>
-SOFTLIGHT_INLINE ops::Coefficients<Vector<T>> splat_all(const ops::Coefficients<double>& numbers) {
-  return {Math<T>::constant(numbers.gain), Math<T>::constant(numbers.sharpness),
-          Math<T>::constant(numbers.slope), Math<T>::constant(numbers.empty_fill)};
-}
-
 template <class T, ops::Recipe recipe>
-class SegmentKernel {
+class SegmentKernel : LineKernel<T, recipe> {
  public:
   using Given = ops::Coefficients<double>;
 
@@ -75,34 +68,17 @@ class SegmentKernel {
   }
 
  private:
-  using Real = Vector<T>;
-  using Row = ops::Row<Math<T>, recipe>;
-  using State = ops::State<Real>;
-  using Finish = typename Row::Finish;
-  using Numbers = ops::Coefficients<Real>;
-  static constexpr int step = lanes<T>;
+  using Base = LineKernel<T, recipe>;
+  using Base::Base;
+  using Base::grad, Base::value, Base::step, Base::numbers_, Base::weights_;
+  using typename Base::Finish, typename Base::Numbers, typename Base::Real, typename Base::Row,
+      typename Base::State;
+
   /// A sum starts anew after this many entries, which keeps its chain of roundings short.
   static constexpr int group = 16 * step;
   static constexpr bool keeps_weights =
       recipe.reads_scores() && recipe.formula != ops::Formula::log_softmax;
 
-  SOFTLIGHT_INLINE SegmentKernel(const sparse::Line& line, const Given& given)
-      : source_(static_cast<const T*>(line.source)),
-        grad_(static_cast<const T*>(line.grad)),
-        weights_(static_cast<T*>(line.weights)),
-        out_(static_cast<T*>(line.out)),
-        runs_(static_cast<T*>(line.runs)),
-        numbers_(splat_all<T>(given)) {}
-
-  [[nodiscard]] SOFTLIGHT_INLINE T* field(int index) const {
-    return runs_ + index * sparse::line_pitch;
-  }
-  [[nodiscard]] SOFTLIGHT_INLINE Real value(int at) const {
-    return recipe.reads_scores() ? load(source_ + at) * numbers_.gain : load(source_ + at);
-  }
-  [[nodiscard]] SOFTLIGHT_INLINE Real grad(int at) const {
-    return recipe.reads_grad() ? load(grad_ + at) : Real{};
-  }
   [[nodiscard]] SOFTLIGHT_INLINE Real weight(int at) const {
     return keeps_weights ? load(weights_ + at) : Real{};
   }
@@ -166,13 +142,6 @@ class SegmentKernel {
     return Row::join(join_parts(parts, half, max, numbers),
                      join_parts(parts + half, count - half, max, numbers));
   }
-
-  const T* source_;
-  const T* grad_;
-  T* weights_;
-  T* out_;
-  T* runs_;
-  Numbers numbers_;
 };
 
 }  // namespace softlight::cpu::SOFTLIGHT_SIMD

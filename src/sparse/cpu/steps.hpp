@@ -8,7 +8,10 @@
 
 namespace softlight::sparse {
 
-void normalise(const Machine& machine, const SegmentProblem& problem);
+/// For keys that are sorted or have groups.
+void normalise_in_order(const Machine& machine, const SegmentProblem& problem);
+/// For keys in any order. It declines, and writes nothing, where tables would not pay.
+bool try_scatter(const Machine& machine, const SegmentProblem& problem);
 void match(const Machine& machine, const MatchProblem& problem);
 void gather(const Machine& machine, const GatherProblem& problem);
 void distinct(const Machine& machine, const DistinctProblem& problem);

@@ -59,12 +59,11 @@ LaneBlock LaneBlocks::operator[](std::int64_t index) const {
 }
 
 // The tiles start as zeros, since idle lanes of a vector compute on what they hold.
-Tiles::Tiles(const Machine& machine, const Values& values, DType real, int spare_lines)
+Tiles::Tiles(const Machine& machine, const Values& values, DType real)
     : kernels_(real == DType::f64 ? *machine.set.f64 : *machine.set.f32),
       values_(values),
       real_(real),
       width_(LaneBlocks(values).widest()),
-      spare_lines_(spare_lines),
       memory_(std::make_unique<char[]>(std::size_t{line_pitch} * size_of(real) *
                                        (spare_lines + ops::main_operand_count * width_))) {}
 

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <memory>
 
+#include "core/dtype.hpp"
 #include "sparse/cpu/machine.hpp"
 #include "sparse/problem.hpp"
 
@@ -42,16 +43,17 @@ class LaneBlocks {
   std::int64_t count_;
 };
 
-/// One thread's tile for each operand, in the type `real`, and `spare_lines` more lines.
+/// One thread's tile for each operand, in the type `real`, and the kernels' own lines.
 class Tiles {
  public:
-  Tiles(const Machine& machine, const Values& values, DType real, int spare_lines = 0);
+  Tiles(const Machine& machine, const Values& values, DType real);
 
   [[nodiscard]] void* line(ops::Operand operand, int lane) const {
-    return spare_line(spare_lines_ + operand * width_ + lane);
+    return line_at(spare_lines + operand * width_ + lane);
   }
-  [[nodiscard]] void* spare_line(int index) const {
-    return memory_.get() + std::ptrdiff_t{index} * line_pitch * size_of(real_);
+  [[nodiscard]] Line lines(int lane) const {
+    return {line(ops::source, lane), line(ops::grad, lane), line_at(0), line(ops::out, lane),
+            line_at(1)};
   }
 
   /// The first of `entries` goes to the start of each line.
@@ -60,6 +62,11 @@ class Tiles {
   void store(const LaneBlock& block, EntryList entries, int from = 0, ops::Operand tile = ops::out);
 
  private:
+  static constexpr int spare_lines = 5;  // the weights, and four fields
+
+  [[nodiscard]] void* line_at(int index) const {
+    return memory_.get() + std::ptrdiff_t{index} * line_pitch * size_of(real_);
+  }
   /// The same elements in the caller's type, where they are picked through an order.
   char* staging();
   [[nodiscard]] cpu::Region region(ops::Operand operand, const LaneBlock& block,
@@ -69,7 +76,6 @@ class Tiles {
   const Values& values_;
   DType real_;
   int width_;
-  int spare_lines_;
   std::unique_ptr<char[]> memory_;
   std::unique_ptr<char[]> staging_;
 };

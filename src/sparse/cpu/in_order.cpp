@@ -15,8 +15,6 @@
 namespace softlight::sparse {
 namespace {
 
-constexpr int spare_lines = 5;  // the weights, and four fields for each run
-
 /// A tile's entries before `head_end` continue a segment of the tile before. Those from
 /// `tail_begin` on start a segment that the next tile continues.
 struct Edges {
@@ -133,7 +131,7 @@ class Normaliser {
     const std::int64_t blocks = blocks_.count();
     machine_.share(entries_ * problem_.values.lane_count, tiles_ * blocks,
                    [&](std::int64_t first, std::int64_t last) {
-                     Tiles tiles(machine_, problem_.values, problem_.real, spare_lines);
+                     Tiles tiles(machine_, problem_.values, problem_.real);
                      Cuts cuts(machine_, problem_.segments);
                      for (std::int64_t piece = first; piece < last; ++piece) {
                        visit(tiles, cuts, piece / blocks, piece == first || piece % blocks == 0,
@@ -147,18 +145,13 @@ class Normaliser {
     if (problem_.recipe.reads_grad()) tiles.load(ops::grad, block, {span, order_});
   }
 
-  static Line line_of(const Tiles& tiles, int lane) {
-    return {tiles.line(ops::source, lane), tiles.line(ops::grad, lane), tiles.spare_line(0),
-            tiles.line(ops::out, lane), tiles.spare_line(1)};
-  }
-
   void reduce(Tiles& tiles, const Cuts& cuts, std::int64_t tile, const LaneBlock& block) {
     const Span span = span_of(tile, entries_);
     const auto [head_end, tail_begin] = cuts.edges();
     const auto& numbers = problem_.coefficients;
     load(tiles, span, block);
     for (int lane = 0; lane < block.count; ++lane) {
-      const Line line = line_of(tiles, lane);
+      const Line line = tiles.lines(lane);
       if (head_end > 0) {
         states_[slot(tile, head, block.first + lane)] =
             kernels_.reduce_part(line, 0, head_end, numbers);
@@ -202,7 +195,7 @@ class Normaliser {
     if (part.count == 0) return;
     load(tiles, part, block);
     for (int lane = 0; lane < block.count; ++lane) {
-      kernels_.emit_part(line_of(tiles, lane), part.count, finishes_[first_slot + lane],
+      kernels_.emit_part(tiles.lines(lane), part.count, finishes_[first_slot + lane],
                          problem_.coefficients);
     }
     tiles.store(block, {part, order_});
@@ -222,7 +215,7 @@ class Normaliser {
 
 }  // namespace
 
-void normalise(const Machine& machine, const SegmentProblem& problem) {
+void normalise_in_order(const Machine& machine, const SegmentProblem& problem) {
   Normaliser(machine, problem).run();
 }
 
