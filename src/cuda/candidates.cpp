@@ -20,6 +20,9 @@ std::vector<Geometry> variations(Geometry geometry) {
   if (geometry.schedule == Schedule::staged) {
     geometry.repeats = 4;
     found.push_back(geometry);
+    geometry.repeats = 1;
+    geometry.kept = 0;
+    found.push_back(geometry);
     return found;
   }
   for (const int kept : {0, 1}) {

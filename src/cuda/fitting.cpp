@@ -74,7 +74,7 @@ std::optional<Plan> Fitting::fit(const Geometry& geometry) const {
   plan.across = geometry.across;
   plan.cluster = geometry.cluster;
   plan.members = static_cast<short>(geometry.members);
-  plan.repeats = static_cast<short>(geometry.repeats);
+  plan.repeats = geometry.repeats;
   const bool own_block =
       plan.split || plan.cluster > 1 || (plan.team_warps() > 1 && plan.team_rows() > 1);
   plan.threads =
@@ -98,6 +98,11 @@ bool Fitting::choose_access(Plan& plan) const {
   }
   if (columns) return plan.vector <= packing.column_vector;
   if (plan.schedule == Schedule::staged) {
+    // Where a row has its block to itself, shared memory decides how many blocks run at once.
+    plan.overwrites =
+        plan.block_rows() == 1 && !plan.accumulate &&
+        size_of(plan.type[ops::out]) == size_of(plan.type[ops::source]) &&
+        packing.is_packed(ops::source, pack_bytes / size_of(plan.type[ops::source]), false);
     return plan.vector == 1 && (plan.block_rows() == 1 ? packing.contiguous_rows : packing.flat);
   }
   if (plan.vector <= packing.aligned_vector) return true;
@@ -114,13 +119,13 @@ bool Fitting::choose_packs(Plan& plan, const Geometry& geometry) const {
   const std::int64_t needed =
       plan.split ? geometry.tile_packs
                  : ceil_divide(problem.width / plan.pack_positions(), plan.members * plan.cluster);
-  if (needed > max_packs) return false;
+  const bool parks = !plan.has_element_options();
+  const bool several_sums = parks && plan.vector == 1 && geometry.kept < max_packs / 2;
+  if (needed > (several_sums ? 2 : 1) * max_packs) return false;
   // Large tiles take finer steps, since their unused part would cost occupancy.
   const bool large = needed * plan.threads >= 2048;
   plan.packs = round_packs(std::max(static_cast<int>(needed), 1), large ? 4 : 2);
-  if (plan.schedule != Schedule::staged && !plan.has_element_options()) {
-    plan.parked = std::max(0, plan.packs - geometry.kept);
-  }
+  if (parks) plan.parked = std::max(0, plan.packs - geometry.kept);
   return true;
 }
 

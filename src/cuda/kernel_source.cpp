@@ -49,11 +49,11 @@ std::string literal(const ops::Recipe& recipe) {
 std::string literal(const Plan& plan) {
   // A structured binding, so that a field added to Plan cannot be left out of the source.
   const auto& [recipe, real, type, packed, scaled, capped, chained, sinks, dropout, accumulate,
-               row_axes, batch_axes, schedule, split, ragged, turning, vector, packs, parked,
-               across, cluster, members, threads, repeats, min_blocks, parts] = plan;
+               row_axes, batch_axes, schedule, split, ragged, turning, overwrites, vector, packs,
+               parked, across, cluster, repeats, members, threads, min_blocks, parts] = plan;
   return braced(recipe, real, type, packed, scaled, capped, chained, sinks, dropout, accumulate,
-                row_axes, batch_axes, schedule, split, ragged, turning, vector, packs, parked,
-                across, cluster, members, threads, repeats, min_blocks);
+                row_axes, batch_axes, schedule, split, ragged, turning, overwrites, vector, packs,
+                parked, across, cluster, repeats, members, threads, min_blocks);
 }
 
 }  // namespace

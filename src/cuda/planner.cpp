@@ -67,6 +67,7 @@ class Planner {
     if (!whole_packs && !draws_in_packs && may_stage(problem_, packing_) &&
         (short_rows ? packing_.flat : tiny_packs && packing_.contiguous_rows)) {
       Geometry geometry = staged_geometry();
+      geometry.schedule = Schedule::staged;
       if (!packing_.flat) geometry.threads = std::max(geometry.members, warp_size);
       if (const auto plan = hold(geometry)) return *plan;
     }
@@ -269,8 +270,10 @@ Plan plan_invariant(const Problem& problem, const DeviceInfo& device, const Tuni
   staged.repeats = planner.staged_geometry().repeats;
 
   const Fitting fitting(problem, device);
-  if (const auto plan = fitting.fit(staged); plan && may_stage(problem, fitting.packing))
-    return *plan;
+  if (planner.staged_geometry().schedule == Schedule::staged &&
+      may_stage(problem, fitting.packing)) {
+    if (const auto plan = fitting.fit(staged)) return *plan;
+  }
   return fitting.fit(direct).value();
 }
 

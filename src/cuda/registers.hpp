@@ -12,7 +12,7 @@ constexpr int registers_needed(const Plan& plan) {
   const int words = size_of(plan.real) / 4;
   const int inputs = plan.recipe.reads_grad() ? 2 : 1;
   const int held = plan.kept() * plan.vector + (plan.ragged ? 1 : 0);
-  const int in_passing = plan.parked > 0 ? plan.vector : 0;
+  const int in_passing = plan.parked > 0 ? plan.vector * plan.parked_at_once() : 0;
   const int row_values = plan.lanes() * (plan.wire_fields() + 1);
   int registers = 12 + words * (8 + (held + in_passing) * inputs + row_values);
   if (plan.real == Type::f64) registers += 8;

@@ -44,6 +44,12 @@ constinit const Tuning tuned = {.classes = {{
     {staged,   32,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 10 bf16 forward: 0.97 to 0.97
     {staged,   64,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 11 bf16 forward: 0.96 to 0.97
     {staged,  128,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 12 bf16 forward: 0.96 to 0.97
+    {staged,  256,  128,    1,    0,    1,    1,    1,    0,    0},
+    {staged,  256,  128,    1,    0,    1,    1,    1,    0,    0},
+    {staged,  256,  128,    2,    0,    1,    1,    1,    0,    0},
+    {staged,  256,  128,    4,    0,    1,    1,    1,    0,    0},
+    {staged,  256,  128,    8,    0,    1,    1,    1,    0,    0},
+    {staged,  256,  128,   16,    0,    1,    1,    1,    0,    0},
   }},
   .columns = {{
     {columns,    1,  128,    1,   32,    1,    4,    1,    0,    0},  // columns 0 bf16 forward
@@ -103,6 +109,12 @@ constinit const Tuning tuned = {.classes = {{
     {staged,   32,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 10 bf16 back: 0.98 to 0.98
     {staged,   64,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 11 bf16 back: 0.98 to 0.98
     {staged,  128,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 12 bf16 back: 0.98 to 0.98
+    {staged,  256,  128,    1,    0,    1,    1,    1,    0,    0},
+    {staged,  256,  128,    1,    0,    1,    1,    1,    0,    0},
+    {staged,  256,  128,    2,    0,    1,    1,    1,    0,    0},
+    {staged,  256,  128,    4,    0,    1,    1,    1,    0,    0},
+    {staged,  256,  128,    8,    0,    1,    1,    1,    0,    0},
+    {staged,  256,  128,   16,    0,    1,    1,    1,    0,    0},
   }},
   .columns = {{
     {columns,    1,  128,    1,   32,    1,    4,    1,    0,    0},  // columns 0 bf16 back
@@ -162,6 +174,12 @@ constinit const Tuning tuned = {.classes = {{
     {staged,   32,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 10 f32 forward: 0.98 to 0.98
     {staged,   64,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 11 f32 forward: 0.97 to 0.98
     {staged,  128,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 12 f32 forward: 0.97 to 0.97
+    {staged,  256,  128,    1,    0,    1,    1,    1,    0,    0},
+    {staged,  256,  128,    1,    0,    1,    1,    1,    0,    0},
+    {staged,  256,  128,    2,    0,    1,    1,    1,    0,    0},
+    {staged,  256,  128,    4,    0,    1,    1,    1,    0,    0},
+    {staged,  256,  128,    8,    0,    1,    1,    1,    0,    0},
+    {staged,  256,  128,   16,    0,    1,    1,    1,    0,    0},
   }},
   .columns = {{
     {columns,    1,  128,    1,   32,    1,    4,    1,    0,    0},  // columns 0 f32 forward
@@ -221,6 +239,12 @@ constinit const Tuning tuned = {.classes = {{
     {staged,   32,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 10 f32 back: 0.99 to 0.99
     {staged,  256,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 11 f32 back: 0.99 to 0.99
     {staged,  256,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 12 f32 back: 0.98 to 0.99
+    {staged,  256,  128,    1,    0,    1,    1,    1,    0,    0},
+    {staged,  256,  128,    1,    0,    1,    1,    1,    0,    0},
+    {staged,  256,  128,    2,    0,    1,    1,    1,    0,    0},
+    {staged,  256,  128,    4,    0,    1,    1,    1,    0,    0},
+    {staged,  256,  128,    8,    0,    1,    1,    1,    0,    0},
+    {staged,  256,  128,   16,    0,    1,    1,    1,    0,    0},
   }},
   .columns = {{
     {columns,    1,  128,    1,   32,    1,    4,    1,    0,    0},  // columns 0 f32 back

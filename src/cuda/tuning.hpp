@@ -17,8 +17,10 @@ constexpr int octave_of(std::int64_t size) {
 /// For one size of element and one number of inputs.
 struct ClassTuning {
   std::array<Geometry, 17> resident;  // by the 16-byte packs in a row
-  std::array<Geometry, 13> staged;    // by the elements in a row
-  std::array<Geometry, 15> columns;   // by the elements in a row
+  /// By the elements in a row. The later ones serve `batch_invariant` on odd widths, and may be
+  /// resident where single elements travel well enough.
+  std::array<Geometry, 19> staged;
+  std::array<Geometry, 15> columns;  // by the elements in a row
   Geometry split_rows;
   Geometry split_columns;
   /// Split geometries for rows longer than their tiles, where a call reads and writes no elements,

@@ -95,6 +95,25 @@ Contest staged_contest(const WorkClass& work, int octave) {
   return contest;
 }
 
+/// Odd rows too long for `staged_contest`.
+Contest invariant_contest(const WorkClass& work, int octave, const cuda::DeviceInfo& device) {
+  const int top = 1 << octave;
+  Contest contest = work.contest("staged " + std::to_string(octave));
+  contest.workloads = {work.workload(false, top - 1), work.workload(true, top / 2 + top / 8 + 1)};
+  for (Workload& workload : contest.workloads) workload.batch_invariant = true;
+  const auto offer = [&](const Geometry& geometry) {
+    if (geometry.cluster > 1 && top / geometry.cluster < 4096) return;
+    contest.entrants.emplace_back(
+        [=](Tuning& tuning) { work.of(tuning).staged[octave] = geometry; });
+  };
+  for (const int packs : {32, 64}) {
+    for_each_cluster({.schedule = Schedule::staged, .kept = 0}, top / packs, device, offer);
+    if (work.dtype == DType::f32) for_each_cluster({.kept = 8}, top / packs, device, offer);
+  }
+  for_each_cluster({.schedule = Schedule::staged}, top / max_packs, device, offer);
+  return contest;
+}
+
 Contest columns_contest(const WorkClass& work, int octave, const cuda::DeviceInfo& device) {
   const int top = 1 << octave;
   Contest contest = work.contest("columns " + std::to_string(octave));
@@ -229,7 +248,9 @@ std::vector<Contest> table_contests(const cuda::DeviceInfo& device) {
       contests.push_back(resident_contest(work, octave, device));
     }
     for (int octave = 0; octave < std::ssize(sizes.staged); ++octave) {
-      contests.push_back(staged_contest(work, octave));
+      constexpr int last_short_octave = 12;
+      contests.push_back(octave <= last_short_octave ? staged_contest(work, octave)
+                                                     : invariant_contest(work, octave, device));
     }
     // A row of one element has no axis to run down.
     for (int octave = 1; octave < std::ssize(sizes.columns); ++octave) {

@@ -34,7 +34,7 @@ Problem Workload::loss_problem(const Memory& memory) const {
 Problem Workload::problem(const Memory& memory) const {
   if (mix >= Mix::loss) return loss_problem(memory);
   Dims sizes = shape();
-  Options options{.dim = 1};
+  Options options{.dim = 1, .batch_invariant = batch_invariant};
   if (mix != Mix::plain) {
     sizes = {sizes[0] / width, width, width};  // square matrices of scores
     options = {.scale = 0.125, .causal = mix == Mix::causal};
@@ -66,8 +66,8 @@ double Workload::bytes() const {
 }
 
 std::string Workload::name() const {
-  return std::string(name_of(dtype)) + (log ? " log" : "") + (backward ? " back " : " forward ") +
-         to_string(shape()) +
+  return std::string(name_of(dtype)) + (batch_invariant ? " invariant" : "") + (log ? " log" : "") +
+         (backward ? " back " : " forward ") + to_string(shape()) +
          std::array{"",      " bias, dropout", " two biases", " causal",
                     " loss", " entropy",       " loss_grad"}[static_cast<int>(mix)];
 }

@@ -42,6 +42,7 @@ struct Workload {
   std::int64_t outer = 0;  // 0: as many as fill the arrays
 
   Mix mix = Mix::plain;  // only with an `inner` of 1
+  bool batch_invariant = false;
 
   [[nodiscard]] Problem problem(const Memory& memory) const;
   /// The least that must move.

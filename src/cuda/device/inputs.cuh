@@ -19,9 +19,10 @@ struct RawPacks {
 };
 
 /// A pack in the arithmetic's type. Only one that `stays` in registers keeps its weights.
-template <class Real, int element_count, bool stays_in_registers>
+template <class Real, int element_count, bool stays_in_registers, int first_sum = 0>
 struct Group {
   static constexpr int count = element_count;
+  static constexpr int sum = first_sum;  // the running sum that its first element goes to
   static constexpr bool stays = stays_in_registers;
 
   struct {
@@ -47,8 +48,8 @@ struct Group {
 
 /// Padding and excluded elements become values that add nothing to a row, so that the maths needs
 /// no tests.
-template <Plan plan, int count, bool stays>
-SOFTLIGHT_INLINE void decode(Group<RealOf<plan>, count, stays>& group,
+template <Plan plan, int count, bool stays, int sum>
+SOFTLIGHT_INLINE void decode(Group<RealOf<plan>, count, stays, sum>& group,
                              const RawPacks<plan, count>& raw, const Rows<plan>& rows) {
   using Real = RealOf<plan>;
   constexpr int lanes = plan.lanes();

@@ -94,6 +94,13 @@ struct Pack {
     }
   }
 
+  /// For a pair of 16-bit elements: keeps the larger of each and its like in `other`.
+  SOFTLIGHT_INLINE void raise(unsigned other) {
+    unsigned& own = words.word[0];
+    own =
+        type == Type::f16 ? ptx::max_of_f16_pairs(own, other) : ptx::max_of_bf16_pairs(own, other);
+  }
+
   [[nodiscard]] SOFTLIGHT_INLINE Words<size> element(int index) const {
     Words<size> one;
     one.word[0] = words.word[index * size / 4] >> (index * size % 4 * 8);

@@ -9,7 +9,7 @@ namespace softlight::cuda {
 
 /// Running sums that a thread keeps for one row: enough that none takes many additions in a row.
 constexpr int chain_count(const Plan& plan) {
-  int chains = 1;
+  int chains = plan.parked_at_once();
   while (chains < plan.pack_positions() && plan.packs * plan.pack_positions() > 16 * chains) {
     chains *= 2;
   }
@@ -27,12 +27,7 @@ SOFTLIGHT_INLINE StatesOf<plan> summarise(Share<plan>& share, const Rows<plan>& 
   SOFTLIGHT_UNROLL
   for (int lane = 0; lane < lanes; ++lane) max[lane] = Row::start().max;
   if constexpr (plan.recipe.reads_scores()) {
-    share.visit([&](auto& group, int /*offset*/, bool /*exists*/) SOFTLIGHT_LAMBDA {
-      SOFTLIGHT_UNROLL
-      for (int index = 0; index < group.count; ++index) {
-        max[index % lanes] = ptx::max(max[index % lanes], group.at[index].value);
-      }
-    });
+    share.find_maxima(max);
     SOFTLIGHT_UNROLL
     for (int lane = 0; lane < lanes; ++lane) max[lane] = Team<plan>::warp_max(max[lane]);
   }
@@ -46,7 +41,7 @@ SOFTLIGHT_INLINE StatesOf<plan> summarise(Share<plan>& share, const Rows<plan>& 
       auto& element = group.at[index];
       const auto pivot = Row::pivot(max[index % lanes]);
       element.weight = Row::weight(element.value, pivot, rows.numbers(index % lanes));
-      auto& state = running[index % sums];
+      auto& state = running[(group.sum + index) % sums];
       if constexpr (plan.recipe.is_loss()) {
         const bool included = (group.included >> index & 1U) != 0;
         Row::add_weighted(state, element.value, element.weight, element.grad,

@@ -40,7 +40,7 @@ class PickFactors {
   SOFTLIGHT_INLINE PickFactors(const Rows<plan>& rows, Index position)
       : rows_(rows), position_(position) {
     for_each_pick([&](int /*lane*/, Index /*pick*/, unsigned offset) SOFTLIGHT_LAMBDA {
-      if (offset % step < pack_positions) packs_with_picks_ |= 1U << (offset / step);
+      if (offset % step < pack_positions) packs_with_picks_ |= Bits{1} << (offset / step);
     });
   }
 
@@ -60,6 +60,13 @@ class PickFactors {
   }
 
  private:
+  static SOFTLIGHT_INLINE auto no_bits() {
+    if constexpr (plan.packs > 32)
+      return 0ULL;
+    else
+      return 0U;
+  }
+  using Bits = decltype(no_bits());
   static constexpr unsigned step = plan.step();
   static constexpr unsigned pack_positions = plan.pack_positions();
 
@@ -82,7 +89,7 @@ class PickFactors {
 
   const Rows<plan>& rows_;
   Index position_;
-  unsigned packs_with_picks_ = 0;  // a bit for each
+  Bits packs_with_picks_ = 0;  // a bit for each
 };
 
 }  // namespace softlight::cuda

@@ -48,17 +48,18 @@ struct Plan {
 
   // The schedule.
   Schedule schedule = Schedule::resident;
-  bool split = false;    // rows are read twice, tile by tile, instead of being held
-  bool ragged = false;   // rows start or end between packs; those elements are held one by one
-  bool turning = false;  // a team takes all the problem's turns, and sums `side` in registers
+  bool split = false;       // rows are read twice, tile by tile, instead of being held
+  bool ragged = false;      // rows start or end between packs; those elements are held one by one
+  bool turning = false;     // a team takes all the problem's turns, and sums `side` in registers
+  bool overwrites = false;  // staged: `out` takes the place of `source` in shared memory
   unsigned char vector = 1;
   unsigned char packs = 1;
   unsigned char parked = 0;  // how many of the packs wait in shared memory, not in registers
   unsigned char across = 1;
   unsigned char cluster = 1;  // blocks that share a row
+  unsigned char repeats = 1;  // staged: rows that a team takes in turn
   short members = 1;
   short threads = warp_size;  // in a block
-  short repeats = 1;          // staged: rows that a team takes in turn
   short min_blocks = 1;       // in a multiprocessor: caps the registers
 
   /// Split: blocks that share a row. It is read at run time, so it is no part of a kernel.
@@ -82,6 +83,8 @@ struct Plan {
     return recipe.formula == ops::Formula::loss_grad || has(ops::classes);
   }
   [[nodiscard]] constexpr int kept() const { return packs - parked; }
+  /// Parked packs that a loop takes at a time. Each has its own running sum.
+  [[nodiscard]] constexpr int parked_at_once() const { return parked > 0 && vector == 1 ? 4 : 1; }
   /// Rows in a pack.
   [[nodiscard]] constexpr int lanes() const { return schedule == Schedule::columns ? vector : 1; }
   /// Positions of one row in a pack.

@@ -32,7 +32,10 @@ class Share {
     for (int pack = 0; pack < kept; ++pack) {
       raw[pack] = inputs.template fetch<vector>(pack * step, has(pack));
     }
-    if constexpr (plan.parked > 0) {
+    if constexpr (plan.parked > 0 && is_staged) {  // They wait where they are.
+      lot_ = access.template at<ops::source>(reach.first).origin;
+      if constexpr (reads_grad) grad_lot_ = access.template at<ops::grad>(reach.first).origin;
+    } else if constexpr (plan.parked > 0) {
       lot_ = ptx::pin(ptx::shared_base() + ptx::thread_index<plan.threads>() * lot_pitch);
       SOFTLIGHT_UNROLL
       for (int pack = kept; pack < plan.packs; ++pack) {
@@ -59,20 +62,34 @@ class Share {
   SOFTLIGHT_INLINE void visit_packs(const Visitor& visitor) {
     SOFTLIGHT_UNROLL
     for (int pack = 0; pack < kept; ++pack) visitor(kept_[pack], pack * step, has(pack));
-    if constexpr (plan.parked > 0) {
-      SharedAddress place = lot_;
-      SOFTLIGHT_UNROLL_BY(1)
-      for (int offset = kept * step; offset < reach_.left; offset += step) {
-        Raw<vector> raw{};
-        raw.in_range = (1U << vector) - 1;
-        raw.source = unpark<ops::source>(place);
-        if constexpr (reads_grad) raw.grad = unpark<ops::grad>(place);
-        Group<Real, vector, false> group;
-        decode(group, raw, rows_);
-        visitor(group, offset, true);
-        place += plan.threads * lot_pitch;
+    visit_parked([&]<int sum>(const Raw<vector>& raw, int offset) SOFTLIGHT_LAMBDA {
+      Group<Real, vector, false, sum> group;
+      decode(group, raw, rows_);
+      visitor(group, offset, true);
+    });
+  }
+
+  /// Raises each row's `max` to its largest score here.
+  SOFTLIGHT_INLINE void find_maxima(Real (&max)[plan.lanes()]) {
+    constexpr int lanes = plan.lanes();
+    const auto raise = [&](auto& group, int /*offset*/, bool /*exists*/) SOFTLIGHT_LAMBDA {
+      SOFTLIGHT_UNROLL
+      for (int index = 0; index < group.count; ++index) {
+        max[index % lanes] = ptx::max(max[index % lanes], group.at[index].value);
       }
+    };
+    if constexpr (compares_pairs) {
+      using Pair = PackOf<plan, ops::source, 2>;
+      Pair most = Pair::filled(true);
+      visit_parked([&]<int sum>(const Raw<vector>& raw, int /*offset*/) SOFTLIGHT_LAMBDA {
+        SOFTLIGHT_UNROLL
+        for (int pair = 0; pair < vector / 2; ++pair) most.raise(raw.source.words.word[pair]);
+      });
+      max[0] = ptx::max(max[0], ptx::max(most.get(0), most.get(1)));
+    } else {
+      visit_packs(raise);
     }
+    visit_edge(raise);
   }
 
   /// The same for the element at `reach().edge`.
@@ -94,6 +111,10 @@ class Share {
   static constexpr int kept_slots = kept > 0 ? kept : 1;
   static constexpr bool reads_grad = plan.recipe.reads_grad();
 
+  static constexpr bool is_staged = plan.schedule == Schedule::staged;
+  /// Stored values that are the scores themselves can be compared two at a time.
+  static constexpr bool compares_pairs = ptx::has_bf16 && size_of(plan.type[ops::source]) == 2 &&
+                                         plan.pack_positions() > 1 && kept == 0 && !plan.scaled;
   static constexpr int lot_pitch = SharedLayout::parking_pitch(plan);
 
   template <int count>
@@ -104,16 +125,49 @@ class Share {
 
   [[nodiscard]] SOFTLIGHT_INLINE bool has(int pack) const { return pack * step < reach_.left; }
 
+  /// Calls `visitor<sum>(raw, offset)` for each parked pack that exists.
+  template <class Visitor>
+  SOFTLIGHT_INLINE void visit_parked([[maybe_unused]] const Visitor& visitor) const {
+    if constexpr (plan.parked > 0) {
+      SharedAddress place = lot_;
+      int offset = kept * step;
+      const auto next = [&]<int sum>() SOFTLIGHT_LAMBDA {
+        Raw<vector> raw{};
+        raw.in_range = (1U << vector) - 1;
+        raw.source = unpark<ops::source>(place, offset);
+        if constexpr (reads_grad) raw.grad = unpark<ops::grad>(place, offset);
+        visitor.template operator()<sum>(raw, offset);
+        place += plan.threads * lot_pitch;
+        offset += step;
+      };
+      if constexpr (plan.parked_at_once() == 4) {
+        SOFTLIGHT_UNROLL_BY(1)
+        while (offset + 3 * step < reach_.left) {
+          next.template operator()<0>();
+          next.template operator()<1>();
+          next.template operator()<2>();
+          next.template operator()<3>();
+        }
+      }
+      SOFTLIGHT_UNROLL_BY(1)
+      while (offset < reach_.left) next.template operator()<0>();
+    }
+  }
+
   template <ops::Operand operand>
-  static SOFTLIGHT_INLINE PackOf<plan, operand, vector> unpark(SharedAddress place) {
+  [[nodiscard]] SOFTLIGHT_INLINE PackOf<plan, operand, vector> unpark(SharedAddress place,
+                                                                      int offset) const {
+    constexpr int bytes = PackOf<plan, operand, vector>::bytes;
     constexpr int buffer = SharedLayout(plan).buffer[operand];
-    return {ptx::load<PackOf<plan, operand, vector>::bytes>(place + buffer)};
+    const SharedAddress staged = (operand == ops::source ? lot_ : grad_lot_) + offset * bytes;
+    return {ptx::load<bytes>(is_staged ? staged : place + buffer)};
   }
 
   const Rows<plan>& rows_;
   Reach reach_;
   /// A thread reads back only what it parked itself, so parking needs no barrier.
   SharedAddress lot_ = 0;
+  SharedAddress grad_lot_ = 0;  // staged
   Group<Real, vector, true> kept_[kept_slots];
   Group<Real, 1, true> edge_;
 };

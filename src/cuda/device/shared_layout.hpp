@@ -19,6 +19,7 @@ struct SharedLayout {
     for (int operand = 0; operand < ops::main_operand_count; ++operand) {
       buffer[operand] = take(buffer_bytes(plan, static_cast<ops::Operand>(operand)));
     }
+    if (plan.overwrites) buffer[ops::out] = buffer[ops::source];
     if (plan.team_warps() == 1) return;
     const int team_bytes = plan.team_rows() * plan.wire_bytes();
     warp_table_bytes = plan.threads / warp_size * team_bytes;
@@ -39,7 +40,7 @@ struct SharedLayout {
  private:
   static constexpr int buffer_bytes(const Plan& plan, ops::Operand operand) {
     const int size = size_of(plan.type[operand]);
-    if (size == 0) return 0;
+    if (size == 0 || (plan.overwrites && operand == ops::out)) return 0;
     if (plan.schedule != Schedule::staged) {
       return operand == ops::out ? 0 : plan.parked * plan.threads * parking_pitch(plan);
     }

@@ -23,6 +23,8 @@ class Team {
       if (thread() == 0) ptx::open_mailbox(mailbox(), cluster * team_bytes);
       ptx::arrive_at_cluster();
     }
+    // Every kernel makes its team first, and so touches no global memory before this.
+    ptx::await_earlier_kernels();
   }
 
   /// This thread's place among those that share its row.
