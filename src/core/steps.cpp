@@ -17,6 +17,13 @@ constexpr ops::Operand terms = ops::source;
 
 bool is_per_row(ops::Operand operand) { return operand >= ops::element_operand_count; }
 
+/// Each shard sums the same terms for a sink or a temperature, and must get the same bits whatever
+/// its layout.
+bool keeps_row_order(const Problem& problem) {
+  return problem.recipe.stage == ops::Stage::finish &&
+         (problem.has(ops::grad_sink) || problem.has(ops::grad_temperature));
+}
+
 /// The axes that an operand has a value along, in the order of the pass's output in memory.
 std::vector<Axis*> axes_of(Problem& problem, ops::Operand operand) {
   std::vector<Axis*> axes;
@@ -24,6 +31,7 @@ std::vector<Axis*> axes_of(Problem& problem, ops::Operand operand) {
     for (Axis& axis : problem.row) axes.push_back(&axis);
   }
   for (Axis& axis : problem.batch) axes.push_back(&axis);
+  if (is_per_row(operand) && keeps_row_order(problem)) return axes;
   std::ranges::sort(
       axes, {}, [](const Axis* axis) { return std::pair(std::abs(axis->stride[ops::out]), axis); });
   return axes;
@@ -69,7 +77,7 @@ Steps::Steps(const Problem& call, std::int64_t least_terms) : pass_(call) {
     copy_operand(pass_, ops::second_side, pass_, ops::side);
     remove(pass_, ops::second_side);
   }
-  order_axes(pass_.batch, ops::out, pass_.buffers);
+  if (!keeps_row_order(pass_)) order_axes(pass_.batch, ops::out, pass_.buffers);
   pass_.rows = merge_axes(pass_.batch);
   pass_.width = merge_axes(pass_.row);
 

@@ -98,12 +98,14 @@ class LossOfRow {
     SOFTLIGHT_UNROLL
     for (int index = 0; index < loss_factor_count; ++index) store_factor(index, factors[index]);
 
-    double by_sink = of_sink * (pull + by_lse + by_entropy * (1 - of_sink - spread));
+    const double of_elements = whole_.live * whole_.ratio / whole_.total;  // 1 - of_sink
+    const double to_sink = of_sink * (pull + by_entropy * (of_elements - spread));
+    double by_sink = to_sink + of_sink * by_lse;
     if (whole_.total == 0) by_sink = whole_.fill;
     // The sum of dz * s, taken apart at the pivot. A shift of the row and its sink changes only
     // lse.
     const double moments = linear * state_.moment + times(bend, state_.cross) - pulled_depth;
-    const double by_temperature = -(moments + pivot_ * (by_lse - by_sink)) * slope * slope;
+    const double by_temperature = -(moments + pivot_ * (by_lse * of_elements - to_sink)) * slope * slope;
     store_term(job_.sink_terms, unread ? 0 : by_sink);
     store_term(job_.temperature_terms, fate == 1 ? by_temperature : fate);
   }
