@@ -129,7 +129,7 @@ def cheapest_split(shapes: Sequence[Sequence[int]]) -> list[list[int]]:
 
     def new_elements(split: list[list[int]]) -> int:
         summed = [[padded[at] for at in group] for group in split if len(group) > 1]
-        return sum(math.prod(map(max, *group)) for group in summed)
+        return sum(math.prod(list(map(max, *group))) for group in summed)
 
     # Dynamo traces this, and cannot trace `min` with a key.
     return sorted(filter(all, splits), key=new_elements)[0]
