@@ -149,7 +149,7 @@ def check_bad_input():
 
 def check_dtensors():
     from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
-    from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+    from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 
     def check(mesh, placements, name, arrays, options, count):
         def spread(tensor, placements):
@@ -185,6 +185,21 @@ def check_dtensors():
         check(line, [Replicate()], name, arrays, options, 0)
         for placements in ([rows, classes], [classes, classes]) if square else ():
             check(square, placements, name, arrays, options, None)
+
+    if DEVICE == "cpu":  # a sum over the ranks, beside arrays that lie in other ways
+        _, arrays, options = CASES["picks"]
+        given = {
+            key: distribute_tensor(torch.tensor(array), line, [Shard(0)], src_data_rank=None)
+            for key, array in arrays.items()
+        }
+        share = torch.tensor(arrays["logits"]) / dist.get_world_size()
+        for logits in (
+            DTensor.from_local(share, line, [Partial()]),
+            given["logits"].redistribute(placements=[Shard(2)]),
+        ):
+            found = distributed.log_probs(**given | {"logits": logits}, **options)
+            right = sl.log_probs(**tensors(arrays), **options)
+            assert_close([each.full_tensor() for each in found], list(right))
 
     leaf = distribute_tensor(torch.ones(2, 6, device=DEVICE), line, [Shard(1)], src_data_rank=None)
     loss = distributed.cross_entropy(leaf.requires_grad_().tanh(), [0, 1], inplace_backward=True)

@@ -111,6 +111,23 @@ def test_vmap_over_weights():
     )
 
 
+def test_a_tangent_of_weight_is_refused():
+    def loss(weight):
+        return sl.cross_entropy(torch.ones(1, 2), [0], weight=weight)
+
+    with pytest.raises(ValueError, match="weight has a tangent"):
+        func.jvp(loss, (torch.ones(2),), (torch.ones(2),))
+
+
+def test_gradcheck_in_every_mode():
+    def loss(logits):
+        return sl.cross_entropy(logits, torch.tensor([2, -100]), z_loss=0.1, return_lse=True)
+
+    logits = torch.randn(2, 3, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(loss, logits, check_forward_ad=True, check_batched_grad=True)
+    assert torch.autograd.gradgradcheck(loss, logits, check_fwd_over_rev=True)
+
+
 def test_higher_derivatives_pass_over_what_is_not_read():
     logits = torch.tensor([[0, 1, math.nan], [math.nan] * 3, [0, 1, -math.inf]]).double()
     target, lengths = torch.tensor([0, -100, 0]), torch.tensor([2, 3, 3])

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from softlight._loss.arguments import Arguments
 from softlight._loss.kernels import along
@@ -14,6 +15,9 @@ from softlight._torch.scores import Scores
 
 def forward(call: Arguments) -> tuple[Any, Any, Any]:
     """(out, entropy, lse), with None for what the call lacks."""
+    unpack: Any = forward_ad.unpack_dual
+    if call.weight is not None and unpack(call.weight, level=0).tangent is not None:
+        raise ValueError("weight has a tangent, but a loss has no derivative by it; detach it")
     terms, axis = call.terms, call.terms.dim
     logs, lse = formulas.forward(call.logits, _scores(call), call.dense("log_softmax"), None)
     finite = _finite(logs)
@@ -70,7 +74,7 @@ def _shares(call: Arguments, logs: Tensor) -> Tensor:
     count = included.sum(axis, keepdim=True).clamp(min=1).to(logs.dtype)
     shares: Tensor = (1 - smoothing) * target.to(logs.dtype) + smoothing / count
     if call.weight is not None:
-        shares = shares * along(call.weight.detach(), axis, logits.ndim)
+        shares = shares * along(call.weight, axis, logits.ndim)
     return torch.where(included & _counted(call), shares, 0)
 
 

@@ -1,6 +1,7 @@
 """The losses as operators, with their rules for autograd and vmap. They take no reduction.
 
-A result that a call lacks is an empty tensor.
+A result that a call lacks is an empty tensor. The state travels as int64, since it is only bits to
+PyTorch, whose checks would take its markers for stray NaNs.
 """
 
 import math
@@ -51,7 +52,7 @@ def _forward(*flat: Any) -> tuple[Tensor, ...]:
     call = grouped(flat)
     request = make_request(call.terms, call.scores.numbers())
     results = extension.forward(framework, request, call.terms, call[:3], call.scores[:SEED], None)
-    return _filled(results, call.logits)
+    return *_filled(results[:3], call.logits), results[3].view(torch.int64)
 
 
 def _fake_forward(*flat: Any) -> tuple[Tensor, ...]:
@@ -62,13 +63,13 @@ def _fake_forward(*flat: Any) -> tuple[Tensor, ...]:
     results = [logits.new_empty(shape, dtype=kernels.result_dtype(logits)) for shape in shapes]
     size = extension.row_state_size(terms, call.is_soft, scores.row_temperature is not None)
     size += pick_count(terms, logits, target, call.is_soft)
-    state = logits.new_empty(math.prod(rows) * size, dtype=torch.float64)
+    state = logits.new_empty(math.prod(rows) * size, dtype=torch.int64)
     return _filled([*_only(results, _has_results(call)), state], logits)
 
 
 def _save(ctx: Any, flat: Sequence[Any], results: Sequence[Tensor]) -> None:
     absent = [not has for has in _has_results(grouped(flat))]
-    unused = _only(results, [*absent, True])
+    unused = _only(results[:3], absent)
     ctx.mark_non_differentiable(*(result for result in unused if result is not None))
     ctx.save_for_backward(results[3], *flat[:_TENSORS])
     ctx.numbers = flat[_TENSORS:]
@@ -83,9 +84,9 @@ def _pull_back(ctx: Any, *grads: Any) -> list[Any]:
 def _backward(*given: Any) -> tuple[Tensor, ...]:
     grads, state, wanted, call = given[:3], given[3], given[4], grouped(given[5:])
     request = make_request(call.terms, call.scores.numbers())
-    dx = torch.empty_like(call.logits)
+    dx, state = torch.empty_like(call.logits), state.contiguous().view(torch.float64)
     others = kernels.write_gradients(
-        request, call.terms, call[:3], call.scores[:SEED], state.contiguous(), grads, wanted, dx
+        request, call.terms, call[:3], call.scores[:SEED], state, grads, wanted, dx
     )
     return _filled([dx, *others], dx)
 

@@ -154,7 +154,7 @@ def _by_operator(
 
     grad, state = _unreduced(call.terms, arrays[0], state, grads[0])
     arguments = for_operator(call.terms, arrays[:3], _scores(call, arrays[3:]))
-    return operators.gradients(arguments, state, (grad, *grads[1:]), wanted)
+    return operators.gradients(arguments, state.view(torch.int64), (grad, *grads[1:]), wanted)
 
 
 # Less the Python half of `apply`, which serves torch.func and doubles its cost.
