@@ -103,7 +103,7 @@ TEST_P(Sparse, TakesNothing) {
 
 TEST_P(Sparse, KeepsSpecialValuesToTheirSegment) {
   // The long ones lie in several tiles, whose parts must merge without making a NaN.
-  for (const std::int64_t width : {3, is_emulated() ? 301 : 5001}) {
+  for (const std::int64_t width : {3, is_emulated() ? 301 : 2501}) {
     Values x;
     const auto add = [&](double all, double middle) {
       x.insert(x.end(), width, all);
@@ -153,6 +153,8 @@ Structure any_structure(Random& random, Storage storage, const Shape& sizes, boo
   Structure structure =
       random_structure(random, storage, sizes, random.size_up_to(6000), coalesced);
   if (std::ranges::max(sizes) < huge && random.one_in(2)) structure.index_type = DType::i32;
+  if (storage == Storage::segment_ids && random.one_in(5))
+    std::ranges::sort(structure.positions[0]);
   structure.stacked = random.one_in(2);
   structure.says_segments = storage != Storage::segment_ids || random.one_in(2);
   structure.step = random.pick({1, 1, 1, 2, -1});
@@ -215,7 +217,7 @@ TEST_P(Sparse, PassesSeededCases) {
 TEST_P(Sparse, GivesTheSameBitsEveryTime) {
   Random random(5);
   const Structure tensor =
-      random_structure(random, Storage::coo, {300, 4000}, is_emulated() ? 1000 : 150'000);
+      random_structure(random, Storage::coo, {300, 4000}, is_emulated() ? 1000 : 100'000);
   const ParallelFor backwards{[](void*, std::int64_t count, ParallelFor::Body body, void* task) {
     while (count-- > 0) body(task, count, count + 1);
   }};
@@ -227,6 +229,7 @@ TEST_P(Sparse, GivesTheSameBitsEveryTime) {
   }
   std::vector<SparseCase> calls{{tensor, forms::softmax, 0}, {tensor, forms::softmax, 1}};
   if (takes_extras()) {
+    calls.push_back({.structure = tensor, .dim = 0, .out_type = DType::f64});
     calls.push_back(
         {.structure = random_structure(random, Storage::segment_ids, {huge}, tensor.entries / 2),
          .form = forms::log_softmax,

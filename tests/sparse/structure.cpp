@@ -103,6 +103,9 @@ Structure coo_of(const Shape& sizes, const std::vector<Shape>& keys, bool coales
 Structure segments_of(Storage storage, const Shape& lengths) {
   Shape ids;
   for (std::int64_t id = 0; id < std::ssize(lengths); ++id) ids.insert(ids.end(), lengths[id], id);
+  if (storage == Storage::segment_ids) {
+    for (std::int64_t& id : ids) id = std::ssize(lengths) - 1 - id;
+  }
   const std::int64_t entries = std::ssize(ids);
   return {storage, {std::ssize(lengths)}, {std::move(ids)}, entries};
 }

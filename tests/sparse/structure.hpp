@@ -43,7 +43,7 @@ struct Structure {
 /// These keys, in this order.
 Structure coo_of(const Shape& sizes, const std::vector<Shape>& keys, bool coalesced = true);
 
-/// Segments of these lengths, one after another.
+/// Segments of these lengths, one after another. Ids fall, so that they do not pass for sorted.
 Structure segments_of(Storage storage, const Shape& lengths);
 
 /// At most `entries` (a batch), crowded at the low positions of each axis. If it is not `coalesced`
