@@ -16,8 +16,7 @@ foreach(set baseline avx2 avx512)
       set_target_properties(${target} PROPERTIES ${property} "${value}")
     endforeach()
     # The loops over indices are left to the compiler.
-    target_compile_options(${target} PRIVATE
-      -ftree-vectorize $<$<CXX_COMPILER_ID:GNU>:-fvect-cost-model=dynamic>)
+    target_compile_options(${target} PRIVATE -ftree-vectorize)
     target_sources(softlight_internal PRIVATE $<TARGET_OBJECTS:${target}>)
   endif()
 endforeach()

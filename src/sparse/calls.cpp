@@ -108,9 +108,9 @@ void check_groups_memory(const char* name, const void* data, std::size_t size, s
   }
 }
 
-Call coalesce_call(const Pattern& given, const ConstView& values, const Coalesced& out) {
-  if (is_segments(given.layout)) refuse("pattern", "holds segments; coalesce takes a tensor");
-  const CheckedPattern pattern("pattern", given);
+Call coalesce_call(const Pattern& tensor, const ConstView& values, const Coalesced& out) {
+  if (is_segments(tensor.layout)) refuse("pattern", "holds segments; coalesce takes a tensor");
+  const CheckedPattern pattern("pattern", tensor);
   const CheckedView source("values", values);
   const CheckedView indices("the coalesced indices", out.indices, integer_types);
   const CheckedView sums("the coalesced values", out.values);

@@ -13,7 +13,7 @@ using Call = std::function<void(Backend& backend, Scratch scratch)>;
 /// These throw for whatever shapes, types and numbers show to be wrong.
 Call softmax_call(Operation operation, const Pattern& pattern, const Arrays& arrays,
                   const SparseOptions& options);
-Call coalesce_call(const Pattern& pattern, const ConstView& values, const Coalesced& out);
+Call coalesce_call(const Pattern& tensor, const ConstView& values, const Coalesced& out);
 
 /// The bytes of workspace that the call needs.
 std::size_t measure(const Call& call, Backend& backend);

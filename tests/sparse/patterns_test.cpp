@@ -129,8 +129,8 @@ class BadContents : public Sparse {
 
 TEST_P(BadContents, AnIndexOutOfRange) {
   const Structure ids = segments_of(Storage::segment_ids, Shape(300, 10));
-  std::vector<Shape> keys;
-  for (std::int64_t entry = 0; entry < 3000; ++entry) keys.push_back({entry / 10, entry % 10});
+  std::vector<Shape> keys(3000);
+  for (std::int64_t entry = 0; entry < 3000; ++entry) keys[entry] = {entry / 10, entry % 10};
   const Structure coo = coo_of({300, 10}, keys);
   Structure csr = coo;
   csr.storage = Storage::csr;

@@ -38,9 +38,8 @@ std::vector<Shape> compressed_keys(Random& random, Storage storage, const Shape&
   std::vector<Shape> keys;
   for (std::int64_t number = 0; number < std::ssize(batches); ++number) {
     batches[number].resize(entries);
-    std::ranges::stable_sort(batches[number], {}, [&](const Shape& key) {
-      return key[storage == Storage::csr ? 0 : 1];
-    });
+    std::ranges::sort(batches[number], {},
+                      [&](const Shape& key) { return key[storage == Storage::csr ? 0 : 1]; });
     for (Shape key : batches[number]) {
       for (std::int64_t axis = std::ssize(batch_shape), rest = number; axis-- > 0;
            rest /= sizes[axis]) {
