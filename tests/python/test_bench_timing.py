@@ -94,9 +94,14 @@ def test_graph_clock_goes_on_after_a_call_that_cannot_be_captured(gpu):
 
 
 def test_eager_clock_takes_the_median_of_nine_runs_of_eight_calls_after_a_warm_up(gpu):
-    lengths = iter([90] * 8 + [0.25] * 64 + [50] * 8)
+    lengths = iter([90, 0.25] + [90] * 8 + [0.25] * 64 + [50] * 8)
     assert timing.eager_clock({"a": lambda: gpu.work(next(lengths))}) == {"a": 250e-6}
     assert (gpu.replays, list(lengths)) == ([], [])
+
+
+def test_eager_clock_times_a_slow_call_once(gpu):
+    lengths = iter([400, 100])
+    assert timing.eager_clock({"a": lambda: gpu.work(next(lengths))}) == {"a": 0.1}
 
 
 def test_host_clock_interleaves_and_settles_between_turns(monkeypatch):

@@ -19,6 +19,7 @@ def test_each_form_of_the_call(device, dim):
     index, grad = torch.tensor([3, 0, 3, 1, 0, 3], device=device), torch.randn_like(src)
     ptr = torch.tensor([0, 0, 4, 6], device=device)
     forms = [(index, None, None), (geometric.Index(index, dim_size=5), None, 5)]
+    forms.append((index, None, index.max() + 1))
     if dim == 0:  # along another axis, PyG needs a further package for these
         forms += (None, ptr, None), (index, ptr, 3)
     for arguments in forms:

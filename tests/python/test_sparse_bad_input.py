@@ -70,6 +70,7 @@ def test_dense_options_and_bad_numbers_are_refused_by_name(kind):
         (TypeError, "float32 or float64", lambda: sl.softmax(ARRAYS["scipy"](), dtype="float16")),
         (TypeError, "has type", lambda: sl.softmax_backward(DENSE.numpy(), ARRAYS["coo"]())),
         (TypeError, "layout nested", lambda: sl.softmax(torch.nested.nested_tensor([DENSE]))),
+        (TypeError, "grad is sparse", lambda: sl.softmax_backward(ARRAYS["scipy"](), [[1, 1]])),
         (ValueError, "batch axis", lambda: sl.softmax(ARRAYS["jagged"](), 0)),
         (TypeError, "can be prepared", lambda: sl.PreparedPattern(DENSE)),
         (TypeError, "it must be sparse", lambda: sl.PreparedPattern(DENSE.numpy())),

@@ -1,6 +1,7 @@
 """PyTorch's COO, CSR and CSC tensors."""
 
 import math
+import pickle
 
 import pytest
 import torch
@@ -112,6 +113,11 @@ def test_attention_through_a_sparse_product_trains_its_scores(device, layout):
     assert_matches(x.grad, masked("softmax", values, stored, -1, grad @ features.T)[1])
 
 
+def test_gradcheck(device):
+    x = example(device, shape=(3, 4), dtype=torch.float64)[0].requires_grad_()
+    assert torch.autograd.gradcheck(lambda x: sl.softmax(x, 0).to_dense(), x, masked=True)
+
+
 @pytest.mark.parametrize("given", [torch.float16, torch.bfloat16, torch.float64])
 @pytest.mark.parametrize("wanted", [None, torch.float32])
 def test_types(device, given, wanted):
@@ -168,7 +174,7 @@ def test_a_prepared_pattern_serves_new_values(device, kind):
     values = torch.randn(first.shape, device=device)
     x, grad = sparse(values, stored, kind[0], kind[3]).requires_grad_(), torch.randn_like(values)
     for dim in range(x.ndim):
-        pattern = sl.PreparedPattern(first, dim)
+        pattern = pickle.loads(pickle.dumps(sl.PreparedPattern(first, dim)))
         for name in ("softmax", "log_softmax"):
             y = getattr(pattern, name)(x, scale=0.5)
             expected = masked(name, values, stored, dim, grad, slope=0.5)

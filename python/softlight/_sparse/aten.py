@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from softlight._sparse import torch_layouts as layouts
 from softlight._sparse.arguments import Call
 from softlight._sparse.torch import gradient, result
 
@@ -29,9 +30,8 @@ def _served(dim: int, *tensors: Tensor) -> bool:
 
 def _with_own_indices(x: Tensor) -> Tensor:
     """PyTorch's results share nothing with their inputs, and `transpose_` relies on that."""
-    return torch.sparse_coo_tensor(
-        x._indices().clone(), x._values(), x.shape, check_invariants=False, is_coalesced=True
-    )
+    entries, values = layouts.stored(x, "x")
+    return layouts.tensor(entries._replace(indices=(entries.indices[0].clone(),)), values)
 
 
 def _forward(log: bool, x: Tensor, dim: int, half_to_float: bool) -> Any:

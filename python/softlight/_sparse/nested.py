@@ -46,8 +46,8 @@ def backward(call: Call, grad: Any, y: Any, x: Any, dtype: Any) -> Any:
     if inner.dim != y._ragged_idx - 1:
         dense = softlight.log_softmax_backward if call.log else softlight.softmax_backward
         return _like(y, dense(grad.values(), y.values(), inner.dim, **_options(call, dtype)))
-    segments, arrays = _segments(y, grad.values(), y.values())
-    return _like(y, operators.backward(inner, segments, *arrays, dtype=dtype))
+    segments, (upstream, saved) = _segments(y, grad.values(), y.values())
+    return _like(y, operators.backward(inner, segments, upstream, saved, dtype))
 
 
 def _for_values(call: Call, x: Any, name: str) -> Call:

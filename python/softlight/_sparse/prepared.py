@@ -4,7 +4,7 @@ import importlib
 from typing import Any
 
 from softlight._front_ends import front_ends
-from softlight._sparse.arguments import Call
+from softlight._sparse.arguments import Call, Entries
 from softlight._types import Array
 
 _MODULES = {"softlight._torch": "torch", "softlight._sparse.scipy": "scipy"}
@@ -19,8 +19,16 @@ class PreparedPattern:
     """
 
     def __init__(self, x: Array, dim: int = -1) -> None:
-        self._module = _module_name(x)
-        self._entries = importlib.import_module(self._module).prepare(x, dim)
+        module = _module_name(x)
+        self.__setstate__((module, importlib.import_module(module).pattern_of(x), dim))
+
+    def __getstate__(self) -> tuple[str, Entries, int]:
+        # The groups suit one kind of device, and the indices may be loaded onto another.
+        return self._module, self._entries._replace(groups=None), self._entries.grouped_dim
+
+    def __setstate__(self, state: tuple[str, Entries, int]) -> None:
+        self._module, entries, dim = state
+        self._entries: Entries = importlib.import_module(self._module).grouped(entries, dim)
 
     def softmax(
         self, x: Array, *, scale: float = 1.0, temperature: float = 1.0, dtype: Any = None

@@ -24,10 +24,14 @@ def backward(request: Request, grad: Any, y: Any, x: Any, dtype: Any, out: Any) 
     call = call_of(request, out)
     sparse.check_saved(request, y, x)
     name, saved = ("x", x) if y is None else ("y", y)
+    if not scipy.sparse.issparse(saved):
+        raise TypeError(
+            f"grad is sparse, but {name} has type {type(saved).__name__}; it must be too"
+        )
     wanted = _result_type(dtype, saved, name)
     entries, values = _coalesced(saved, wanted)
-    upstream = _stored(grad) if scipy.sparse.issparse(grad) else (None, grad)
-    dx = sparse.backward(framework, call, entries, values, y is None, *upstream, wanted)
+    where, upstream = _stored(grad) if scipy.sparse.issparse(grad) else (None, grad)
+    dx = sparse.backward(framework, call, entries, values, y is None, where, upstream, wanted)
     return _like(saved, entries, dx)
 
 
@@ -42,8 +46,11 @@ def normalise(call: Call, x: Any, dtype: Any, prepared: Entries | None = None) -
     return _like(x, entries, sparse.forward(framework, call, entries, values, wanted))
 
 
-def prepare(x: Any, dim: int) -> Entries:
-    entries, _ = _coalesced(x, _result_type(None, x, "x"))
+def pattern_of(x: Any) -> Entries:
+    return _coalesced(x, _result_type(None, x, "x"))[0]
+
+
+def grouped(entries: Entries, dim: int) -> Entries:
     groups = sparse.group(
         framework, entries, entries.indices[0], dim, lambda size: np.empty(size, np.uint8)
     )

@@ -1,6 +1,5 @@
 """The public calls on segments."""
 
-import functools
 import importlib
 from types import EllipsisType
 from typing import Any, Protocol, cast
@@ -9,6 +8,11 @@ from softlight._front_ends import front_ends
 from softlight._sparse.arguments import Call, Segments
 from softlight._tracing import is_traced
 from softlight._types import Array
+
+_MODULES = {
+    "softlight._torch": "softlight._sparse.torch_segments",
+    "softlight._jax": "softlight._sparse.jax_segments",
+}
 
 
 class _FrontEnd(Protocol):
@@ -26,7 +30,7 @@ class PreparedIndex:
     """
 
     def __init__(self, index: Array, num_segments: int | None = None) -> None:
-        self._segments = _front_end(type(index)).prepare(Segments(None, index, num_segments))
+        self._segments = _front_ends[type(index)].prepare(Segments(None, index, num_segments))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The groups suit one kind of device, and the index may be loaded onto another.
@@ -62,7 +66,7 @@ def segment_softmax(
         from softlight._sparse import operators
 
         return operators.forward(call, segments, values)
-    return _front_end(type(values)).forward(call, segments, values)
+    return _front_ends[type(values)].forward(call, segments, values)
 
 
 def segment_softmax_backward(
@@ -83,7 +87,7 @@ def segment_softmax_backward(
         from softlight._sparse import operators
 
         return operators.backward(call, segments, grad, y)
-    return _front_end(type(y)).backward(call, segments, grad, y)
+    return _front_ends[type(y)].backward(call, segments, grad, y)
 
 
 def _dim(dim: int, axis: int | EllipsisType) -> int:
@@ -109,13 +113,18 @@ def _segments(offsets: Any, index: Any, num_segments: int | None) -> Segments:
     return prepared
 
 
-@functools.cache
-def _front_end(kind: type) -> _FrontEnd:
-    dense: Any = front_ends[kind]
-    if dense.__name__ in ("softlight._torch", "softlight._jax"):
-        name = f"softlight._sparse.{dense.__name__.partition('._')[2]}_segments"
-        return cast(_FrontEnd, importlib.import_module(name))
-    from softlight._sparse.array_segments import ArraySegments
+class _FrontEnds(dict[type, _FrontEnd]):
+    def __missing__(self, kind: type) -> _FrontEnd:
+        dense: Any = front_ends[kind]
+        if dense.__name__ in _MODULES:
+            self[kind] = cast(_FrontEnd, importlib.import_module(_MODULES[dense.__name__]))
+        else:
+            from softlight import _numpy
+            from softlight._sparse.array_segments import ArraySegments
 
-    # NumPy's front end says what is wrong with any other kind of array.
-    return ArraySegments((dense if hasattr(dense, "library") else front_ends[list]).library)
+            # NumPy's front end says what is wrong with any other kind of array.
+            self[kind] = ArraySegments(getattr(dense, "library", _numpy.library))
+        return self[kind]
+
+
+_front_ends = _FrontEnds()

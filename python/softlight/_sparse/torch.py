@@ -41,12 +41,15 @@ def normalise(call: Call, x: Any, dtype: Any, prepared: Entries | None = None) -
     return result(x, call, dtype or x.dtype, prepared)
 
 
-def prepare(x: Any, dim: int) -> Entries:
+def pattern_of(x: Any) -> Entries:
     if x.layout == torch.strided or x.is_nested:
         raise TypeError(f"x has layout {x.layout}; a COO, CSR or CSC tensor can be prepared")
     # Only the pattern matters, but coalescing needs floats.
     floats = x.detach() if x.is_floating_point() else x.float()
-    entries, _ = layouts.coalesced(floats, "x", floats.dtype)
+    return layouts.coalesced(floats, "x", floats.dtype)[0]
+
+
+def grouped(entries: Entries, dim: int) -> Entries:
     (index,) = entries.indices
     groups = sparse.group(
         framework, entries, index, dim, lambda size: index.new_empty(size, dtype=torch.uint8)
@@ -69,8 +72,10 @@ def gradient(
         entries = entries._replace(groups=prepared.groups, grouped_dim=prepared.grouped_dim)
     if grad.layout in (torch.sparse_bsr, torch.sparse_bsc):
         grad = grad.to_sparse_coo()
-    upstream = (None, grad) if grad.layout is torch.strided else layouts.stored(grad, "grad")
-    dx = sparse.backward(framework, call, entries, values, from_x, *upstream, result_type(dtype))
+    where, upstream = (None, grad) if grad.layout is torch.strided else layouts.stored(grad, "grad")
+    dx = sparse.backward(
+        framework, call, entries, values, from_x, where, upstream, result_type(dtype)
+    )
     return layouts.tensor(entries, dx)
 
 
@@ -83,14 +88,14 @@ def _check(x: Any, name: str, dtype: Any) -> None:
             "or integers in a forward call that names a dtype"
         )
     # None of these would see the kernel, and PyTorch's own sparse softmax has no rules for them.
-    if is_recorded_elsewhere():
+    if _is_recorded_elsewhere():
         raise NotImplementedError(
             "softlight takes no sparse tensor under a tracer or torch.func; "
             "use segment_softmax on its values"
         )
 
 
-def is_recorded_elsewhere() -> bool:
+def _is_recorded_elsewhere() -> bool:
     if torch._C._are_functorch_transforms_active() or torch._C._get_tracing_state():
         return True
     keys = torch._C._TorchDispatchModeKey
@@ -101,12 +106,15 @@ class SoftlightSparse(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, call: Call, dtype: Any, prepared: Entries | None) -> Tensor:
         y = result(x, call, dtype, prepared)
+        ctx.set_materialize_grads(False)  # its zeros would have the dense shape
         ctx.save_for_backward(y)
         ctx.call = call, x.dtype, prepared
         return y
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
+    def backward(ctx: Any, grad: Tensor | None) -> Any:
+        if grad is None:
+            return None, None, None, None
         (y,), (call, dtype, prepared) = ctx.saved_tensors, ctx.call
         run = _record_backward if torch.is_grad_enabled() else gradient
         return run(call, grad, y, False, dtype, prepared), None, None, None

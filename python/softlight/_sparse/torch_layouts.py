@@ -1,5 +1,6 @@
 """PyTorch's sparse tensors as entries and values, and back. No index array is copied."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import torch
@@ -13,6 +14,9 @@ from softlight._torch.tensors import framework
 Stored: TypeAlias = tuple[Entries, Tensor]
 
 _COO, _CSR, _CSC = Layout.coo, Layout.csr, Layout.csc
+# The public constructors warn about unchecked invariants, even when told not to check.
+_new_coo: Callable[..., Tensor] = torch.ops.aten._sparse_coo_tensor_unsafe.default
+_new_compressed: Callable[..., Tensor] = torch.ops.aten._sparse_compressed_tensor_unsafe.default
 
 
 def stored(x: Any, name: str) -> Stored:
@@ -50,17 +54,15 @@ def coalesced(x: Any, name: str, dtype: torch.dtype) -> Stored:
 def tensor(entries: Entries, values: Tensor) -> Tensor:
     (index,), shape = entries.indices, entries.shape
     if entries.layout is _COO:
-        return torch.sparse_coo_tensor(
-            index, values, shape, device=values.device, check_invariants=False, is_coalesced=True
-        )
-    return torch.sparse_compressed_tensor(
+        return _new_coo(index, values, shape, is_coalesced=True)
+    return _new_compressed(
         entries.offsets,
         index,
         values.contiguous(),
         shape,
+        dtype=values.dtype,
         layout=torch.sparse_csr if entries.layout is _CSR else torch.sparse_csc,
         device=values.device,
-        check_invariants=False,
     )
 
 

@@ -30,7 +30,7 @@ class SoftlightSegments(torch.autograd.Function):
         return run(call, Segments(offsets, ids, number, groups), grad, y, dtype), None, None, None
 
 
-_record = super(torch.autograd.Function, SoftlightSegments).apply  # type: ignore[misc]
+_record: Any = super(torch.autograd.Function, SoftlightSegments).apply
 
 
 def forward(call: Call, segments: Segments, values: Any, dtype: Any = None) -> Any:

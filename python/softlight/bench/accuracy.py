@@ -130,7 +130,7 @@ class LossReference:
             return
         # A mean needs every row.
         step = max(_CHUNK_ELEMENTS // classes, 1)
-        chunks = zip(logits.split(step), target.split(step), strict=True)
+        chunks = zip(torch.split(logits, step), torch.split(target, step), strict=True)
         picked = [_picked(chunk.double(), part) for chunk, part in chunks]
         exact, units = (torch.cat(parts).mean() for parts in zip(*picked, strict=True))
         upstream = torch.zeros_like(scores).scatter_(-1, sampled_target[:, None], -1 / rows)

@@ -92,12 +92,8 @@ class Buffers:
         if workload.backward:
             y = segments.softmax(arrays[0].double(), indices[1 - workload.dim]).exact
             arrays[:0] = self.take("grad", workload.dtype, stored), y.to(arrays[0].dtype)
-        inputs = tuple(
-            torch.sparse_coo_tensor(
-                indices, values, workload.shape, is_coalesced=True, check_invariants=False
-            )
-            for values in arrays
-        )
+        new = torch.ops.aten._sparse_coo_tensor_unsafe  # the public one warns that it is unchecked
+        inputs = tuple(new(indices, values, workload.shape, is_coalesced=True) for values in arrays)
         return Case(workload, inputs, arrays[0].new_empty(0))
 
 

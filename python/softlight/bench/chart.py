@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -28,7 +29,7 @@ _MARKS = {
 _BAR_COLOUR = "#9fd0f0"
 _WIDTH_INCHES, _LINE_INCHES, _MARGIN_INCHES = 8.0, 0.26, 1.2
 # Text stays text, and the same results give the same file.
-_SVG = {"svg.fonttype": "none", "svg.hashsalt": SOFTLIGHT}
+_SVG: Any = {"svg.fonttype": "none", "svg.hashsalt": SOFTLIGHT}
 
 
 def draw(suites: Sequence[SavedSuite], path: Path) -> None:
@@ -43,7 +44,7 @@ def draw(suites: Sequence[SavedSuite], path: Path) -> None:
     for place, suite in enumerate(panels):
         _panel(figure.add_subplot(grid[place]), suite)
     try:
-        with matplotlib.rc_context(_SVG):  # type: ignore[arg-type, unused-ignore]
+        with matplotlib.rc_context(_SVG):
             figure.savefig(path, metadata={"Date": None, "Creator": None})
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from error
@@ -61,7 +62,7 @@ def _panel(axes: Axes, suite: SavedSuite) -> None:
     lines = list(suite.lines.values())
     rows = [speeds(line) for line in lines]
     own = [row.get(SOFTLIGHT, 0.0) for row in rows]
-    handles: list[object] = [axes.barh(range(len(rows)), own, 0.7, color=_BAR_COLOUR)]
+    handles: list[Any] = [axes.barh(range(len(rows)), own, 0.7, color=_BAR_COLOUR)]
     names = [SOFTLIGHT]
     for peer in peers_of(lines):
         if points := [(row[peer], place) for place, row in enumerate(rows) if peer in row]:
@@ -80,7 +81,7 @@ def _panel(axes: Axes, suite: SavedSuite) -> None:
         each.tick_params(axis="y", length=0, labelsize=9)
         each.spines[["top", "right"]].set_visible(False)
     axes.legend(
-        handles,  # type: ignore[arg-type]
+        handles,
         names,
         loc="lower right",
         bbox_to_anchor=(1, 1),

@@ -56,7 +56,7 @@ def _loss(case: Case) -> Call:
 def _sparse(case: Case) -> Call:
     workload, x = case.workload, case.inputs[-1]
     if workload.backward:
-        return partial(sl.softmax_backward, *case.inputs[:2], workload.dim)
+        return partial(sl.softmax_backward, case.inputs[0], case.inputs[1], workload.dim)
     if workload.sparsity and workload.sparsity.prepared:
         return partial(sl.PreparedPattern(x, workload.dim).softmax, x)
     return partial(sl.softmax, x, workload.dim)
