@@ -1,6 +1,7 @@
-"""A way past the options for a call that gives none, or only `out`.
+"""Hands a dense call's arguments to the extension as they come: a small call is bound by host time.
 
-A small call is bound by host time. Dynamo cannot look into the extension, so it takes the long way.
+The function itself runs for what the extension hands back: a tracer's calls, wrong keywords and the
+first array of each type. It also runs under Dynamo, which cannot look into the extension.
 """
 
 import functools
@@ -8,26 +9,29 @@ from collections.abc import Callable
 from sys import modules
 from typing import Any, TypeVar, cast
 
-from softlight._core import Operation, Request
-from softlight._core.torch import backward_shortcut, forward_shortcut
+from softlight._core import Operation
+from softlight._core.torch import Keywords, backward_shortcut, forward_shortcut
 from softlight._front_ends import front_ends
 
 _Call = TypeVar("_Call", bound=Callable[..., Any])
 
-_DEFAULT_SCORE = 1.0, None, None, 1.0, None, None, None, False, None, None
+# What a call does about an option that its signature lacks.
+_ABSENT = {
+    **dict.fromkeys(("accumulate", "return_lse", "keepdim", "keepdims"), False),
+    **dict.fromkeys(("seed", "out", "x")),
+    "empty": "zero",
+    "dropout": 0.0,
+}
 
 
-def _requests(operation: Operation) -> tuple[Request, ...]:
-    return tuple(
-        Request(operation, dim, ..., _DEFAULT_SCORE, False, False, "zero", 0.0, None)
-        for dim in range(-16, 16)
-    )
+def _keywords(operation: Operation, function: Any) -> Keywords:
+    return Keywords(operation, function.__kwdefaults__, _ABSENT)
 
 
 def with_shortcut(operation: Operation) -> Callable[[_Call], _Call]:
-    shortcut = forward_shortcut(_requests(operation), front_ends)
-
     def decorate(function: _Call) -> _Call:
+        shortcut = forward_shortcut(_keywords(operation, function), front_ends)
+
         @functools.wraps(function)
         def call(x: Any, dim: Any = -1, **options: Any) -> Any:
             if "torch._dynamo" in modules and modules["torch.compiler"].is_dynamo_compiling():
@@ -41,9 +45,9 @@ def with_shortcut(operation: Operation) -> Callable[[_Call], _Call]:
 
 
 def with_backward_shortcut(operation: Operation) -> Callable[[_Call], _Call]:
-    shortcut = backward_shortcut(_requests(operation), front_ends)
-
     def decorate(function: _Call) -> _Call:
+        shortcut = backward_shortcut(_keywords(operation, function), front_ends)
+
         @functools.wraps(function)
         def call(grad: Any, y: Any = None, dim: Any = -1, **options: Any) -> Any:
             if "torch._dynamo" in modules and modules["torch.compiler"].is_dynamo_compiling():

@@ -66,5 +66,5 @@ def stats(*, reset: bool = False) -> dict[str, dict[str, int]]:
 
 def define_operators() -> None:
     """Defines `torch.ops.softlight`, which `torch.export.load` needs. Calls do so by themselves."""
-    for module in ("_torch.operators",):
+    for module in ("_torch.operators", "_loss.operators", "_sparse.operators"):
         import_module(f"softlight.{module}")

@@ -17,7 +17,7 @@ from torch_cases import CASES, every_case, inputs, leaves, with_gradients, writi
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
-SHAPES = [(2, 3, 5), (4, 6, 9)]
+SHAPES = [(3, 4, 5), (4, 6, 9)]
 
 
 @pytest.fixture(autouse=True)
@@ -42,13 +42,48 @@ def layouts(tensors):
     return [(each.shape, each.dtype, torch.empty_like(each).stride()) for each in tensors]
 
 
-def test_one_inductor_graph_serves_every_option_and_shape(device):
-    backend = CompileCounterWithBackend("inductor")
-    compiled = torch.compile(every_case, backend=backend, fullgraph=True, dynamic=True)
-    for shape in SHAPES:
-        tensors = leaves(device, shape=shape)
-        assert_close(with_gradients(compiled, tensors), with_gradients(every_case, tensors))
-    assert backend.frame_count == 1
+def assert_one_graph(function, backend, calls):
+    counter = CompileCounterWithBackend(backend)
+    compiled = torch.compile(function, backend=counter, fullgraph=True, dynamic=True)
+    for tensors in calls:
+        ours, theirs = with_gradients(compiled, tensors), with_gradients(function, tensors)
+        assert_close(ours, theirs)
+    assert counter.frame_count == 1
+
+
+def test_one_graph_serves_every_option_and_shape(device):
+    assert_one_graph(every_case, "aot_eager", [leaves(device, shape=shape) for shape in SHAPES])
+
+
+def test_inductor_with_every_option_and_dynamic_shapes(device):
+    """No input is used twice and nothing else is computed, which spares a C++ compiler's minute."""
+
+    def calls(x, first, second, temperature, sink, image, mask, lengths, seed):
+        y, lse = sl.softmax(
+            x,
+            scale=x.shape[-1] ** -0.5,
+            softcap=2,
+            bias=[first, second],
+            temperature=temperature,
+            sink=sink,
+            mask=mask,
+            lengths=lengths,
+            causal=True,
+            window=(x.shape[-1] // 2, 1),
+            diagonal=x.shape[-1] - x.shape[-2],
+            dropout=0.25,
+            seed=seed,
+            return_lse=True,
+        )
+        return y, lse, sl.logsumexp(sl.log_softmax(image, 1), 2, keepdim=True)
+
+    def arguments(shape):
+        (x, first, temperature), (_, second, sink) = (leaves(device, shape=shape) for _ in range(2))
+        image = torch.randn(*shape, 2, device=device).contiguous(memory_format=torch.channels_last)
+        options = first > -1, (temperature * 4).long(), torch.arange(2, device=device)
+        return x, first, second, temperature, sink, image.requires_grad_(), *options
+
+    assert_one_graph(calls, "inductor", map(arguments, SHAPES))
 
 
 def test_out_in_a_graph(device):

@@ -111,4 +111,5 @@ def with_gradients(function, tensors):
         torch.arange(each.numel(), device=each.device).sin().view(each.shape).to(each.dtype)
         for each in results
     ]
-    return *results, *torch.autograd.grad(results, tensors, upstream, materialize_grads=True)
+    wanted = [tensor for tensor in tensors if tensor.requires_grad]
+    return *results, *torch.autograd.grad(results, wanted, upstream, materialize_grads=True)

@@ -14,7 +14,8 @@ void bind_torch(nb::module_ module) {
   nb::class_<TorchEager>(module, "TorchEager")
       .def(nb::init<const Framework&, nb::object, nb::object, nb::object, nb::object>(),
            nb::keep_alive<1, 2>())
-      .def("is_traced", &TorchEager::is_traced)
+      .def("is_traced", [](const TorchEager& eager, nb::handle first,
+                           nb::handle others) { return eager.is_traced(first, {&others, 1}); })
       .def("forward", &TorchEager::forward, nb::arg(), any, any, any)
       .def("backward", &TorchEager::backward, nb::arg(), any, any, any, any, any);
   module.def("forward_and_save", [](const Framework& framework) {
@@ -22,6 +23,7 @@ void bind_torch(nb::module_ module) {
       return forward_and_save(framework, ctx, x, request);
     });
   });
+  nb::class_<Keywords>(module, "Keywords").def(nb::init<Operation, nb::dict, nb::dict>());
   module.def("forward_shortcut", forward_shortcut);
   module.def("backward_shortcut", backward_shortcut);
   module.def("open_shortcuts_to", [](nb::handle eager) {

@@ -1,5 +1,7 @@
 #include "torch/eager.hpp"
 
+#include <algorithm>
+
 #include "calls.hpp"
 
 namespace softlight::python {
@@ -41,15 +43,17 @@ TorchEager::Modes TorchEager::modes() const {
   return last_modes_;
 }
 
-bool TorchEager::is_traced(nb::handle first, nb::handle others) const {
-  if (modes().traced || overrides_dispatch(first, 0) || overrides_dispatch(others, 0)) return true;
+bool TorchEager::is_traced(nb::handle first, std::span<const nb::handle> others) const {
+  const auto overrides = [&](nb::handle value) { return overrides_dispatch(value, 0); };
+  if (modes().traced || overrides(first) || std::ranges::any_of(others, overrides)) return true;
   if (aten_ != nullptr && is_tensor(first)) return aten_->is_meta(Aten::tensor_of(first));
   return first.attr("is_meta").is(Py_True);
 }
 
 // NOLINTNEXTLINE(misc-no-recursion)
 bool TorchEager::overrides_dispatch(nb::handle value, int depth) const {
-  if (value.is_none() || value.type().is(tensor_type_) || PyFloat_CheckExact(value.ptr())) {
+  if (value.is_none() || value.type().is(tensor_type_) || PyBool_Check(value.ptr()) ||
+      PyFloat_CheckExact(value.ptr())) {
     return false;
   }
   const bool tuple = PyTuple_CheckExact(value.ptr());

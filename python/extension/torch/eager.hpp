@@ -2,6 +2,8 @@
 // on the way to the launch shows.
 #pragma once
 
+#include <span>
+
 #include "framework.hpp"
 #include "request.hpp"
 #include "torch/aten.hpp"
@@ -21,7 +23,7 @@ class TorchEager {
 
   /// Whether a call on the tensor `first` must go through an operator. Tuples and lists among
   /// `others` are looked into.
-  [[nodiscard]] bool is_traced(nb::handle first, nb::handle others) const;
+  [[nodiscard]] bool is_traced(nb::handle first, std::span<const nb::handle> others) const;
 
   /// These run a plain call, and return null for any other.
   [[nodiscard]] nb::object plain_forward(nb::handle request, const Request& parsed, nb::handle x,

@@ -1,14 +1,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from softlight._core import Framework, Request
+from softlight._core import Framework, Operation, Request
 
 def forward_and_save(framework: Framework, /) -> Callable[[Any, Any, Request], Any]: ...
 def forward_shortcut(
-    requests: tuple[Request, ...], front_ends: dict[type, Any], /
+    keywords: Keywords, front_ends: dict[type, Any], /
 ) -> Callable[[Any, Any, dict[str, Any]], Any]: ...
 def backward_shortcut(
-    requests: tuple[Request, ...], front_ends: dict[type, Any], /
+    keywords: Keywords, front_ends: dict[type, Any], /
 ) -> Callable[[Any, Any, Any, dict[str, Any]], Any]: ...
 def open_shortcuts_to(eager: TorchEager, /) -> None: ...
 def has_internals() -> bool: ...
@@ -18,6 +18,11 @@ def check_shapes(
 ) -> None: ...
 def override_dense(key: str, /) -> object | None: ...
 def dense_counts() -> dict[str, tuple[int, int]]: ...
+
+class Keywords:
+    def __init__(
+        self, operation: Operation, defaults: dict[str, Any], absent: dict[str, Any], /
+    ) -> None: ...
 
 class TorchEager:
     def __init__(

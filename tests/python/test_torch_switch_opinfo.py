@@ -1,0 +1,84 @@
+"""PyTorch's own samples for its operators, with the switch on and off."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import softlight as sl
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+# An entry of PyTorch's database, and the counter that its samples must move.
+COUNTERS = {
+    "softmax": "softmax",
+    "softmax.with_dtype": "softmax",
+    "log_softmax": "log_softmax",
+    "log_softmax.with_dtype": "log_softmax",
+    "nn.functional.softmin": "softmax",
+    "nn.functional.softmin.with_dtype": "softmax",
+    "masked.softmax": "softmax",
+    "masked.log_softmax": "log_softmax",
+    "torch.ops.aten._safe_softmax.default": "softmax",
+    "_softmax_backward_data": "softmax_backward",
+    "nn.functional.cross_entropy": "cross_entropy",
+}
+
+
+@pytest.fixture(scope="module")
+def database():
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    return {entry.full_name: entry for entry in op_db}
+
+
+def outcome(entry, sample):
+    y = entry(sample.input, *sample.args, **sample.kwargs)
+    if not (y.requires_grad and sample.input.requires_grad):
+        return [y]
+    upstream = torch.arange(y.numel(), device=y.device).sin().view(y.shape).to(y.dtype)
+    return [y, *torch.autograd.grad(y, sample.input, upstream)]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("name", COUNTERS)
+def test_samples(database, device, name, dtype):
+    entry = database[name]
+    samples = list(entry.sample_inputs(device, dtype, requires_grad=True))
+    samples += [sample.noncontiguous() for sample in samples]
+    sl.torch.stats(reset=True)
+    for sample in samples:
+        if name.endswith("cross_entropy"):  # probabilities with a gradient are left to PyTorch
+            sample.args = (sample.args[0].detach(),)
+        theirs = outcome(entry, sample)
+        with sl.torch.enable():
+            ours = outcome(entry, sample)
+        for our, their in zip(ours, theirs, strict=True):
+            # Both round, and what cancels in a gradient is as large as the largest value.
+            epsilon = 4 * torch.finfo(dtype).eps
+            size = max(
+                [1, *(each.abs().nan_to_num(0, 0).max().item() for each in theirs if each.numel())]
+            )
+            tolerances = {"rtol": epsilon, "atol": epsilon * size}
+            assert_close(our, their, equal_nan=True, check_stride=True, **tolerances)
+    stats = sl.torch.stats()
+    assert stats[COUNTERS[name]]["softlight"] >= len(samples) > 0
+    assert not any(counts["pytorch"] for counts in stats.values())
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_sparse_samples(database, device, name):
+    """The database has no entry for torch.sparse.softmax, so these are the dense samples, thinned."""
+    sl.torch.stats(reset=True)
+    samples = database[name].sample_inputs(device, torch.float64)
+    calls = [(each.input * (each.input > -3), each.args[0]) for each in samples if each.input.ndim]
+
+    def results(dense, dim):
+        x = dense.to_sparse().requires_grad_()
+        y = getattr(torch.sparse, name)(x, dim % x.ndim)
+        return [each.to_dense() for each in (y, *torch.autograd.grad(y, x, x.detach()))]
+
+    theirs = [results(*call) for call in calls]
+    with sl.torch.enable():
+        assert_close([results(*call) for call in calls], theirs)
+    for counter in (f"sparse_{name}", f"sparse_{name}_backward"):
+        assert sl.torch.stats()[counter]["softlight"] == len(calls) > 0
