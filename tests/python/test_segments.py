@@ -87,6 +87,14 @@ def test_a_prepared_index_keeps_its_own_copy(put):
     assert sl.segment_softmax(put(np.zeros(3)), index=prepared).tolist() == [0.5, 1, 0.5]
 
 
+def test_an_index_can_be_prepared_while_compiling_ahead(tmp_path, monkeypatch):
+    monkeypatch.setenv("SOFTLIGHT_CACHE_DIR", str(tmp_path))
+    with sl.prepare("sm_90"):
+        y = sl.segment_softmax(np.zeros(3, np.float32), index=sl.PreparedIndex([1, 0, 1], 2))
+    assert y.tolist() == [0.5, 1, 0.5]
+    assert any(tmp_path.glob("kernels/*"))
+
+
 def test_a_hub_beside_many_lone_entries(device):
     hub, lone = (10**7, 10**6) if device == "cuda" else (10**6, 10**5)
     values = torch.randn(hub + lone, device=device)

@@ -1,6 +1,8 @@
 // softlight._core.sparse
 #include <nanobind/stl/optional.h>
 
+#include <algorithm>
+
 #include "bindings.hpp"
 #include "calls.hpp"
 #include "operands.hpp"
@@ -68,7 +70,8 @@ nb::object group(const Framework& framework, nb::handle entries, nb::handle inde
   const Pattern pattern = to_pattern(framework, source, entries);
   std::size_t size = 0;
   framework.run(source, [&](const Context& context) {
-    size = prepared_sizes(pattern, axis, context).memory;
+    // Under `softlight.prepare`, the memory must suit the GPUs that are rehearsed too.
+    size = std::max(size, prepared_sizes(pattern, axis, context).memory);
   });
   if (size == 0) return nb::none();
   const Array memory = framework.checked(allocate(size), "the prepared pattern");

@@ -98,7 +98,8 @@ def _coalesced(x: Any, dtype: DType) -> _Stored:
     if entries.coalesced:
         own = entries.indices[0].copy()
         return entries._replace(offsets=entries.offsets.copy(), indices=(own,)), values
-    indices = np.empty((x.ndim, len(values)), _index_type(entries))
+    # They must be in range even if `softlight.prepare` skips the work.
+    indices = np.zeros((x.ndim, len(values)), _index_type(entries))
     narrow = dtype is DType.f32 and values.dtype == np.float32
     sums = np.empty(len(values), np.float32 if narrow else np.float64)
     count = np.array(len(values), np.int64)

@@ -44,7 +44,8 @@ def coalesced(x: Any, name: str, dtype: torch.dtype) -> Stored:
     if entries.coalesced:
         return entries, values
     wide = torch.float64 if torch.float64 in (values.dtype, dtype) else torch.float32
-    indices = entries.indices[0].new_empty(entries.indices[0].shape)
+    # They must be in range even if `softlight.prepare` skips the work.
+    indices = entries.indices[0].new_zeros(entries.indices[0].shape)
     sums, count = values.new_empty(values.shape, dtype=wide), indices.new_full((), len(values))
     sparse.coalesce(framework, entries, values, indices, sums, count)
     kept = int(count)
