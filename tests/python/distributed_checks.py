@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
+from torch.autograd import forward_ad
 
 import softlight as sl
 from loss_reference import CASES, SHAPE, as_tuple, assert_all_close, differentiable, tensors
@@ -145,6 +146,10 @@ def check_bad_input():
                 distributed.softmax(uneven, **options)
     with pytest.raises(NotImplementedError, match="second derivatives"):
         torch.autograd.grad(distributed.logsumexp(uneven[0, :3]), uneven, create_graph=True)
+    with pytest.raises(NotImplementedError, match=r"torch\.func"):
+        torch.func.vmap(distributed.softmax)(uneven)
+    with pytest.raises(NotImplementedError, match="forward-mode"), forward_ad.dual_level():
+        distributed.log_probs(uneven.detach(), None)
 
 
 def check_dtensors():

@@ -73,6 +73,16 @@ def test_transforms(transform):
     assert_all_close(ours, theirs)
 
 
+def test_rows_sharded_over_a_mesh():
+    mesh = jax.make_mesh((2,), ("rows",), devices=jax.devices("cpu"))
+    arrays = np.random.default_rng(0).normal(size=(4, 5)), np.arange(4), np.arange(1.0, 6)
+    right = jax.jit(jax.value_and_grad(plain))(*arrays)
+    with jax.set_mesh(mesh):
+        logits, target = (jax.device_put(each, jax.P("rows")) for each in arrays[:2])
+        loss = functools.partial(sl.cross_entropy, weight=arrays[2])
+        assert_all_close(jax.jit(jax.value_and_grad(loss))(logits, target), right)
+
+
 def test_types():
     logits, target = jnp.zeros((2, 4), jnp.bfloat16), np.array([1, -100])
     loss, gradient = jax.value_and_grad(sl.cross_entropy)(logits, target)

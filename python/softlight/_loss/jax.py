@@ -93,7 +93,11 @@ def _denominator(terms: Terms, losses: Any, target: Any, weight: Any) -> Any:
         counted = (target != terms.ignore_index).reshape(losses.shape)
     if limits is None or weight is None or weight.size == 0:
         return counted.sum().astype(losses.dtype)
-    shares = weight.at[target.reshape(losses.shape)].get(mode="clip")
+    classes = target.reshape(losses.shape)
+    sharding = jax.typeof(classes).sharding
+    shares = weight.at[classes].get(
+        mode="clip", out_sharding=sharding if any(sharding.spec) else None
+    )
     return jnp.where(counted, shares, 0).sum(dtype=losses.dtype)
 
 

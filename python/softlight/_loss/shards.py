@@ -99,6 +99,7 @@ class _OnShard(torch.autograd.Function):
     def forward(ctx: Any, call: _Call, x: torch.Tensor, *operands: Any) -> tuple[Any, Any]:
         rows = row_shape(x.shape, call.axis)
         y = lse = None
+        arrays: tuple[Any, ...]
         if call.reduces:
             lse = x.new_empty(rows, dtype=call.dtype)
             arrays = x, None, None, lse, None, None

@@ -20,6 +20,7 @@ from softlight._core import Operation
 from softlight._loss.terms import Reduction, Terms, class_axis, one_axis, returned
 from softlight._types import Array, Empty, Window
 from softlight.distributed import _calls
+from softlight.distributed._places import Place
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -165,7 +166,7 @@ def _elementwise(
     return place.elements(y) if lse is None else (place.elements(y), place.per_row(lse))
 
 
-def _locate(x: Any, name: str, dim: int, options: Options) -> tuple[_calls.Place, tuple[Any, ...]]:
+def _locate(x: Any, name: str, dim: int, options: Options) -> tuple[Place, tuple[Any, ...]]:
     if unknown := options.keys() - _DEFAULTS.keys():
         raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
     group, start, total, *score = {**_DEFAULTS, **options}.values()

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import torch
+from torch._compile import _disable_dynamo
+from torch.autograd import forward_ad
 
 from softlight._core import Operation
 from softlight._core.loss import check_terms
@@ -22,7 +24,7 @@ _Call = TypeVar("_Call", bound=Callable[..., Any])
 
 def eager(function: _Call) -> _Call:
     """Has `torch.compile` break its graph at the call. That imports Dynamo, which is slow."""
-    disabled = torch._disable_dynamo(function)
+    disabled = _disable_dynamo(function)
 
     @functools.wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
@@ -32,7 +34,7 @@ def eager(function: _Call) -> _Call:
 
 
 def locate(x: Any, name: str, dim: int, group: Any, start: Any, total: Any) -> Place:
-    _refuse_tracing()
+    _refuse_transforms()
     # Whoever holds a DTensor has imported its module, which is slow to import.
     module = sys.modules.get("torch.distributed.tensor")
     if module is None or not isinstance(x, module.DTensor):
@@ -84,11 +86,18 @@ def loss(terms: Terms, place: Place, target: Any, weight: Any, score: tuple[Any,
     return out, entropy, lse
 
 
-def _refuse_tracing() -> None:
-    """A tracer would not see the kernels. Autograd itself refuses the transforms."""
+def _refuse_transforms() -> None:
+    """None of these sees the kernels, so each would quietly compute something else."""
     proxy_mode = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
-    if proxy_mode is not None or torch._C._get_tracing_state():
-        raise NotImplementedError("softlight.distributed cannot be traced; call it eagerly")
+    if torch._C._are_functorch_transforms_active():
+        culprit = "torch.func"
+    elif forward_ad._current_level >= 0:
+        culprit = "forward-mode differentiation"
+    elif proxy_mode is not None or torch._C._get_tracing_state():
+        culprit = "tracing"
+    else:
+        return
+    raise NotImplementedError(f"softlight.distributed does not run under {culprit}")
 
 
 class _SumOverRanks(torch.autograd.Function):

@@ -91,7 +91,7 @@ class OnMesh(Place):
     def _row_cuts(self, rank: int) -> list[int | None]:
         removed = self.x.ndim - rank
         return [
-            None if cut in (None, self.axis) else cut - removed * (cut > self.axis)  # type: ignore[operator]
+            None if cut is None or cut == self.axis else cut - removed * (cut > self.axis)
             for cut in self._cuts
         ]
 
