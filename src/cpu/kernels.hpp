@@ -88,7 +88,8 @@ struct TileKernels {
   void (*emit)(const Tile& tile, const Numbers& numbers, Block finishes);
 };
 
-/// Whole rows that go from `source` to `out` as they lie, all in one type but the bias.
+/// Whole rows that go from `source` to `out` as they lie, all in one type. Only `bias` and
+/// `grad_lse` are always in that of the arithmetic.
 struct Course {
   std::int64_t rows;
   std::int64_t width;
@@ -96,6 +97,7 @@ struct Course {
   Block source;
   Block grad;
   Block bias;
+  Block grad_lse;  ///< A line of one number for each row, or no data.
   Block out;
   std::uintptr_t source_ahead_bytes;  ///< From what is read to what is fetched.
   std::uintptr_t grad_ahead_bytes;

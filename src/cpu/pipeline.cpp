@@ -13,9 +13,12 @@ bool adjusts(const Problem& problem) {
          (problem.has(ops::bias) || problem.coefficients.gain != 1);
 }
 
-bool has_only_scale_and_bias(const Problem& problem) {
+bool has_only_simple_options(const Problem& problem) {
   for (int operand = ops::main_operand_count; operand < ops::operand_count; ++operand) {
-    const bool is_known = operand == ops::bias && problem.recipe.reads_scores();
+    const bool is_known =
+        problem.recipe.reads_scores()
+            ? operand == ops::bias
+            : operand == ops::grad_lse && problem.buffers[operand].dtype == problem.real;
     if (problem.buffers[operand].present && !is_known) return false;
   }
   return !problem.has_sink() && problem.extras.softcap == 0 && problem.extras.chain == 1 &&
@@ -61,7 +64,7 @@ std::uintptr_t ahead_bytes(const Problem& problem, ops::Operand operand) {
 Pipeline choose_pipeline(const Job& job) {
   const Problem& problem = job.problem;
   const bool has_whole_rows = job.along() && job.plan.tiles == 1 && job.plan.panel_axis == 0;
-  if (job.recipe.pipeline == nullptr || !has_whole_rows || !has_only_scale_and_bias(problem) ||
+  if (job.recipe.pipeline == nullptr || !has_whole_rows || !has_only_simple_options(problem) ||
       !rows_lie_alike(job)) {
     return nullptr;
   }
@@ -103,6 +106,7 @@ void run_pipeline(const Job& job, Pipeline pipeline, std::int64_t first, std::in
     course.source = access.in_place(ops::source, window);
     course.grad = access.in_place(ops::grad, window);
     course.bias = problem.has(ops::bias) ? access.load(ops::bias, window, bias) : bias;
+    if (problem.has(ops::grad_lse)) course.grad_lse = access.in_place(ops::grad_lse, window);
     course.out = access.in_place(ops::out, window);
     pipeline(course, numbers);
     index += divide_up(panel.rows, job.plan.panel_rows);

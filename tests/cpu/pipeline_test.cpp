@@ -26,7 +26,8 @@ class CpuPipelines : public OnInstructionSet {
   }
 };
 
-constexpr std::array piped_forms{forms::softmax, forms::softmax_from_y, forms::log_from_y};
+constexpr std::array piped_forms{forms::softmax, forms::softmax_from_y,
+                                 forms::log_from_y.and_lse()};
 
 TEST_P(CpuPipelines, FillAndDrainAtAnyRowCount) {
   for (const std::int64_t width : {64, 273, 1100}) {

@@ -1,5 +1,5 @@
-// The pipeline of a gradient from y: one loop sums the next row and emits this one, so that reads
-// and writes are in flight together. The bits are those of tile.hpp.
+// The pipeline of a gradient from y: it sums a row, and emits it while it is still in L1. The bits
+// are those of tile.hpp.
 #pragma once
 
 #include "cpu/simd/stream.hpp"
@@ -12,11 +12,16 @@ class GradientPipeline {
   static void run(const Course& given_course, const Numbers& given) {
     const Course course = given_course;
     const auto numbers = splat_numbers<T>(given);
-    Finish finish = turn<true, false>(course, numbers, -1, Finish{});
-    for (Index row = 0; row + 1 < course.rows; ++row) {
-      finish = turn<true, true>(course, numbers, row, finish);
+    Finish finish{};
+    for (Index row = -1; row < course.rows; ++row) {
+      const bool has_next = row + 1 < course.rows;
+      if (overlaps && row >= 0 && has_next) {
+        finish = turn<true, overlaps>(course, numbers, row, finish);
+        continue;
+      }
+      if (row >= 0) turn<false, true>(course, numbers, row, finish);
+      if (has_next) finish = turn<true, false>(course, numbers, row, finish);
     }
-    turn<false, true>(course, numbers, course.rows - 1, finish);
   }
 
  private:
@@ -27,6 +32,10 @@ class GradientPipeline {
   using Stored = typename Format::Stored;
 
   static constexpr Index step = lanes<T>;
+  /// One loop over two rows hides conversions, exponentials and main memory. With only the caches
+  /// to wait for it gains 5% on an idle core, and loses 15% on one that another thread shares.
+  static constexpr bool overlaps =
+      streams || !std::is_same_v<Stored, T> || recipe.formula != ops::Formula::softmax_grad_from_y;
 
   /// Emits `row`, and gives the Finish of the one after it.
   template <bool sums, bool emits>
@@ -87,7 +96,9 @@ class GradientPipeline {
       state = Row::join(state, only_last<T, recipe>(course.width - whole, part));
     }
     const State of_row{state.max, splat(total(state.sum)), Real{}, splat(total(state.dot))};
-    return Row::finish(Row::settle(of_row, numbers), of_row.max, Real{}, numbers);
+    const bool is_pulled = sums && course.grad_lse.data != nullptr;
+    const Real pull = is_pulled ? splat(*line_of<T>(course.grad_lse, row + 1)) : Real{};
+    return Row::finish(Row::settle(of_row, numbers), of_row.max, pull, numbers);
   }
 };
 
