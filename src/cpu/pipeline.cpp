@@ -21,8 +21,8 @@ bool has_only_simple_options(const Problem& problem) {
             : operand == ops::grad_lse && problem.buffers[operand].dtype == problem.real;
     if (problem.buffers[operand].present && !is_known) return false;
   }
-  return !problem.has_sink() && problem.extras.softcap == 0 && problem.extras.chain == 1 &&
-         !problem.accumulate;
+  const bool chains = problem.recipe.is_backward() && problem.extras.chain != 1;
+  return !problem.has_sink() && problem.extras.softcap == 0 && !chains && !problem.accumulate;
 }
 
 bool rows_lie_alike(const Job& job) {

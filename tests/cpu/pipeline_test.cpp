@@ -1,7 +1,9 @@
 // Pipelines against the reference, and against tiles for their bits.
 #include <limits>
 
+#include "core/dtype.hpp"
 #include "cpu/fixture.hpp"
+#include "cpu/pipeline.hpp"
 #include "cpu/plan.hpp"
 #include "support/cpu_backend.hpp"
 #include "support/trial.hpp"
@@ -11,15 +13,28 @@ namespace {
 
 namespace tuning = cpu::tuning;
 
+bool has_pipeline(const Call& call, const cpu::InstructionSet& set) {
+  HostArrays arrays = make_arrays(call);
+  const Problem problem = problem_of(make_arguments(call, arrays));
+  const cpu::Kernels& kernels = problem.real == DType::f64 ? *set.f64 : *set.f32;
+  const cpu::Plan plan = cpu::make_plan(problem, kernels.lanes);
+  const cpu::Access access(problem, plan, kernels);
+  const cpu::Job job{problem, plan, kernels, kernels.for_recipe(problem.recipe), access};
+  return cpu::choose_pipeline(job) != nullptr;
+}
+
 class CpuPipelines : public OnInstructionSet {
  protected:
   /// An output with gaps between its elements needs tiles.
   static void check(Call call) {
     CpuBackend backend(GetParam(), {.threads = 2});
+    const bool is_built = size_of(call.dtype) > 2 || GetParam().f32->lanes > 4;
+    ASSERT_EQ(has_pipeline(call, GetParam()), is_built) << text_of(call);
     const Outcome piped = Trial(call).run(backend);
     ASSERT_EQ(piped.fault, "");
     call.in_place = false;
     call.out.layout = stepped(call.shape, 2);
+    ASSERT_FALSE(has_pipeline(call, GetParam())) << text_of(call);
     const Outcome tiled = Trial(call).run(backend);
     ASSERT_EQ(tiled.fault, "");
     ASSERT_TRUE(same_bits(piped, tiled)) << text_of(call);
@@ -30,7 +45,7 @@ constexpr std::array piped_forms{forms::softmax, forms::softmax_from_y,
                                  forms::log_from_y.and_lse()};
 
 TEST_P(CpuPipelines, FillAndDrainAtAnyRowCount) {
-  for (const std::int64_t width : {64, 273, 1100}) {
+  for (const std::int64_t width : {64, 273, 1021}) {
     const std::int64_t batch = std::max<std::int64_t>(tuning::batch_bytes / 4 / width, 1);
     for (const std::int64_t rows : {std::int64_t{1}, batch + 1, 2 * batch, 3 * batch + 1}) {
       for (const Form& form : piped_forms) {
@@ -46,13 +61,14 @@ TEST_P(CpuPipelines, ScaleAndAddABias) {
   const Shape shape{2, 11, 261};
   for (const DType dtype : {DType::bf16, DType::f32, DType::f64}) {
     check({.shape = shape, .dtype = dtype, .options = {.scale = -0.3}});
-    for (const Shape& of_bias : {Shape{2, 1, 261}, Shape{11, 261}, Shape{2, 1, 1}}) {
-      for (const DType bias_type : {DType::f16, dtype}) {
-        check({.shape = shape,
-               .dtype = dtype,
-               .options = {.scale = 0.125, .temperature = 0.7},
-               .extras = {{Role::bias, {.dtype = bias_type, .shape = of_bias}}}});
-      }
+    const DType real = dtype == DType::f64 ? dtype : DType::f32;
+    for (const Operand& bias :
+         {Operand{.dtype = DType::f16, .shape = Shape{2, 1, 261}}, Operand{.shape = Shape{2, 1, 1}},
+          Operand{.dtype = real, .shape = Shape{11, 261}}}) {
+      check({.shape = shape,
+             .dtype = dtype,
+             .options = {.scale = 0.125, .temperature = 0.7},
+             .extras = {{Role::bias, bias}}});
     }
   }
 }

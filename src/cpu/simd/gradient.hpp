@@ -56,8 +56,11 @@ class GradientPipeline {
       Row::add_weighted(state, read<Format, T>(next_y + at), Real{},
                         read<Format, T>(next_grad + at), Real{});
     };
+    // An empty row is written over afterwards, which spares every other one a select.
+    Finish as_live = finish;
+    as_live.total = Math<T>::constant(1);
     const auto result = [&](Index at) SOFTLIGHT_LAMBDA {
-      return Row::result(finish, read<Format, T>(y + at), read<Format, T>(grad + at), numbers);
+      return Row::result(as_live, read<Format, T>(y + at), read<Format, T>(grad + at), numbers);
     };
     const auto emit = [&](Index at, Real results) SOFTLIGHT_LAMBDA {
       if constexpr (emits) write<Format, streams>(out + at, results);
@@ -94,6 +97,10 @@ class GradientPipeline {
       add(part, last);
       emit(last, rest);
       state = Row::join(state, only_last<T, recipe>(course.width - whole, part));
+    }
+    if (emits && finish.total[0] == 0) {
+      cover(course.width, step,
+            [&](Index at) SOFTLIGHT_LAMBDA { emit(at, Row::excluded(finish)); });
     }
     const State of_row{state.max, splat(total(state.sum)), Real{}, splat(total(state.dot))};
     const bool is_pulled = sums && course.grad_lse.data != nullptr;
