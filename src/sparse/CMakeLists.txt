@@ -1,7 +1,7 @@
 target_sources(softlight_internal PRIVATE
   api.cpp calls.cpp gradient.cpp pattern.cpp softmax_call.cpp values.cpp
-  cpu/backend.cpp cpu/groups.cpp cpu/in_order.cpp cpu/positions.cpp cpu/scatter.cpp
-  cpu/tiles.cpp cpu/transfer.cpp cpu/words.cpp)
+  cpu/backend.cpp cpu/cuts.cpp cpu/groups.cpp cpu/in_order.cpp cpu/positions.cpp
+  cpu/scatter.cpp cpu/tiles.cpp cpu/transfer.cpp cpu/words.cpp)
 
 target_sources(softlight PRIVATE c_abi.cpp)
 

@@ -72,6 +72,9 @@ TEST_P(Sparse, TakesEveryAxisOfEveryLayout) {
 TEST_P(Sparse, TakesSegmentsAtEveryEdge) {
   const std::vector<Shape> lists{{0, 0, 1, 0, 15, 16, 17, 0, 0, 255, 256, 257, 1, 1, 0},
                                  {1024, 1024, 1, 1023, 2048, 0, 1025, 1023},
+                                 {896, 1023, 1, 895, 1024, 769, 128},
+                                 {1024},
+                                 {1023},
                                  {1000, 3096, 5, 3000},
                                  Shape(2049, 1)};
   for (const Storage storage : both_segments) {

@@ -24,15 +24,14 @@ void normalise(const Machine& machine, SegmentProblem problem) {
       groups == nullptr ||
       std::none_of(keys.coordinates, keys.coordinates + keys.count,
                    [](auto& c) { return c.kind == Coordinate::Kind::compressed; });
-  std::unique_ptr<char[]> sorted;
+  std::unique_ptr<std::int64_t[]> sorted;
   if (!keys.sorted && is_readable) {
     if (never_fall(machine, keys)) {
       groups = nullptr;
     } else if (try_scatter(machine, problem)) {
       return;
     } else if (groups == nullptr) {
-      sorted =
-          std::make_unique_for_overwrite<char[]>(keys.entries * SortedEntries::bytes_per_entry);
+      sorted = std::make_unique_for_overwrite<std::int64_t[]>(SortedEntries::size(keys.entries));
       sort_entries(machine, keys, sorted.get());
       groups = sorted.get();
     }
@@ -51,7 +50,7 @@ class CpuBackend : public Backend {
 
   [[nodiscard]] std::size_t groups_size(const Keys& keys) const override {
     std::size_t size = 0;
-    Scratch::measuring(size).take(keys.entries, SortedEntries::bytes_per_entry);
+    Scratch::measuring(size).take(SortedEntries::size(keys.entries), sizeof(std::int64_t));
     return size;
   }
 

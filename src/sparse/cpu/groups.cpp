@@ -3,7 +3,6 @@
 #include "sparse/cpu/groups.hpp"
 
 #include <bit>
-#include <cstring>
 #include <memory>
 #include <numeric>
 #include <utility>
@@ -73,10 +72,8 @@ class Sorter {
     const std::vector<std::int64_t> ends = distribute(
         word.bits, [&](Span span, Positions& buffer) { return words_.pack(word, span, buffer); },
         [order = sorted_.order](std::int64_t from, std::int64_t to) { order[to] = from; });
-    std::int8_t* const heads = sorted_.heads;
-    std::memset(heads, 0, entries_);
-    heads[0] = 1;
-    for (const std::int64_t end : ends) heads[end < entries_ ? end : 0] = 1;
+    sorted_.mark_head(0);
+    for (const std::int64_t end : ends) sorted_.mark_head(end < entries_ ? end : 0);
   }
 
   void sort_by_digits() const {
@@ -101,7 +98,7 @@ class Sorter {
     }
     for_entries([&](std::int64_t at) {
       sorted_.order[at] = items[at].entry;
-      sorted_.heads[at] = static_cast<std::int8_t>(at == 0 || differ(items[at - 1], items[at]));
+      if (at == 0 || differ(items[at - 1], items[at])) sorted_.mark_head(at);
     });
   }
 
@@ -145,10 +142,12 @@ class Sorter {
 }  // namespace
 
 void sort_entries(const Machine& machine, const Keys& keys, void* groups) {
-  if (!never_fall(machine, keys)) return Sorter(machine, keys, groups).run();
   const SortedEntries sorted({keys, groups});
+  std::fill_n(sorted.heads, SortedEntries::head_words(keys.entries), 0);
+  if (!never_fall(machine, keys)) return Sorter(machine, keys, groups).run();
   machine.for_tiles(keys.entries, [&](Span span) {
-    compare_keys(machine, keys, span, sorted.heads + span.begin);
+    std::copy_n(compare_keys(machine, keys, span).differs, SortedEntries::head_words(span.count),
+                sorted.heads + span.begin / KeySteps::word);
     std::iota(sorted.order + span.begin, sorted.order + span.begin + span.count, span.begin);
   });
 }

@@ -1,79 +1,17 @@
 // Entries in segment order are cut into tiles by count, so a hub is shared out like anything else.
 // A tile finishes the segments that lie within it. One that crosses tiles leaves the state of each
 // part, and a second pass writes its results. No cut depends on the number of threads.
-#include <bit>
-#include <cstring>
-#include <string>
+#include <atomic>
 #include <vector>
 
 #include "core/checks.hpp"
+#include "sparse/cpu/cuts.hpp"
 #include "sparse/cpu/groups.hpp"
-#include "sparse/cpu/positions.hpp"
 #include "sparse/cpu/steps.hpp"
 #include "sparse/cpu/tiles.hpp"
 
 namespace softlight::sparse {
 namespace {
-
-/// A tile's entries before `head_end` continue a segment of the tile before. Those from
-/// `tail_begin` on start a segment that the next tile continues.
-struct Edges {
-  int head_end = 0;
-  int tail_begin = 0;
-};
-
-/// Where the runs of a tile start.
-class Cuts {
- public:
-  Cuts(const Machine& machine, const Grouping& segments) : machine_(machine), segments_(segments) {}
-
-  void find(Span span) {
-    const bool is_last = span.begin + span.count == segments_.keys.entries;
-    const Span seen{span.begin, span.count + (is_last ? 0 : 1)};
-    heads_.fill(0);
-    if (const SortedEntries sorted(segments_); sorted.heads != nullptr) {
-      std::memcpy(heads_.data(), sorted.heads + seen.begin, seen.count);
-      if (span.begin == 0) heads_[0] = 1;
-    } else {
-      compare_keys(machine_, segments_.keys, seen, heads_.data());
-    }
-    if (is_last) heads_[span.count] = 1;
-
-    int count = 0;
-    for (int first = 0; first <= span.count; first += word) {
-      for (std::uint64_t bits = head_bits(first); bits != 0; bits &= bits - 1) {
-        starts_[count++] = first + std::countr_zero(bits);
-      }
-    }
-    whole_ = {starts_.data(), std::max(count - 1, 0)};
-    edges_ = count == 0 ? Edges{span.count, span.count} : Edges{starts_[0], starts_[count - 1]};
-  }
-
-  [[nodiscard]] Runs whole() const { return whole_; }
-  [[nodiscard]] Edges edges() const { return edges_; }
-
- private:
-  static constexpr int word = 64;
-
-  /// The lowest bit of each of 64 heads; a product lines up eight at a time.
-  [[nodiscard]] std::uint64_t head_bits(int first) const {
-    static_assert(std::endian::native == std::endian::little);
-    std::uint64_t bits = 0;
-    for (int at = 0; at < word; at += 8) {
-      std::uint64_t eight = 0;
-      std::memcpy(&eight, heads_.data() + first + at, sizeof eight);
-      bits |= (eight & 0x0101010101010101) * 0x0102040810204080 >> 56 << at;
-    }
-    return bits;
-  }
-
-  const Machine& machine_;
-  const Grouping& segments_;
-  std::array<std::int8_t, tile_entries + word> heads_;
-  std::array<std::int32_t, tile_entries + 1> starts_;
-  Runs whole_{};
-  Edges edges_;
-};
 
 class Normaliser {
  public:
@@ -84,7 +22,7 @@ class Normaliser {
         blocks_(problem.values),
         order_(SortedEntries(problem.segments).order),
         entries_(problem.segments.keys.entries),
-        tiles_(count_tiles(entries_)),
+        tiles_(Cuts::count(entries_)),
         edges_(tiles_),
         states_(tiles_ == 1 ? 0 : 2 * tiles_ * problem.values.lane_count),
         finishes_(states_.size()) {}
@@ -93,15 +31,14 @@ class Normaliser {
     if (order_ != nullptr) check_order();
     for_pieces(
         [&](Tiles& tiles, Cuts& cuts, std::int64_t tile, bool is_new, const LaneBlock& block) {
-          if (is_new) cuts.find(span_of(tile, entries_));
+          if (is_new) cuts.find(tile);
           if (block.first == 0) edges_[tile] = cuts.edges();
           reduce(tiles, cuts, tile, block);
         });
-    if (tiles_ == 1) return;
+    if (std::ranges::none_of(edges_, &Edges::has_tail)) return;
     merge();
     for_pieces([&](Tiles& tiles, Cuts&, std::int64_t tile, bool, const LaneBlock& block) {
-      const Span span = span_of(tile, entries_);
-      const auto [head_end, tail_begin] = edges_[tile];
+      const auto [span, head_end, tail_begin] = edges_[tile];
       emit(tiles, {span.begin, head_end}, slot(tile, head, block.first), block);
       emit(tiles, {span.begin + tail_begin, span.count - tail_begin}, slot(tile, tail, block.first),
            block);
@@ -146,8 +83,8 @@ class Normaliser {
   }
 
   void reduce(Tiles& tiles, const Cuts& cuts, std::int64_t tile, const LaneBlock& block) {
-    const Span span = span_of(tile, entries_);
-    const auto [head_end, tail_begin] = cuts.edges();
+    const auto [span, head_end, tail_begin] = cuts.edges();
+    if (span.count == 0) return;
     const auto& numbers = problem_.coefficients;
     load(tiles, span, block);
     for (int lane = 0; lane < block.count; ++lane) {
@@ -174,10 +111,10 @@ class Normaliser {
     machine_.share(tiles_ * lanes * cost_in_elements, tiles_ - 1, [&](auto first, auto last) {
       std::vector<PartState> parts;
       for (std::int64_t tile = first; tile < last; ++tile) {
-        if (edges_[tile].tail_begin == tile_entries) continue;
+        if (!edges_[tile].has_tail()) continue;
         std::int64_t end = tile + 1;
-        while (end < tiles_ && edges_[end].head_end > 0) {
-          if (edges_[end++].head_end < tile_entries) break;
+        while (end < tiles_ && edges_[end].has_head()) {
+          if (edges_[end++].has_tail()) break;
         }
         for (std::int64_t lane = 0; lane < lanes; ++lane) {
           const auto slot_in = [&](auto at) { return slot(at, at == tile ? tail : head, lane); };

@@ -44,7 +44,7 @@ const sparse::SegmentKernels& for_recipe(Recipe recipe, bool in_f64) {
   }
 }
 
-// The compiler vectorises these three.
+// The compiler vectorises these two.
 
 void widen(const std::int32_t* __restrict from, Index count, Index* __restrict to) {
   for (Index at = 0; at < count; ++at) to[at] = from[at];
@@ -59,11 +59,40 @@ std::uint64_t largest(const Index* positions, Index count) {
   return most;
 }
 
-void compare(const Index* __restrict positions, Index count, std::int8_t* __restrict steps) {
-  for (Index at = 0; at < count; ++at) {
-    const auto step = static_cast<std::int8_t>(static_cast<int>(positions[at + 1] > positions[at]) -
-                                               static_cast<int>(positions[at + 1] < positions[at]));
-    steps[at] = step != 0 ? step : steps[at];
+/// A bit for each of a vector's worth of positions: whether `left` is above `right` there.
+SOFTLIGHT_INLINE std::uint64_t above(const Index* left, const Index* right) {
+#ifdef __AVX512F__
+  return _mm512_cmpgt_epi64_mask(_mm512_loadu_si512(left), _mm512_loadu_si512(right));
+#elif defined(__AVX2__)
+  return _mm256_movemask_pd(__m256d(load(left) > load(right)));
+#else
+  return (left[0] > right[0] ? 1 : 0) | (left[1] > right[1] ? 2 : 0);
+#endif
+}
+
+void compare(const Index* positions, int count, sparse::KeySteps& steps) {
+  constexpr int word = sparse::KeySteps::word;
+  for (int first = 0; first < count; first += word, positions += word) {
+    std::uint64_t rises = 0;
+    std::uint64_t falls = 0;
+    if (first + word <= count) {
+      // This is the first to read an array, so it fetches the next tile's share.
+      const auto ahead =
+          reinterpret_cast<std::uintptr_t>(positions) + sparse::tile_entries * sizeof(Index);
+#pragma GCC unroll 8
+      for (int at = 0; at < word; at += lanes<Index>) {
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead + at * sizeof(Index)), 0, 2);
+        rises |= above(positions + at + 1, positions + at) << at;
+        falls |= above(positions + at, positions + at + 1) << at;
+      }
+    } else {
+      for (int at = 0; first + at < count; ++at) {
+        rises |= static_cast<std::uint64_t>(positions[at + 1] > positions[at]) << at;
+        falls |= static_cast<std::uint64_t>(positions[at] > positions[at + 1]) << at;
+      }
+    }
+    steps.differs[first / word] |= rises | falls;
+    steps.falls[first / word] = (steps.falls[first / word] & ~rises) | falls;
   }
 }
 

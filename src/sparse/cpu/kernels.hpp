@@ -13,6 +13,15 @@ inline constexpr int tile_entries = 1024;
 /// A line of a tile is this long: whole vectors may be read and written from any of its entries.
 inline constexpr int line_pitch = tile_entries + 16;
 
+/// A bit for each entry of a tile, from the lowest: whether its key differs from the one before,
+/// and whether it is below that.
+struct KeySteps {
+  static constexpr int word = 64;
+  static constexpr int words = tile_entries / word;
+  std::uint64_t differs[words];  // NOLINT(*-avoid-c-arrays): see cpu/simd/vector.hpp
+  std::uint64_t falls[words];    // NOLINT(*-avoid-c-arrays)
+};
+
 /// One lane of a tile, in the arithmetic's type.
 struct Line {
   const void* source;
@@ -78,8 +87,8 @@ struct SparseKernels {
   void (*widen)(const std::int32_t* from, std::int64_t count, std::int64_t* to);
   /// The largest, taken as unsigned numbers: one below 0 is above every size.
   std::uint64_t (*largest)(const std::int64_t* positions, std::int64_t count);
-  /// Sets steps[i] to 1 or -1 where positions[i + 1] is above or below positions[i].
-  void (*compare)(const std::int64_t* positions, std::int64_t count, std::int8_t* steps);
+  /// Adds a more significant coordinate. `positions` starts with that of the entry before.
+  void (*compare)(const std::int64_t* positions, int count, KeySteps& steps);
 };
 
 }  // namespace softlight::sparse

@@ -1,7 +1,7 @@
 #include "sparse/cpu/positions.hpp"
 
 #include <atomic>
-#include <cstring>
+#include <bit>
 #include <string>
 
 #include "core/checks.hpp"
@@ -108,12 +108,10 @@ void check_offsets(const Machine& machine, const Keys& keys, const Coordinate& o
 int first_bad(const Machine& machine, const Keys& keys, bool rising, Span span) {
   int bad = span.count;
   if (rising) {
-    std::array<std::int8_t, tile_entries> steps;
-    compare_keys(machine, keys, span, steps.data());
-    std::uint8_t wrong = 0;
-    for (int at = 0; at < span.count; ++at) wrong |= steps[at] ^ 1;
-    if (wrong != 0) {
-      bad = std::ranges::find_if(steps, [](int step) { return step != 1; }) - steps.begin();
+    const KeySteps steps = compare_keys(machine, keys, span);
+    for (int word = 0; word < KeySteps::words; ++word) {
+      const std::uint64_t wrong = ~steps.differs[word] | steps.falls[word];
+      if (wrong != 0) bad = std::min(bad, word * KeySteps::word + std::countr_zero(wrong));
     }
   }
   Positions buffer;
@@ -156,27 +154,29 @@ const std::int64_t* read_positions(const Machine& machine, const Keys& keys, int
   return buffer.data();
 }
 
-void compare_keys(const Machine& machine, const Keys& keys, Span span, std::int8_t* steps) {
-  std::memset(steps, 0, span.count);
-  if (span.begin == 0) {
-    *steps++ = 1;
-  } else {
-    span = {span.begin - 1, span.count + 1};
-  }
+KeySteps compare_keys(const Machine& machine, const Keys& keys, Span span) {
+  KeySteps steps{};
   Positions buffer;
   for (int axis = keys.count - 1; axis >= 0; --axis) {
-    machine.kernels.compare(read_positions(machine, keys, axis, span, buffer), span.count - 1,
-                            steps);
+    const std::int64_t* positions = buffer.data();
+    if (span.begin > 0) {
+      positions = read_positions(machine, keys, axis, {span.begin - 1, span.count + 1}, buffer);
+    } else {
+      const std::int64_t* own = read_positions(machine, keys, axis, span, buffer);
+      std::copy_backward(own, own + span.count, buffer.data() + span.count + 1);
+      buffer[0] = buffer[1];
+    }
+    machine.kernels.compare(positions, span.count, steps);
   }
+  if (span.begin == 0) steps.differs[0] |= 1;
+  return steps;
 }
 
 bool never_fall(const Machine& machine, const Keys& keys) {
   std::atomic<bool> falls = false;
   machine.for_tiles(keys.entries, [&](Span span) {
     if (falls.load(std::memory_order_relaxed)) return;
-    std::array<std::int8_t, tile_entries> steps;
-    compare_keys(machine, keys, span, steps.data());
-    if (std::memchr(steps.data(), -1, span.count) != nullptr) falls = true;
+    if (std::ranges::max(compare_keys(machine, keys, span).falls) != 0) falls = true;
   });
   return !falls;
 }

@@ -1,4 +1,5 @@
 // Brings keys and values from one pattern to another.
+#include <bit>
 #include <compare>
 #include <memory>
 #include <vector>
@@ -162,7 +163,7 @@ void gather(const Machine& machine, const GatherProblem& problem) {
 void distinct(const Machine& machine, const DistinctProblem& problem) {
   const Keys& keys = problem.from.keys;
   const KeyTable table(machine, problem.from);
-  const std::int8_t* heads = SortedEntries(problem.from).heads;
+  const SortedEntries sorted(problem.from);
   const auto write = [&](std::int64_t entry, const std::int64_t* key) {
     for (int axis = 0; axis < keys.count; ++axis) {
       const std::int64_t at = entry * problem.entry_stride + axis * problem.axis_stride;
@@ -174,17 +175,16 @@ void distinct(const Machine& machine, const DistinctProblem& problem) {
       }
     }
   };
-  std::vector<std::int64_t> firsts{0};
-  for (std::int64_t tile = 0; tile < count_tiles(keys.entries); ++tile) {
-    const Span span = span_of(tile, keys.entries);
-    firsts.push_back(firsts.back() +
-                     std::count(heads + span.begin, heads + span.begin + span.count, 1));
+  std::vector<std::int64_t> firsts{0};  // the heads before each word
+  for (const std::uint64_t heads :
+       std::span(sorted.heads, SortedEntries::head_words(keys.entries))) {
+    firsts.push_back(firsts.back() + std::popcount(heads));
   }
   const std::int64_t count = firsts.back();
   machine.for_tiles(keys.entries, [&](Span span) {
-    std::int64_t next = firsts[span.begin / tile_entries];
+    std::int64_t next = firsts[span.begin / KeySteps::word];
     for (std::int64_t rank = span.begin; rank < span.begin + span.count; ++rank) {
-      if (heads[rank] != 0) write(next++, table.key(rank));
+      if (sorted.is_head(rank)) write(next++, table.key(rank));
       if (rank >= count) write(rank, nullptr);
     }
   });
