@@ -1,5 +1,4 @@
 // CuPy arrays, through their attributes. CuPy is not linked.
-#include <exception>
 #include <memory>
 
 #include "core/dtype.hpp"
@@ -9,26 +8,9 @@
 namespace softlight::python {
 namespace {
 
-/// Workspace from CuPy's allocator. It may be freed as soon as the call is queued, since the pool
-/// hands it out again only to later work on the same stream.
-struct Scratch {
-  nb::handle allocate_bytes;
-  nb::handle like;
-  nb::object memory = {};
-  std::exception_ptr failure = nullptr;
-
-  static void* allocate(void* user, std::size_t size) {
-    Scratch& scratch = *static_cast<Scratch*>(user);
-    const nb::gil_scoped_acquire acquired;
-    try {
-      scratch.memory = scratch.allocate_bytes(scratch.like, size);
-      return PyLong_AsVoidPtr(scratch.memory.attr("ptr").ptr());
-    } catch (...) {
-      scratch.failure = std::current_exception();
-      return nullptr;
-    }
-  }
-};
+void* address_of(nb::handle object) {
+  return reinterpret_cast<void*>(nb::cast<std::uintptr_t>(object.attr("ptr")));
+}
 
 class CuPy final : public Framework {
  public:
@@ -40,20 +22,10 @@ class CuPy final : public Framework {
 
  private:
   void run_job(const Array& source, const Job& job) const override {
-    Scratch scratch{allocate_bytes_, source.owner};
-    const auto stream = nb::cast<std::uintptr_t>(current_stream_(source.owner).attr("ptr"));
-    const Context context{.device = source.device,
-                          .stream = reinterpret_cast<void*>(stream),
-                          .workspace = {.allocate = Scratch::allocate, .user = &scratch}};
-    try {
-      // Any call may have to compile its kernel, or wait for room in the stream.
-      const nb::gil_scoped_release released;
-      job(context);
-    } catch (const Error&) {
-      // Callers catch CuPy's OutOfMemoryError by name.
-      if (scratch.failure) std::rethrow_exception(scratch.failure);
-      throw;
-    }
+    run_on_gpu(source, job, address_of(current_stream_(source.owner)), [&](std::size_t size) {
+      const nb::object memory = allocate_bytes_(source.owner, size);
+      return OwnedBytes(memory, address_of(memory));
+    });
   }
 
   std::optional<Array> describe(nb::handle array, const char* name) const override {
@@ -63,8 +35,7 @@ class CuPy final : public Framework {
     const nb::object shape = array.attr("shape");
     check_rank(static_cast<int>(nb::len(shape)), name);
     const nb::object memory = array.attr("data");
-    View view(reinterpret_cast<void*>(nb::cast<std::uintptr_t>(memory.attr("ptr"))), *dtype,
-              to_dims(shape));
+    View view(address_of(memory), *dtype, to_dims(shape));
     for (const std::int64_t bytes : to_dims(array.attr("strides"))) {
       if (bytes % size_of(*dtype) != 0) {
         throw Error(ErrorKind::value, name + (" has a stride of " + std::to_string(bytes)) +

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <exception>
 #include <numeric>
 #include <string>
 
@@ -116,6 +117,36 @@ void Framework::run_on_cpu(const Array& source, const Job& job, const Context& c
   std::optional<nb::gil_scoped_release> released;
   if (elements >= elements_to_release_gil) released.emplace();
   job(context);
+}
+
+void Framework::run_on_gpu(const Array& source, const Job& job, void* stream,
+                           const AllocateBytes& allocate) {
+  struct Allocation {
+    const AllocateBytes& allocate;
+    OwnedBytes scratch = {};
+    std::exception_ptr failure = nullptr;
+  } allocation{allocate};
+  const auto on_demand = [](void* user, std::size_t size) -> void* {
+    auto& [allocate, scratch, failure] = *static_cast<Allocation*>(user);
+    const nb::gil_scoped_acquire acquired;
+    try {
+      return (scratch = allocate(size)).second;
+    } catch (...) {
+      failure = std::current_exception();
+      return nullptr;
+    }
+  };
+  try {
+    // Any call may have to compile its kernel, or wait for room in the stream.
+    const nb::gil_scoped_release released;
+    job({.device = source.device,
+         .stream = stream,
+         .workspace = {.allocate = on_demand, .user = &allocation}});
+  } catch (const Error&) {
+    // Callers catch their library's out-of-memory error by name.
+    if (allocation.failure) std::rethrow_exception(allocation.failure);
+    throw;
+  }
 }
 
 }  // namespace softlight::python

@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <utility>
 
 #include "preparing.hpp"
 #include "softlight/softlight.hpp"
@@ -74,6 +75,13 @@ class Framework {
     return hooks_.dtypes[static_cast<int>(dtype)];
   }
   static void run_on_cpu(const Array& source, const Job& job, const Context& context);
+
+  /// Workspace from the library's allocator: its owner and its address. It is let go of as soon as
+  /// the call is queued, so the allocator must hand it out again only to work on the same stream.
+  using OwnedBytes = std::pair<nb::object, void*>;
+  using AllocateBytes = std::function<OwnedBytes(std::size_t size)>;
+  static void run_on_gpu(const Array& source, const Job& job, void* stream,
+                         const AllocateBytes& allocate);
 
  private:
   static bool rehearse_job(const Job& job);

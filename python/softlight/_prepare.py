@@ -16,6 +16,7 @@ def prepare(gpu: str, *, compute: bool = True) -> Iterator[None]:
         gpu: An architecture, such as "sm_90"; that and a number of multiprocessors, as
             `softlight info` shows them, such as "sm_90:114"; or a GPU at hand, such as "cuda:0".
         compute: If False, calls only compile. They touch no array, and their results hold anything.
+            Keep that for dense calls and losses: a sparse call's steps depend on earlier results.
     """
     if not isinstance(gpu, str):
         raise TypeError(f"gpu has type {type(gpu).__name__}; it must be a name, such as 'sm_90'")
