@@ -3,6 +3,7 @@
 
 #include "cpu/fixture.hpp"
 #include "cpu/plan.hpp"
+#include "softlight/loss.hpp"
 #include "support/cpu_backend.hpp"
 #include "support/trial.hpp"
 
@@ -126,6 +127,47 @@ TEST(CpuThresholds, StreamedOutputsUnderAWindow) {
            .dtype = DType::f64,
            .options = {.window = Window{width / 2, 3}, .diagonal = width / 2 - 50, .dropout = 0.25},
            .out = {.layout = {.offset = 3}}});
+  }
+}
+
+/// An output that takes the place of its input is never streamed.
+TEST(CpuThresholds, TheFinishStageStreamsWhatItWritesInPlace) {
+  constexpr std::int64_t width = 1001;
+  constexpr std::int64_t rows = tuning::least_streamed_bytes / 4 / width + 1;
+  std::vector<float> scores(rows * width);
+  for (std::size_t at = 0; at < scores.size(); ++at) scores[at] = static_cast<float>(at % 97) / 8;
+  const auto agrees = [&](const Dims& strides, const auto& write) {
+    std::vector<float> apart(scores.size());
+    std::vector<float> in_place = scores;
+    const auto view = [&](std::vector<float>& of) {
+      return View(of.data(), {rows, width}, strides);
+    };
+    write(view(scores), view(apart));
+    write(view(in_place), view(in_place));
+    return apart == in_place;
+  };
+  const auto shard = [&](const View& x, const View& out) {
+    const std::int64_t size = partial_size(Operation::softmax, {.x = x, .out = out});
+    std::vector<double> records(size);
+    run_sharded(Operation::softmax, {.x = x, .out = out}, {},
+                {.total = width, .partial = View(records.data(), {size})});
+    run_sharded(Operation::softmax, {.x = x, .out = out}, {},
+                {.total = width, .partials = View(records.data(), {1, size})});
+  };
+  const auto loss = [&](const View& x, const View& dx) {
+    const std::vector<std::int64_t> classes(rows, width - 1);
+    const ConstView target(classes.data(), {rows});
+    float mean = 0;
+    const View out(&mean, {});
+    const std::int64_t size =
+        loss_state_size(Loss::cross_entropy, {.logits = x, .target = target, .out = out});
+    std::vector<double> state(size);
+    cross_entropy(x, target, out, View(state.data(), {size}));
+    cross_entropy_backward(out, x, target, View(state.data(), {size}), dx);
+  };
+  for (const Dims& strides : {Dims{width, 1}, Dims{1, rows}}) {
+    EXPECT_TRUE(agrees(strides, shard));
+    EXPECT_TRUE(agrees(strides, loss));
   }
 }
 
