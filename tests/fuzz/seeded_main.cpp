@@ -10,8 +10,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t siz
 
 int main(int count, char** words) {
   if (count != 3) return std::puts("give the first seed and the number of seeds");
-  const long first = std::atol(words[1]);
-  const long seeds = std::atol(words[2]);
+  const long first = std::strtol(words[1], nullptr, 10);
+  const long seeds = std::strtol(words[2], nullptr, 10);
   for (long seed = first; seed < first + seeds; ++seed) {
     // So that the last line names the seed of a crash.
     std::printf("\rseed %ld", seed);

@@ -151,7 +151,8 @@ LossTrial::LossTrial(LossCase call)
 LossOutcome LossTrial::run(Executor& executor, bool hides_ignored) const {
   LossOutcome outcome;
   HostArrays arrays = arrays_;
-  const auto judge = [&](const HostArrays& before, bool backward) {
+  HostArrays before = arrays_;
+  const auto judge = [&](bool backward) {
     for (const auto& [holder, array] : arrays) {
       const Role role = holder == Role::x && call_.scores.in_place ? Role::dx : holder;
       if (is_output(role) && is_backward_only(role) == backward) {
@@ -165,11 +166,11 @@ LossOutcome LossTrial::run(Executor& executor, bool hides_ignored) const {
   Run run(call_, arrays, executor, hides_ignored ? ignored_stretches(call_, arrays_) : Stretches{});
   try {
     run.forward();
-    judge(arrays_, false);
+    judge(false);
     if (!call_.forward_only) {
-      const HostArrays between = arrays;
+      before = arrays;
       run.backward();
-      judge(between, true);
+      judge(true);
     }
   } catch (const std::exception& error) {
     outcome.fault += error.what() + std::string("\n");

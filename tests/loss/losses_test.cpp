@@ -12,7 +12,8 @@ class Losses : public LossTest {
     std::vector<LossCase> calls;
     int index = 0;
     for (const LossCase& call : usual_losses(target())) {
-      if (std::cmp_less(index, count) && takes(index++)) calls.push_back(call);
+      if (std::cmp_less(index, count) && takes(index)) calls.push_back(call);
+      ++index;
     }
     return calls;
   }
@@ -64,11 +65,11 @@ TEST_P(UnreadRows, ThatAreIgnored) {
   Target wide = target();
   if (wide.machine == Machine::cpu) wide.width = 6001;
   int index = 0;
-  for (LossCase call : usual_losses(wide)) {
+  for (const LossCase& call : usual_losses(wide)) {
     const bool reads_all = call.targets != Targets::classes || call.has(Role::lse) ||
                            call.has(Role::entropy) || call.scores.options.empty == Empty::nan;
-    if (!takes(index++) || reads_all || call.scores.in_place) continue;
-    check(call, true);
+    if (takes(index) && !reads_all && !call.scores.in_place) check(call, true);
+    ++index;
   }
   if (wide.machine == Machine::emulation) check(usual_losses(wide)[0], true);
 }
