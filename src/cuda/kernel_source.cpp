@@ -90,7 +90,8 @@ KernelSource kernel_source(const Plan& plan) {
           .threads = plan.threads,
           .shared_bytes = SharedLayout(plan).total,
           .cluster = plan.cluster,
-          .min_blocks = plan.min_blocks};
+          .min_blocks = plan.min_blocks,
+          .starts_early = true};
 }
 
 KernelSource mask_kernel_source() {

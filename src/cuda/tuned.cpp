@@ -44,12 +44,12 @@ constinit const Tuning tuned = {.classes = {{
     {staged,   32,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 10 bf16 forward: 0.97 to 0.97
     {staged,   64,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 11 bf16 forward: 0.96 to 0.97
     {staged,  128,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 12 bf16 forward: 0.96 to 0.97
-    {staged,  256,  128,    1,    0,    1,    1,    1,    0,    0},
-    {staged,  256,  128,    1,    0,    1,    1,    1,    0,    0},
-    {staged,  256,  128,    2,    0,    1,    1,    1,    0,    0},
-    {staged,  256,  128,    4,    0,    1,    1,    1,    0,    0},
-    {staged,  256,  128,    8,    0,    1,    1,    1,    0,    0},
-    {staged,  256,  128,   16,    0,    1,    1,    1,    0,    0},
+    {staged,  256,  128,    1,    0,    1,    1,    1,    0,    0},  // staged 13 bf16 forward: 0.96 to 0.96
+    {staged,  256,  128,    1,    0,    1,    1,    1,    0,    0},  // staged 14 bf16 forward: 0.95 to 0.95
+    {staged,  256,  128,    2,    0,    1,    1,    1,    0,    0},  // staged 15 bf16 forward: 0.94 to 0.95
+    {staged,  256,  128,    4,    0,    1,    1,    1,    0,    0},  // staged 16 bf16 forward: 0.93 to 0.94
+    {staged,  256,  128,    8,    0,    1,    1,    1,    0,    0},  // staged 17 bf16 forward: 0.92 to 0.93
+    {staged,  256,  128,   16,    0,    1,    1,    1,    0,    0},  // staged 18 bf16 forward: 0.89 to 0.89
   }},
   .columns = {{
     {columns,    1,  128,    1,   32,    1,    4,    1,    0,    0},  // columns 0 bf16 forward
@@ -70,8 +70,8 @@ constinit const Tuning tuned = {.classes = {{
   }},
     .split_rows = {resident,  256,  128,    1,    0,    1,    8,    1,    8,    4},  // split rows bf16 forward: 0.62 to 0.64
     .split_columns = {columns,   64,  128,    1,    0,    8,    8,    1,    8,    2},  // split columns bf16 forward: 0.54 to 0.62
-    .summary = {resident,  256,  128,    1,    0,    1,    8,    1,    8,    4},
-    .finish = {resident,  256,  128,    1,   32,    1,    8,    1,    2,    2},
+    .summary = {resident,  128,  128,    1,    0,    1,    8,    1,    8,   96},  // summary bf16 forward: 0.85 to 0.93
+    .finish = {resident,   64,  128,    1,   32,    1,    8,    1,    4,    1},  // finish bf16 forward: 0.98 to 0.98
     .staged_up_to = 256,  // staged limit bf16 forward: 0.96 to 0.99
     .option_elements = 32,  // options bf16 forward
 },
@@ -109,12 +109,12 @@ constinit const Tuning tuned = {.classes = {{
     {staged,   32,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 10 bf16 back: 0.98 to 0.98
     {staged,   64,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 11 bf16 back: 0.98 to 0.98
     {staged,  128,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 12 bf16 back: 0.98 to 0.98
-    {staged,  256,  128,    1,    0,    1,    1,    1,    0,    0},
-    {staged,  256,  128,    1,    0,    1,    1,    1,    0,    0},
-    {staged,  256,  128,    2,    0,    1,    1,    1,    0,    0},
-    {staged,  256,  128,    4,    0,    1,    1,    1,    0,    0},
-    {staged,  256,  128,    8,    0,    1,    1,    1,    0,    0},
-    {staged,  256,  128,   16,    0,    1,    1,    1,    0,    0},
+    {staged,  256,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 13 bf16 back: 0.97 to 0.98
+    {staged,  256,  128,    1,    0,    1,    1,    1,    0,    0},  // staged 14 bf16 back: 0.96 to 0.97
+    {staged,  512,  128,    2,    0,    1,    1,    1,    0,    0},  // staged 15 bf16 back: 0.96 to 0.96
+    {staged,  256,  128,    8,    0,    1,    1,    1,    0,    0},  // staged 16 bf16 back: 0.96 to 0.96
+    {staged,  512,  128,    8,    0,    1,    1,    1,    0,    0},  // staged 17 bf16 back: 0.95 to 0.95
+    {staged,  512,  128,   16,    0,    1,    1,    1,    0,    0},  // staged 18 bf16 back: 0.91 to 0.93
   }},
   .columns = {{
     {columns,    1,  128,    1,   32,    1,    4,    1,    0,    0},  // columns 0 bf16 back
@@ -135,8 +135,8 @@ constinit const Tuning tuned = {.classes = {{
   }},
     .split_rows = {resident,  256,  128,    1,   32,    1,    8,    1,    2,    4},  // split rows bf16 back: 0.59 to 0.61
     .split_columns = {columns,   32,  128,    1,   32,    8,    8,    1,    4,    4},  // split columns bf16 back: 0.57 to 0.59
-    .summary = {resident,  256,  128,    1,    0,    1,    8,    1,    8,    4},
-    .finish = {resident,  256,  128,    1,   32,    1,    8,    1,    2,    2},
+    .summary = {resident,  128,  128,    1,    0,    1,    8,    1,    4,   96},  // summary bf16 back: 0.92 to 0.99
+    .finish = {resident,   64,  128,    1,   32,    1,    8,    1,    2,    1},  // finish bf16 back: 1.01 to 1.01
     .staged_up_to = 512,  // staged limit bf16 back: 0.99 to 1.02
     .option_elements = 32,  // options bf16 back
 }}},
@@ -174,12 +174,12 @@ constinit const Tuning tuned = {.classes = {{
     {staged,   32,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 10 f32 forward: 0.98 to 0.98
     {staged,   64,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 11 f32 forward: 0.97 to 0.98
     {staged,  128,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 12 f32 forward: 0.97 to 0.97
-    {staged,  256,  128,    1,    0,    1,    1,    1,    0,    0},
-    {staged,  256,  128,    1,    0,    1,    1,    1,    0,    0},
-    {staged,  256,  128,    2,    0,    1,    1,    1,    0,    0},
-    {staged,  256,  128,    4,    0,    1,    1,    1,    0,    0},
-    {staged,  256,  128,    8,    0,    1,    1,    1,    0,    0},
-    {staged,  256,  128,   16,    0,    1,    1,    1,    0,    0},
+    {staged,  128,  128,    2,    0,    1,    1,    1,    0,    0},  // staged 13 f32 forward: 0.97 to 0.97
+    {staged,  128,  128,    4,    0,    1,    1,    1,    0,    0},  // staged 14 f32 forward: 0.97 to 0.97
+    {staged,  128,  128,    8,   32,    1,    1,    1,    0,    0},  // staged 15 f32 forward: 0.97 to 0.97
+    {staged,  128,  128,   16,   32,    1,    1,    1,    0,    0},  // staged 16 f32 forward: 0.97 to 0.97
+    {staged,  256,  128,   16,    0,    1,    1,    1,    0,    0},  // staged 17 f32 forward: 0.94 to 0.95
+    {staged,  512,  128,   16,    0,    1,    1,    1,    0,    0},  // staged 18 f32 forward: 0.90 to 0.93
   }},
   .columns = {{
     {columns,    1,  128,    1,   32,    1,    4,    1,    0,    0},  // columns 0 f32 forward
@@ -200,8 +200,8 @@ constinit const Tuning tuned = {.classes = {{
   }},
     .split_rows = {resident,  256,  256,    1,   32,    1,    1,    1,    4,    4},  // split rows f32 forward: 0.63 to 0.65
     .split_columns = {columns,   64,  128,    1,   32,    8,    4,    1,    4,    2},  // split columns f32 forward: 0.62 to 0.64
-    .summary = {resident,  256,  128,    1,    0,    1,    8,    1,    8,    4},
-    .finish = {resident,  256,  128,    1,   32,    1,    8,    1,    2,    2},
+    .summary = {resident,  128,  128,    1,   32,    1,    4,    1,    8,   96},  // summary f32 forward: 0.93 to 0.99
+    .finish = {resident,  256,  128,    1,   32,    1,    8,    1,    2,    2},  // finish f32 forward: 0.99 to 0.99
     .staged_up_to = 512,  // staged limit f32 forward: 0.99 to 0.99
     .option_elements = 32,  // options f32 forward
 },
@@ -239,12 +239,12 @@ constinit const Tuning tuned = {.classes = {{
     {staged,   32,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 10 f32 back: 0.99 to 0.99
     {staged,  256,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 11 f32 back: 0.99 to 0.99
     {staged,  256,  128,    1,   32,    1,    1,    1,    0,    0},  // staged 12 f32 back: 0.98 to 0.99
-    {staged,  256,  128,    1,    0,    1,    1,    1,    0,    0},
-    {staged,  256,  128,    1,    0,    1,    1,    1,    0,    0},
-    {staged,  256,  128,    2,    0,    1,    1,    1,    0,    0},
-    {staged,  256,  128,    4,    0,    1,    1,    1,    0,    0},
-    {staged,  256,  128,    8,    0,    1,    1,    1,    0,    0},
-    {staged,  256,  128,   16,    0,    1,    1,    1,    0,    0},
+    {staged,  256,  128,    1,    0,    1,    1,    1,    0,    0},  // staged 13 f32 back: 0.97 to 0.97
+    {resident,  512,  128,    1,    8,    1,    1,    1,    0,    0},  // staged 14 f32 back: 0.97 to 1.00
+    {resident,  512,  128,    2,    8,    1,    1,    1,    0,    0},  // staged 15 f32 back: 0.97 to 1.00
+    {resident,  512,  128,    4,    8,    1,    1,    1,    0,    0},  // staged 16 f32 back: 0.96 to 0.98
+    {staged,  256,  128,   16,    0,    1,    1,    1,    0,    0},  // staged 17 f32 back: 0.95 to 0.96
+    {resident,  512,  128,   16,    8,    1,    1,    1,    0,    0},  // staged 18 f32 back: 0.90 to 0.92
   }},
   .columns = {{
     {columns,    1,  128,    1,   32,    1,    4,    1,    0,    0},  // columns 0 f32 back
@@ -265,8 +265,8 @@ constinit const Tuning tuned = {.classes = {{
   }},
     .split_rows = {resident,  256,  128,    1,   32,    1,    4,    1,    2,    4},  // split rows f32 back: 0.59 to 0.61
     .split_columns = {columns,   64,  128,    1,   32,    8,    4,    1,    2,    2},  // split columns f32 back: 0.59 to 0.60
-    .summary = {resident,  256,  128,    1,    0,    1,    8,    1,    8,    4},
-    .finish = {resident,  256,  128,    1,   32,    1,    8,    1,    2,    2},
+    .summary = {resident,   64,  128,    1,   32,    1,    4,    1,    8,   96},  // summary f32 back: 0.98 to 1.00
+    .finish = {resident,   64,  128,    1,   32,    1,    4,    1,    2,    1},  // finish f32 back: 1.01 to 1.02
     .staged_up_to = 64,  // staged limit f32 back: 1.01 to 1.02
     .option_elements = 16,  // options f32 back
 }}},

@@ -16,7 +16,8 @@ KernelSource source_of(LossKernel kernel) {
               "SOFTLIGHT_ENTRY(softlight_" +
               body + ", loss_threads, LossArguments, " + body + ")\n",
           .threads = loss_threads,
-          .shared_bytes = loss_shared_bytes};
+          .shared_bytes = loss_shared_bytes,
+          .starts_early = true};
 }
 
 }  // namespace

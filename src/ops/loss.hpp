@@ -144,6 +144,7 @@ using RowFor = typename RowChoice<Math, recipe>::Type;
 template <class Math, class Real = typename Math::Real>
 SOFTLIGHT_INLINE Real recorded_pick(bool included, Real score) {
   if (!included) return Math::nan();
+  // NOLINTNEXTLINE(misc-redundant-expression): true but for NaN
   return score == score ? score : Math::constant(0.0);
 }
 

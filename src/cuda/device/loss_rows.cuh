@@ -69,6 +69,7 @@ SOFTLIGHT_INLINE void for_own_rows(const LossArguments& arguments, const Visit& 
 SOFTLIGHT_INLINE void loss_forward(const LossArguments& arguments) {
   const ops::LossRows& job = arguments.job;
   const unsigned thread = ptx::thread_index<loss_threads>();
+  ptx::await_earlier_kernels();
   ops::LossTerms sums;
   if (arguments.adds_groups) {
     for (Index group = thread; group < arguments.groups; group += loss_threads) {
@@ -94,6 +95,7 @@ SOFTLIGHT_INLINE void loss_forward(const LossArguments& arguments) {
 }
 
 SOFTLIGHT_INLINE void loss_backward(const LossArguments& arguments) {
+  ptx::await_earlier_kernels();
   for_own_rows(arguments, [](const LossOfRow& row) SOFTLIGHT_LAMBDA { row.backward(); });
 }
 
