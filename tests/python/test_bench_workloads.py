@@ -85,4 +85,10 @@ def test_ceiling_moves_the_least_bytes_and_is_shared_by_like_sizes():
     assert ceilings.seconds(Workload("", "f32", (6553, 10))) == {"copy": 65530, "negate": 65530}
     assert ceilings.seconds(Workload("", "f32", (64, 1024), backward=True)) == {"add": 65536}
     assert ceilings.seconds(Workload("", "f32", (60, 1024)))["copy"] == 61440
-    assert timed == [["copy", "negate"], ["add"], ["copy", "negate"]]
+    assert timed[::2] == timed[1::2] == [["copy", "negate"], ["add"], ["copy", "negate"]]
+
+
+def test_ceiling_is_measured_until_two_runs_agree():
+    times = iter([105.0, 88.0, 89.0, 1.0])
+    ceilings = Ceilings(Buffers("cpu"), lambda calls: {"add": next(times)})
+    assert ceilings.seconds(Workload("", "f32", (64, 1024), backward=True)) == {"add": 88.0}

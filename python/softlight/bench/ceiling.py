@@ -1,5 +1,6 @@
 """The time that a plain streaming kernel takes to move a workload's least bytes."""
 
+import math
 from functools import partial
 
 import torch
@@ -10,6 +11,7 @@ from softlight.bench.workloads import Workload
 
 # Sizes that agree in this many leading bits share one measurement, scaled to each.
 _SIZE_BITS = 8
+_MOST_RUNS, _AGREEMENT = 5, 0.02
 _ROLES = ("x", "out", "grad")
 
 
@@ -49,9 +51,18 @@ class Ceilings:
             kernels = {"copy": partial(out.copy_, x), "negate": partial(torch.neg, x, out=out)}
         else:
             kernels = {"sum": x.sum}
-        measured = {}
-        for name, seconds in self._clock(kernels).items():
-            if isinstance(seconds, Exception):
-                raise seconds
-            measured[name] = seconds
-        return measured
+        return self._steady(kernels)
+
+    def _steady(self, kernels: dict[str, Call]) -> dict[str, float]:
+        """A disturbed run would flatter every line that shares it, so another must confirm it."""
+        best = dict.fromkeys(kernels, math.inf)
+        for _ in range(_MOST_RUNS):
+            agreed = True
+            for name, seconds in self._clock(kernels).items():
+                if isinstance(seconds, Exception):
+                    raise seconds
+                agreed &= math.isclose(seconds, best[name], rel_tol=_AGREEMENT)
+                best[name] = min(best[name], seconds)
+            if agreed:
+                break
+        return best
