@@ -18,7 +18,7 @@ class Sparse : public ::testing::TestWithParam<std::string> {
       return;
     }
     try {
-      sites.emplace_back(GetParam() == "gpu" ? real_accelerator() : emulated_accelerator());
+      sites.emplace_back(is_emulated() ? emulated_accelerator() : real_accelerator());
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::unavailable) throw;
       GTEST_SKIP() << error.what();

@@ -211,11 +211,20 @@ SparseCase random_case(std::uint64_t seed) {
   return call;
 }
 
-TEST_P(Sparse, PassesSeededCases) {
-  const int count =
-      is_emulated() ? 10 * (effort() - 1) + 1 : (GetParam() == "gpu" ? 60 : 300) * effort();
-  for (int seed = 1; seed <= count; ++seed) check(random_case(seed));
+class SeededSparse : public Sparse {};
+
+// A real GPU spends its time compiling, so its cases come in slices that can run side by side.
+TEST_P(SeededSparse, AgreesWithTheReference) {
+  const bool is_slice = GetParam().starts_with("gpu");
+  const int count = is_emulated() ? 10 * (effort() - 1) + 1 : (is_slice ? 10 : 300) * effort();
+  const int first = is_slice ? count * (GetParam().back() - '0') : 0;
+  for (int seed = first + 1; seed <= first + count; ++seed) check(random_case(seed));
 }
+
+INSTANTIATE_TEST_SUITE_P(, SeededSparse,
+                         ::testing::Values("cpu", "emulated", "gpu_0", "gpu_1", "gpu_2", "gpu_3",
+                                           "gpu_4", "gpu_5"),
+                         [](const auto& info) { return info.param; });
 
 TEST_P(Sparse, GivesTheSameBitsEveryTime) {
   Random random(5);
