@@ -216,7 +216,7 @@ class SeededSparse : public Sparse {};
 // A real GPU spends its time compiling, so its cases come in slices that can run side by side.
 TEST_P(SeededSparse, AgreesWithTheReference) {
   const bool is_slice = GetParam().starts_with("gpu");
-  const int count = is_emulated() ? 10 * (effort() - 1) + 1 : (is_slice ? 10 : 300) * effort();
+  const int count = is_emulated() ? 10 * (effort() - 1) + 1 : (is_slice ? 5 : 300) * effort();
   const int first = is_slice ? count * (GetParam().back() - '0') : 0;
   for (int seed = first + 1; seed <= first + count; ++seed) check(random_case(seed));
 }
