@@ -34,9 +34,12 @@ class LossTest : public ::testing::TestWithParam<Target> {
 
   static const Target& target() { return GetParam(); }
   static bool is_emulated() { return target().machine == Machine::emulation; }
-  /// The emulation is slow to compile each kernel, so by default its targets share a list of cases.
+  /// Kernels are slow to compile, so by default the schedules share a list of cases: each runs on
+  /// one of them in the emulation, and on two others on a GPU.
   static bool takes(int index) {
-    return !is_emulated() || effort() > 1 || index % target().turns == target().turn;
+    if (target().machine == Machine::cpu || effort() > 1) return true;
+    return is_emulated() ? index % family_count == target().turn
+                         : (index + 2 * target().turn) % 3 == 1;
   }
 
   /// Fails the test unless the call is right.

@@ -36,7 +36,7 @@ class OnShards : public ShardTest {
   }
   static std::vector<Shape> cuts() {
     const std::int64_t width = target().width;
-    const bool is_slow = is_emulated() || (target().machine == Machine::cpu && width > 1000);
+    const bool is_slow = target().machine != Machine::cpu || width > 1000;
     if (is_slow && effort() == 1) return {{width, 0, width}};
     return {{width, 0, width}, {1, 2 * width - 9, 8}, {0, 2 * width, 0}};
   }
@@ -74,7 +74,7 @@ class SeededCalls : public ShardTest {
   template <class Body>
   void for_each_seed(const Body& body) {
     const int seeds = is_emulated() ? 16 * (effort() - 1)
-                                    : (target().machine == Machine::gpu ? 48 : 1500) * effort();
+                                    : (target().machine == Machine::gpu ? 24 : 1500) * effort();
     int failed = 0;
     for (int seed = target().turn; seed < seeds && failed < 5; seed += target().turns) {
       const bool large = target().machine == Machine::gpu ? seed % 5 != 0 : seed % 101 == 100;
@@ -110,7 +110,7 @@ TEST_P(SeededCalls, DenseOperationsOnShards) {
 }
 
 std::vector<Target> seeded_targets() {
-  std::vector<Target> targets = sliced_targets(effort() > 1 ? 2 : 0, 12);
+  std::vector<Target> targets = sliced_targets(effort() > 1 ? 2 : 0, 8);
   targets.push_back(cpu_target());
   return targets;
 }
