@@ -47,6 +47,13 @@ def test_a_read_only_ceiling_is_the_best_of_a_sum_and_an_addition():
     assert Ceilings(Buffers("cpu"), seconds_each(1.0)).seconds(line) == {"add": 1.0, "sum": 1.0}
 
 
+def test_a_sparse_ceiling_is_the_best_of_every_stream():
+    streams = Ceilings(Buffers("cpu"), seconds_each(1.0)).seconds(
+        small(LINES["sparse uniform dim 1"])
+    )
+    assert set(streams) == {"add", "copy", "negate"}
+
+
 def test_a_skewed_pattern_has_all_its_entries_and_a_hub():
     (x,) = Buffers("cpu").case(small(LINES["sparse skewed dim 1"])).inputs
     rows, columns = x.indices()

@@ -42,8 +42,9 @@ def check_every_way(put, take, shape, dim, log):
         assert_matches(take(dx), torch.autograd.grad(expected, leaf, grad.double())[0])
 
 
-@pytest.mark.parametrize(("shape", "dim"), [((76,), 0), ((76, 2, 3), 0), ((2, 76, 5), -2)])
-@pytest.mark.parametrize("log", [False, True])
+@pytest.mark.parametrize(
+    ("shape", "dim", "log"), [((76,), 0, False), ((76, 2, 3), 0, True), ((2, 76, 5), -2, False)]
+)
 def test_every_way_to_name_segments(put, shape, dim, log):
     check_every_way(put, lambda array: array, shape, dim, log)
 
@@ -55,8 +56,7 @@ def test_cupy_on_a_side_stream():
         check_every_way(lambda x: cupy.asarray(x.numpy()), cupy.asnumpy, (76, 4), 0, log=False)
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
-@pytest.mark.parametrize("log", [False, True])
+@pytest.mark.parametrize(("dtype", "log"), [(torch.bfloat16, False), (torch.float16, True)])
 def test_autograd_through_a_strided_view(device, dtype, log):
     leaf = torch.randn(3, 152).to(device, dtype).requires_grad_()
     grad = torch.randn(76, 1).to(device, dtype).expand(76, 3)

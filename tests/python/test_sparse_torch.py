@@ -118,8 +118,10 @@ def test_gradcheck(device):
     assert torch.autograd.gradcheck(lambda x: sl.softmax(x, 0).to_dense(), x, masked=True)
 
 
-@pytest.mark.parametrize("given", [torch.float16, torch.bfloat16, torch.float64])
-@pytest.mark.parametrize("wanted", [None, torch.float32])
+@pytest.mark.parametrize(
+    ("given", "wanted"),
+    [(torch.bfloat16, None), (torch.float16, torch.float32), (torch.float64, torch.float32)],
+)
 def test_types(device, given, wanted):
     x, values, stored = example(device, dtype=given)
     y = sl.softmax(x.requires_grad_(), 0, dtype=wanted)

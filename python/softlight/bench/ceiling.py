@@ -26,6 +26,8 @@ class Ceilings:
         reads, writes = workload.traffic
         moved = workload.elements * (reads + writes)
         seconds = self._streams(workload.dtype, moved, arrays=3 if reads > writes else 2)
+        if workload.sparsity:  # its reads and writes fit neither kernel, so both compete
+            seconds |= self._streams(workload.dtype, moved, arrays=2)
         # A reduction may fall short of the memory's speed, so the addition stays in the contest.
         return seconds if writes else seconds | self._streams(workload.dtype, moved, arrays=1)
 
