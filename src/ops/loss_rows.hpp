@@ -38,6 +38,7 @@ class LossOfRow {
     whole_ = sink == -Math::infinity() ? Plain::settle(state_, numbers_)
                                        : Plain::settle(state_, sink, numbers_);
     pivot_ = Plain::pivot(state_.max);
+    if (job.backward && !job.recipe.entropy) return;  // A logarithm is most of a row's cost.
     offset_ = whole_.total > 0 ? whole_.shift + Math::log1p(whole_.rest) : Math::nan();
     if (is_empty()) offset_ = whole_.fill;
   }
@@ -85,7 +86,7 @@ class LossOfRow {
     }
     if (is_empty()) pull = 0;
 
-    const double unit = Math::exp(-offset_, 1);  // the probability of the largest score
+    const double unit = whole_.ratio / whole_.total;  // the probability of the largest score
     const double of_sink = whole_.sink_weight / whole_.total;
     const double spread = by_entropy == 0 ? 0 : entropy();
     const double linear = unit * (pull + by_lse - by_entropy * (spread + of_sink - offset_));
@@ -197,9 +198,9 @@ class LossOfRow {
                                    : times(target_weight(), -log_probability(0));
     loss = times(1 - job_.smoothing, loss);
     if (state_.count > 0) loss += job_.smoothing / state_.count * expected(state_.mass, state_.gap);
-    const double lse = Plain::logsumexp(whole_);
+    const double lse = job_.z_loss == 0 ? 0 : Plain::logsumexp(whole_);
     // The last term keeps the NaN of a row whose target has no weight.
-    return loss + times(job_.z_loss, lse * lse) + (is_nan(offset_) ? offset_ : 0);
+    return loss + job_.z_loss * lse * lse + (is_nan(offset_) ? offset_ : 0);
   }
 
   SOFTLIGHT_INLINE double target_weight() const {
@@ -257,7 +258,7 @@ class LossOfRow {
   State<double> state_ = Plain::start();
   typename Plain::Whole whole_;
   double pivot_;
-  double offset_;  // from (s - pivot) * sharpness down to the log-probability
+  double offset_ = 0;  // from (s - pivot) * sharpness down to the log-probability
 };
 
 /// Ends a forward call, with the sums over all rows.
