@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "core/integers.hpp"
 #include "core/problem.hpp"
 #include "cuda/geometry.hpp"
 #include "cuda/gpu.hpp"
@@ -33,9 +34,5 @@ class Fitting {
 
   Plan work_;  // the fields that no geometry changes
 };
-
-constexpr std::int64_t ceil_divide(std::int64_t number, std::int64_t divisor) {
-  return (number + divisor - 1) / divisor;
-}
 
 }  // namespace softlight::cuda

@@ -106,7 +106,8 @@ class LossOfRow {
     // The sum of dz * s, taken apart at the pivot. A shift of the row and its sink changes only
     // lse.
     const double moments = linear * state_.moment + times(bend, state_.cross) - pulled_depth;
-    const double by_temperature = -(moments + pivot_ * (by_lse * of_elements - to_sink)) * slope * slope;
+    const double by_temperature =
+        -(moments + pivot_ * (by_lse * of_elements - to_sink)) * slope * slope;
     store_term(job_.sink_terms, unread ? 0 : by_sink);
     store_term(job_.temperature_terms, fate == 1 ? by_temperature : fate);
   }

@@ -22,10 +22,14 @@ class Nvrtc : public ::testing::TestWithParam<int> {
   }
 
   static void expect_clean(const Call& call, const cuda::Plan& plan, int arch) {
+    expect_clean(text_of(call), plan, arch);
+  }
+
+  static void expect_clean(const std::string& call, const cuda::Plan& plan, int arch) {
     const auto [cubin, log] = cuda::jit::compile(cuda::kernel_source(plan), {.arch = arch});
     EXPECT_TRUE(cubin.starts_with("\177ELF") && log.find("warning") == std::string::npos &&
                 log.find(" 0 bytes stack frame, 0 bytes spill stores") != std::string::npos)
-        << text_of(call) << "\nsm_" << arch << " " << to_string(plan) << "\n"
+        << call << "\nsm_" << arch << " " << to_string(plan) << "\n"
         << log;
   }
 };
@@ -76,6 +80,16 @@ TEST_P(PlannedKernels, DoNotSpill) {
     const Call call = random_call(random);
     const cuda::DeviceInfo device = random.one_in(4) ? random.pick(devices) : h100;
     expect_clean(call, cuda::make_plan(imagined(call), device), device.arch);
+  }
+}
+
+TEST_P(PlannedKernels, OfLossesDoNotSpill) {
+  for (int turn = 0; turn < 2 * effort(); ++turn) {
+    const int seed = turn * slices + GetParam();
+    Random random(seed);
+    const cuda::DeviceInfo device = random.one_in(4) ? random.pick(devices) : h100;
+    const cuda::Plan plan = cuda::make_plan(random_loss_pass(random), device);
+    expect_clean("seed " + std::to_string(seed), plan, device.arch);
   }
 }
 

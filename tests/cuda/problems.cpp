@@ -1,7 +1,10 @@
 #include "cuda/problems.hpp"
 
+#include <bit>
+
 #include "core/dtype.hpp"
 #include "core/steps.hpp"
+#include "loss/call.hpp"
 
 namespace softlight::test {
 
@@ -89,6 +92,42 @@ Call random_call(Random& random) {
   }
   if (random.one_in(2)) add_options(call, random);
   return call;
+}
+
+Problem random_loss_pass(Random& random) {
+  std::uintptr_t address = 0;
+  const auto array = [&](DType dtype, const Dims& shape) {
+    return View(std::bit_cast<void*>(address += std::uintptr_t{1} << 44), dtype, shape);
+  };
+  const DType dtype = random.pick({DType::bf16, DType::bf16, DType::f32, DType::f64});
+  const std::int64_t classes = random.size_up_to(300000);
+  const Dims shape{random.size_up_to(4096), classes, random.one_in(4) ? 64 : 1};
+  const Dims per_row{shape[0], shape[2]};
+  const bool picks = random.one_in(3);
+  const bool soft = !picks && random.one_in(4);
+  LossOptions options{.scores = {.dim = 1, .batch_invariant = random.one_in(6)},
+                      .reduction = Reduction::none,
+                      .label_smoothing = !picks && random.one_in(3) ? 0.1 : 0,
+                      .entropy = picks};
+  if (!picks && random.one_in(3)) options.weight = array(DType::f32, {classes});
+  if (random.one_in(4)) options.scores.softcap = 30;
+  if (random.one_in(4)) options.scores.mask = array(DType::boolean, {classes, 1});
+  if (random.one_in(4)) options.scores.row_temperature = array(DType::f32, per_row);
+
+  LossArrays arrays{.logits = array(dtype, shape),
+                    .target = soft ? array(dtype, shape) : array(DType::i64, per_row)};
+  Loss loss = picks ? Loss::log_probs : Loss::cross_entropy;
+  arrays.state = array(DType::f64, {loss_state_size(loss, arrays, options)});
+  const bool backward = random.one_in(2);
+  if (backward) {
+    loss = picks ? Loss::log_probs_backward : Loss::cross_entropy_backward;
+    arrays.dx = array(dtype, shape);
+  } else {
+    arrays.out = array(DType::f32, per_row);
+    if (picks) arrays.entropy = array(DType::f32, per_row);
+  }
+  const auto steps = LossCall(loss, arrays, options, 1).steps(array(dtype, {}).data);
+  return std::get<Problem>(backward ? steps.back() : steps.front());
 }
 
 }  // namespace softlight::test

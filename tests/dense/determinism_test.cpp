@@ -115,6 +115,14 @@ TEST_P(BatchInvariant, VocabularyRows) {
   expect_same_bits_in_every_setting(forms::log_softmax.and_lse(), DType::bf16, 50257);
 }
 
+TEST_P(BatchInvariant, LongOddRows) {
+  expect_same_bits_in_every_setting(forms::softmax_from_y, DType::f32, 12001);
+  if (target().machine != Machine::gpu) return;
+  expect_same_bits_in_every_setting(forms::softmax.and_lse(), DType::bf16, 262143);
+  expect_same_bits_in_every_setting(forms::log_from_x, DType::bf16, 140001);
+  expect_same_bits_in_every_setting(forms::softmax_from_y, DType::f32, 262143);
+}
+
 TEST_P(BatchInvariant, RowsTooLongToHold) {
   expect_same_bits_in_every_setting(forms::softmax, DType::f32, 70001);
   if (target().machine == Machine::gpu) {
