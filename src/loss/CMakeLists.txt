@@ -1,1 +1,1 @@
-target_sources(softlight_internal PRIVATE call.cpp checks.cpp cpu_rows.cpp gpu_rows.cpp)
+target_sources(softlight_internal PRIVATE arrays.cpp call.cpp checks.cpp cpu_rows.cpp gpu_rows.cpp)
