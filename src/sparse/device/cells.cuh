@@ -68,8 +68,8 @@ class Cell {
     if constexpr (forward) {
       const Real base = score(peaks.lane[peak_count - 1]);
       term = Row::weight(value, Row::pivot(base), numbers);
-      // A NaN has no digits, and the peaks tell of it.
-      if (!(value <= base && term == term)) term = 0;
+      // The peaks tell of a NaN or an infinity, which has no digits.
+      if (!(value <= base && base < Math<Real>::infinity())) term = 0;
     } else {
       const Real dot = alone(value, grad, numbers).dot;
       if (peaks.lane[0] == special) {
@@ -124,7 +124,7 @@ class Cell {
   static SOFTLIGHT_INLINE Bits rank(Real value) {
     const Bits bits = ptx::bits_of(value);
     const Bits rising = (bits & sign) != 0 ? ~bits : bits | sign;
-    return (value == value ? rising : ~Bits{0}) - lowest;
+    return (value <= Math<Real>::infinity() ? rising : ~Bits{0}) - lowest;
   }
 
   static SOFTLIGHT_INLINE Real score(Bits rank) {

@@ -104,7 +104,8 @@ class Spread {
     SOFTLIGHT_UNROLL_BY(1)
     do {
       shared = join(shared, read<Real>(tails + warp * pitch));
-    } while (++warp < plan.warps && !is_closed(warp));
+      ++warp;
+    } while (warp < plan.warps && !is_closed(warp));
     if (warp < plan.warps) shared = join(shared, read<Real>(heads + warp * pitch));
 
     Real total = shared;

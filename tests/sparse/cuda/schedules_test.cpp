@@ -102,7 +102,7 @@ TEST_P(SparseSchedules, ScattersTermsOfAnySize) {
 TEST_P(SparseSchedules, ScattersGradientsThatAreNotFiniteOrNotNormal) {
   const Values y{0.5, 0.5, 0.5, 0.5, 0.5, 0.5, 0, 0, 0.5, 0.5, 0.25, 0.75, 0.5, 0.5};
   const Values grad{inf, 1, inf, -inf, 1, -inf, nan, 1, nan, 1, 0x1p-1068, 0, 0x1p1023, -0x1p1022};
-  const Values dx{nan, -inf, nan, nan, inf,         nan,          0,
+  const Values dx{nan, -inf, nan, nan,       inf,        nan,      0,
                   0,   nan,  nan, 0x3p-1072, -0x3p-1072, 0x3p1020, -0x3p1020};
   const auto array = [](const Values& values) {
     HostArray array(DType::f64, {std::ssize(values)});
