@@ -1,6 +1,7 @@
 // The same as linted_kernels.cpp, for the headers in src/sparse/device.
 #include "sparse/device/lookup.cuh"
 #include "sparse/device/offsets.cuh"
+#include "sparse/device/pieces.cuh"
 #include "sparse/device/radix.cuh"
 #include "sparse/device/scatter.cuh"
 #include "sparse/device/segments.cuh"
@@ -29,6 +30,12 @@ constexpr Plan backward(Step step) {
           .words = 3};
 }
 
+constexpr Plan one_lane(Step step) {
+  Plan plan = forward(step);
+  plan.width = 1;
+  return plan;
+}
+
 }  // namespace
 
 #define SOFTLIGHT_LINT(direction, step, Arguments)               \
@@ -43,6 +50,10 @@ SOFTLIGHT_LINT(forward, merge_carries, MergeArguments)
 SOFTLIGHT_LINT(backward, finish_carries, FinishArguments)
 SOFTLIGHT_LINT(forward, scatter, ScatterArguments)
 SOFTLIGHT_LINT(backward, scatter, ScatterArguments)
+SOFTLIGHT_LINT(one_lane, count_buckets, BucketArguments)
+SOFTLIGHT_LINT(one_lane, fill_buckets, BucketArguments)
+SOFTLIGHT_LINT(one_lane, bucket_peaks, BucketArguments)
+SOFTLIGHT_LINT(one_lane, bucket_sums, BucketArguments)
 SOFTLIGHT_LINT(backward, pack_keys, PackArguments)
 SOFTLIGHT_LINT(backward, count_digits, DigitArguments)
 SOFTLIGHT_LINT(backward, scan_rows, ScanArguments)

@@ -1,5 +1,6 @@
 target_sources(softlight_internal PRIVATE
   backend.cpp
+  buckets.cpp
   kernel_source.cpp
   lanes.cpp
   launcher.cpp

@@ -16,11 +16,12 @@ class GpuBackend final : public sparse::Backend {
       : runner_(runner), launcher_{runner.registry(), stream, tuning} {}
 
   [[nodiscard]] std::size_t groups_size(const Keys& keys) const override {
-    return GroupLayout(keys).size;
+    return GroupLayout(keys).size + prepared_ids_size(launcher_, keys);
   }
 
   void group(const Keys& keys, void* groups, Scratch scratch) override {
     run_sort(launcher_, keys, groups, scratch);
+    if (!scratch.is_dry()) prepare_ids(launcher_, keys, groups);
   }
 
   [[nodiscard]] bool can_scatter(const sparse::SegmentProblem& problem) const override {
@@ -28,7 +29,8 @@ class GpuBackend final : public sparse::Backend {
   }
 
   void normalise(const sparse::SegmentProblem& problem, Scratch scratch) override {
-    if (problem.segments.keys.sorted || problem.segments.groups != nullptr) {
+    const bool grouped = problem.segments.groups != nullptr;
+    if (grouped ? !scatter_beats_groups(launcher_, problem) : problem.segments.keys.sorted) {
       run_segments(launcher_, problem, scratch);
     } else {
       run_scatter(launcher_, problem, scratch);

@@ -14,20 +14,15 @@ struct Definition {
 
 /// In the order of Step.
 constexpr auto definitions = std::to_array<Definition>({
-    {"clear", "offsets", "Clear"},
-    {"mark_offsets", "offsets", "Offset"},
-    {"segments", "segments", "Segment"},
-    {"merge_carries", "carries", "Merge"},
-    {"finish_carries", "carries", "Finish"},
-    {"scatter", "scatter", "Scatter"},
-    {"pack_keys", "groups", "Pack"},
-    {"count_digits", "radix", "Digit"},
-    {"scan_rows", "scan", "Scan"},
-    {"move_digits", "radix", "Digit"},
-    {"mark_groups", "groups", "Mark"},
-    {"count_groups", "groups", "List"},
-    {"list_groups", "groups", "List"},
-    {"match", "lookup", "Match"},
+    {"clear", "offsets", "Clear"},           {"mark_offsets", "offsets", "Offset"},
+    {"segments", "segments", "Segment"},     {"merge_carries", "carries", "Merge"},
+    {"finish_carries", "carries", "Finish"}, {"scatter", "scatter", "Scatter"},
+    {"count_buckets", "buckets", "Bucket"},  {"fill_buckets", "buckets", "Bucket"},
+    {"bucket_peaks", "pieces", "Bucket"},    {"bucket_sums", "pieces", "Bucket"},
+    {"pack_keys", "groups", "Pack"},         {"count_digits", "radix", "Digit"},
+    {"scan_rows", "scan", "Scan"},           {"move_digits", "radix", "Digit"},
+    {"mark_groups", "groups", "Mark"},       {"count_groups", "groups", "List"},
+    {"list_groups", "groups", "List"},       {"match", "lookup", "Match"},
     {"gather", "lookup", "Gather"},
 });
 static_assert(definitions.size() == static_cast<int>(Step::gather) + 1);

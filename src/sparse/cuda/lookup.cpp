@@ -47,8 +47,13 @@ void run_match(const Launcher& launcher, const sparse::MatchProblem& problem, Sc
   if (grouped) sum_duplicates(launcher, from, values, scratch);
   if (scratch.is_dry()) return;
 
-  MatchArguments arguments{0, describe_values(values, problem.to.entries, plan),
-                           cut_into_words(problem.to), cut_into_words(from.keys), nullptr};
+  MatchArguments arguments{
+      0,
+      describe_values(values, problem.to.entries, plan),
+      cut_into_words(problem.to),
+      cut_into_words(from.keys),
+      nullptr,
+      static_cast<double>(from.keys.entries) / static_cast<double>(problem.to.entries)};
   if (grouped) {
     const GroupLayout layout(from.keys);
     plan.order = layout.order_type;

@@ -10,18 +10,16 @@
 namespace softlight::cuda::segmented {
 namespace {
 
-/// Shortens the run until the registers, and two blocks' shared memory, are enough.
+/// Shortens the run until registers and shared memory are enough for several blocks at once.
 void choose_tile(const Launcher& launcher, Plan& plan) {
   const Tuning& tuning = launcher.tuning;
   const ops::Recipe& recipe = plan.recipe;
   const int held =
       2 + (recipe.counts_ties() ? 1 : 0) + (recipe.reads_scores() && recipe.reads_grad() ? 1 : 0);
+  const int most_shared = std::min(52 << 10, launcher.registry.device().shared_per_block / 2);
   plan.warps = tuning.threads / warp_size;
   plan.run = std::max(3, tuning.run * 8 / (held * size_of(plan.real)) | 1);
-  while (plan.run > 3 &&
-         2 * SharedParts(plan).total > launcher.registry.device().shared_per_block) {
-    plan.run -= 2;
-  }
+  while (plan.run > 3 && SharedParts(plan).total > most_shared) plan.run -= 2;
   launcher.occupy(plan, tuning.threads, tuning.registers);
 }
 

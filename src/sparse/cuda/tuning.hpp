@@ -7,7 +7,7 @@ namespace softlight::cuda::segmented {
 struct Tuning {
   // The segments schedule. Its run is odd, and under 30.
   int threads = 256;
-  int run = 15;
+  int run = 21;  // at most
   int registers = 80;
   int merge_threads = 256;
   int finish_threads = 128;
@@ -17,9 +17,20 @@ struct Tuning {
   int scatter_threads = 256;
   int scatter_run = 4;
   int scatter_registers = 40;
-  int scatter_rounds = 4;  // at most
+  int scatter_rounds = 2;  // at most
 
   int sort_run = 16;  // for 4-byte keys and entry numbers; half of it for wider ones
+
+  // Buckets, which the scatter schedule takes from this many entries on.
+  int bucket_entries = 1 << 20;
+  int fill_threads = 256;
+  int fill_run = 16;
+  int piece_threads = 512;
+  int piece_run = 8;
+  int piece_bits = 15;  // at most
+
+  /// Values of fewer bytes stay in the L2 cache, where any order is a good one to take them in.
+  int cached_bytes = 32 << 20;
 };
 
 }  // namespace softlight::cuda::segmented

@@ -126,6 +126,15 @@ struct ScatterArguments {
   ScatterPhase phase;
 };
 
+/// A *bucket* holds the elements of 2^`cell_bits` neighbouring cells, in no fixed order.
+struct BucketArguments : ScatterArguments {
+  char* counts;   // 32 bits for each of `most_buckets`
+  char* cursors;  // the same, for the records that are filled in
+  char* records;
+  int cell_bits;
+  int piece_bits;  // log2 of the most records that a block takes from a bucket
+};
+
 /// Keys cut into *words*: runs of coordinates, read as the digits of a number under 2^63.
 struct KeyWords {
   Keys keys;
@@ -188,6 +197,7 @@ struct MatchArguments {
   KeyWords to;
   KeyWords from;
   const char* order;
+  double ratio;  // of the entries in `from` to those in `to`
 };
 
 struct GatherArguments {

@@ -16,6 +16,14 @@
 
 namespace softlight::cuda::segmented {
 
+/// Shared memory has no 64-bit addition, only a loop that a hub would make long.
+SOFTLIGHT_INLINE void add_in_halves(SharedAddress low_half, SharedAddress high_half, Wide digits) {
+  if (digits == 0) return;
+  const auto low = static_cast<unsigned>(digits);
+  const unsigned carry = ptx::atomic_add(low_half, low) + low < low ? 1 : 0;
+  ptx::atomic_add(high_half, static_cast<unsigned>(digits >> 32) + carry);
+}
+
 template <Plan plan>
 class Cell {
  public:
@@ -32,14 +40,26 @@ class Cell {
   /// The two numbers of a Finish that a formula reads.
   using Brief = PerLane<Real, 2>;
 
+  /// All that a cell needs of an element.
+  struct Input {
+    Real value;  // a score, or a gradient's term
+    bool live;
+  };
+
+  static SOFTLIGHT_INLINE Input input_of(Real value, Real grad, const Numbers& numbers) {
+    if constexpr (forward) return {value, false};
+    auto state = Row::start();
+    Row::add(state, value, grad, 0, numbers);
+    return {state.dot, state.sum != 0};
+  }
+
   /// The peaks of one element by itself.
-  static SOFTLIGHT_INLINE Peaks peaks_of(Real value, Real grad, const Numbers& numbers) {
+  static SOFTLIGHT_INLINE Peaks peaks_of(const Input& input) {
     if constexpr (forward) {
-      return {{rank(value)}};
+      return {{rank(input.value)}};
     } else {
-      const auto own = alone(value, grad, numbers);
-      const auto exponent = static_cast<Peak>((ptx::bits_of(own.dot) >> mantissa_bits) & special);
-      return {{exponent, own.sum != 0 ? 1U : 0U}};
+      const Bits exponent = (ptx::bits_of(input.value) >> mantissa_bits) & special;
+      return {{static_cast<Peak>(exponent), input.live ? 1U : 0U}};
     }
   }
 
@@ -62,21 +82,21 @@ class Cell {
     return own.lane[0] > seen.lane[0] || own.lane[peak_count - 1] > seen.lane[peak_count - 1];
   }
 
-  static SOFTLIGHT_INLINE Sum term_of(const Peaks& peaks, Real value, Real grad,
-                                      const Numbers& numbers, int fraction_bits) {
+  static SOFTLIGHT_INLINE Sum term_of(const Peaks& peaks, Real value, const Numbers& numbers,
+                                      int fraction_bits) {
+    const Real infinity = Math<Real>::infinity();
     Real term = 0;
     if constexpr (forward) {
       const Real base = score(peaks.lane[peak_count - 1]);
       term = Row::weight(value, Row::pivot(base), numbers);
       // The peaks tell of a NaN or an infinity, which has no digits.
-      if (!(value <= base && base < Math<Real>::infinity())) term = 0;
+      if (!(value <= base && base < infinity)) term = 0;
     } else {
-      const Real dot = alone(value, grad, numbers).dot;
       if (peaks.lane[0] == special) {
         // The first two words count the infinities of each sign, and a NaN is both.
-        return {{dot < Math<Real>::infinity() ? 0U : 1U, dot > -Math<Real>::infinity() ? 0U : 1U}};
+        return {{value < infinity ? 0U : 1U, value > -infinity ? 0U : 1U}};
       }
-      term = times_power_of_two(dot, bias - 1 - static_cast<int>(peaks.lane[0]));
+      term = times_power_of_two(value, bias - 1 - static_cast<int>(peaks.lane[0]));
     }
     Sum sum{};
     SOFTLIGHT_UNROLL
@@ -139,12 +159,6 @@ class Cell {
   /// In two steps, since the power itself may be out of range.
   static SOFTLIGHT_INLINE Real times_power_of_two(Real value, int exponent) {
     return value * power_of_two(exponent >> 1) * power_of_two(exponent - (exponent >> 1));
-  }
-
-  static SOFTLIGHT_INLINE ops::State<Real> alone(Real value, Real grad, const Numbers& numbers) {
-    auto state = Row::start();
-    Row::add(state, value, grad, 0, numbers);
-    return state;
   }
 
   static SOFTLIGHT_INLINE ops::State<Real> state_of(const Peaks& peaks, const Sum& sum, Real total,

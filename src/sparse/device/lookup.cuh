@@ -2,6 +2,7 @@
 #pragma once
 
 #include "sparse/device/groups.cuh"
+#include "sparse/device/values.cuh"
 
 namespace softlight::cuda::segmented {
 
@@ -38,22 +39,30 @@ SOFTLIGHT_INLINE double matching_value(const MatchArguments& arguments, const La
     return difference;
   };
 
+  // Like patterns have a key at like places, so the search starts there. Its steps grow until they
+  // overshoot, and from then on it halves.
   Index low = 0;
   Index high = entries;
-  bool found = false;
-  while (low < high) {
-    const Index middle = low + (high - low) / 2;
-    const Index difference = compare(middle);
+  auto probe = static_cast<Index>(static_cast<double>(entry) * arguments.ratio);
+  for (Index step = 1; low < high; step = lesser(step, entries / 4) * 4 + 1) {
+    if (probe < low || probe >= high) probe = low + (high - low) / 2;
+    const Index difference = compare(probe);
+    if (difference == 0) break;
     if (difference < 0) {
-      low = middle + 1;
+      low = probe + 1;
+      probe += step;
     } else {
-      high = middle;
-      found = difference == 0;
+      high = probe;
+      probe -= step;
     }
   }
-  if (!found) return 0;
-  const bool twice = plan.order == Type::absent && low + 1 < entries && compare(low + 1) <= 0;
-  return twice ? Math<double>::nan() : source_at<plan>(lane.at(ops::source, entry_of(low)));
+  if (low >= high) return 0;
+  if constexpr (plan.order == Type::absent) {
+    const bool in_order =
+        (probe == 0 || compare(probe - 1) < 0) && (probe + 1 == entries || compare(probe + 1) > 0);
+    if (!in_order) return Math<double>::nan();
+  }
+  return source_at<plan>(lane.at(ops::source, entry_of(probe)));
 }
 
 template <Plan plan>

@@ -2,7 +2,7 @@
 // once, however many empty segments lie among them.
 #pragma once
 
-#include "sparse/device/values.cuh"
+#include "sparse/device/basics.cuh"
 
 namespace softlight::cuda::segmented {
 

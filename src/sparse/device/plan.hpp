@@ -16,6 +16,10 @@ enum class Step : unsigned char {
   finish_carries,
   // Unsorted ids.
   scatter,
+  count_buckets,
+  fill_buckets,
+  bucket_peaks,
+  bucket_sums,
   // The sort.
   pack_keys,
   count_digits,
@@ -33,6 +37,9 @@ inline constexpr int radix = 256;  // also the threads in a block of the sort
 inline constexpr int radix_bits = 8;
 inline constexpr int carry_run = 8;    // states that a thread merges
 inline constexpr int hot_slots = 512;  // cells that a block of the scatter schedule keeps to itself
+inline constexpr int most_buckets = 1024;
+inline constexpr int most_bucket_bits = 12;  // log2 of the cells in a bucket
+inline constexpr int record_bytes = 8;       // an element in its bucket
 
 /// A block takes a *tile*: `members() * run` entries, and `width` neighbouring lanes of each. The
 /// threads that share an entry make one *member*.
@@ -96,6 +103,17 @@ struct SharedParts {
     } else if (plan.step == Step::scatter) {
       keys = take(hot_slots * 4);
       exchange = take(hot_slots * 8 * plan.words);
+    } else if (plan.step == Step::count_buckets) {
+      keys = take(most_buckets * 4);
+    } else if (plan.step == Step::fill_buckets) {
+      keys = take(most_buckets * 8);
+      values[ops::source] = take(plan.tile() * record_bytes);
+      exchange = take(8 * plan.warps);
+    } else if (plan.step == Step::bucket_peaks || plan.step == Step::bucket_sums) {
+      keys = take(plan.peak_bytes() << most_bucket_bits);
+      if (plan.step == Step::bucket_sums)
+        values[ops::out] = take(8 * plan.words << most_bucket_bits);
+      exchange = take(8 * plan.warps + pack_bytes);
     } else if (plan.step == Step::move_digits) {
       keys = take(plan.tile() * size_of(plan.key));
       order = take(plan.tile() * size_of(plan.order));

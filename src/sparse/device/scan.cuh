@@ -1,7 +1,7 @@
 // Running sums of counts.
 #pragma once
 
-#include "sparse/device/values.cuh"
+#include "sparse/device/basics.cuh"
 
 namespace softlight::cuda::segmented {
 
@@ -11,27 +11,30 @@ struct Scanned {
   Count total;
 };
 
+/// In the first `lanes` of a warp, the sum up to and with each one's own.
+template <int lanes, class Count>
+SOFTLIGHT_INLINE Count scan_lanes(Count sum, int place) {
+  SOFTLIGHT_UNROLL
+  for (int step = 1; step < lanes; step *= 2) {
+    const Count before = ptx::shuffle(sum, place - step);
+    if (step <= place) sum += before;
+  }
+  return sum;
+}
+
 /// `scratch` has 8 bytes for each warp, and may be used again only after another barrier.
 template <Plan plan, class Count>
 SOFTLIGHT_INLINE Scanned<Count> scan_block(Count own, SharedAddress scratch) {
   const int thread = static_cast<int>(ptx::thread_index<plan.threads()>());
   const int place = thread % warp_size;
-  Count through = own;
-  SOFTLIGHT_UNROLL
-  for (int step = 1; step < warp_size; step *= 2) {
-    const Count before = ptx::shuffle(through, place - step);
-    if (step <= place) through += before;
-  }
-  if (place == warp_size - 1) write(scratch + thread / warp_size * 8, through);
+  const int warp = thread / warp_size;
+  const Count through = scan_lanes<warp_size>(own, place);
+  if (place == warp_size - 1) write(scratch + warp * 8, through);
   ptx::sync_block();
-  Scanned<Count> scanned{through - own, 0};
-  SOFTLIGHT_UNROLL
-  for (int warp = 0; warp < plan.warps; ++warp) {
-    const auto sum = read<Count>(scratch + warp * 8);
-    if (warp < thread / warp_size) scanned.before += sum;
-    scanned.total += sum;
-  }
-  return scanned;
+  const auto of_warp = read<Count>(scratch + place * 8, place < plan.warps);
+  const Count warps_through = scan_lanes<plan.warps>(of_warp, place);
+  return {ptx::shuffle(warps_through - of_warp, warp) + (through - own),
+          ptx::shuffle(warps_through, plan.warps - 1)};
 }
 
 template <Plan plan>

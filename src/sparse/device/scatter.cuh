@@ -17,11 +17,7 @@ class HotCells {
         shared_(seat.shared),
         hash_(0x9e3779b1U * (2 * ptx::block_index() + 1)) {
     constexpr int bytes = SharedParts(plan).total;
-    SOFTLIGHT_UNROLL
-    for (int start = 0; start < bytes; start += plan.threads() * pack_bytes) {
-      const int own = start + thread_ * pack_bytes;
-      if (own < bytes) ptx::store<pack_bytes>(shared_ + own, {});
-    }
+    clear_shared<plan>(shared_, bytes);
     ptx::sync_block();
   }
 
@@ -80,7 +76,7 @@ class Scatter {
     const HotCells<plan> hot(lane_);
     // Reading a cell costs less than raising it, and few elements raise theirs.
     visit<Peaks>(table, [&](const Visit& at, const Peaks& seen) SOFTLIGHT_LAMBDA {
-      const Peaks own = Rule::peaks_of(at.value, at.grad, numbers_);
+      const Peaks own = Rule::peaks_of(Rule::input_of(at.value, at.grad, numbers_));
       if (at.cell == no_cell || !Rule::exceeds(own, seen)) return;
       if (const SharedAddress slot = hot.find(at.cell)) {
         Rule::raise(slot, own, {});
@@ -108,10 +104,13 @@ class Scatter {
     const char* const peaks_table = arguments_.peaks + first_cell_ * Index{sizeof(Peaks)};
     visit<Peaks>(peaks_table, [&](const Visit& at, const Peaks& peaks) SOFTLIGHT_LAMBDA {
       if (at.cell == no_cell) return;
-      const Sum term = Rule::term_of(peaks, at.value, at.grad, numbers_, arguments_.fraction_bits);
+      const Real value = Rule::input_of(at.value, at.grad, numbers_).value;
+      const Sum term = Rule::term_of(peaks, value, numbers_, arguments_.fraction_bits);
       if (const SharedAddress slot = hot.find(at.cell)) {
         SOFTLIGHT_UNROLL
-        for (int word = 0; word < plan.words; ++word) add_halves(slot + 8 * word, term.lane[word]);
+        for (int word = 0; word < plan.words; ++word) {
+          add_in_halves(slot + 8 * word, slot + 8 * word + 4, term.lane[word]);
+        }
       } else {
         SOFTLIGHT_UNROLL
         for (int word = 0; word < plan.words; ++word) add(at.cell, word, term.lane[word]);
@@ -139,7 +138,7 @@ class Scatter {
 
   SOFTLIGHT_INLINE void write_results() const {
     const char* const table = arguments_.finishes + first_cell_ * Index{sizeof(Brief)};
-    Walk out = walk(ops::out);
+    Walk<plan> out = walk(ops::out);
     visit<Brief>(table, [&](const Visit& at, const Brief& brief) SOFTLIGHT_LAMBDA {
       Real result = Rule::result(brief, at.value, at.grad, numbers_);
       if (at.cell == no_cell) result = Math<Real>::nan();
@@ -159,32 +158,12 @@ class Scatter {
     Real grad;
   };
 
-  /// Through the thread's entries of one array.
-  struct Walk {
-    char* address;
-    Index stride;
-
-    SOFTLIGHT_INLINE char* next() {
-      char* const current = address;
-      address = ptx::pin(address + plan.members() * stride);
-      return current;
-    }
-  };
-
   [[nodiscard]] SOFTLIGHT_INLINE Index first() const {
     return lane_.tile * (arguments_.rounds * plan.tile()) + lane_.member;
   }
 
-  [[nodiscard]] SOFTLIGHT_INLINE Walk walk(ops::Operand operand) const {
+  [[nodiscard]] SOFTLIGHT_INLINE Walk<plan> walk(ops::Operand operand) const {
     return {lane_.at(operand, first()), arguments_.values.entry_stride[operand]};
-  }
-
-  /// Shared memory has no 64-bit addition, only a loop that a hub would make long.
-  static SOFTLIGHT_INLINE void add_halves(SharedAddress address, Wide digits) {
-    if (digits == 0) return;
-    const auto low = static_cast<unsigned>(digits);
-    const unsigned carry = ptx::atomic_add(address, low) + low < low ? 1 : 0;
-    ptx::atomic_add(address + 4, static_cast<unsigned>(digits >> 32) + carry);
   }
 
   /// Calls `use` with each of the thread's elements, and its cell's record in `table`.
@@ -192,9 +171,9 @@ class Scatter {
   SOFTLIGHT_INLINE void visit(const char* table, const Use& use) const {
     const int share = lane_.live ? arguments_.rounds * plan.tile() - lane_.member : 0;
     const int count = static_cast<int>(lesser<Index>(arguments_.values.entries - first(), share));
-    Walk id{arguments_.ids + first() * arguments_.id_stride, arguments_.id_stride};
-    Walk source = walk(ops::source);
-    Walk grad = walk(ops::grad);
+    Walk<plan> id{arguments_.ids + first() * arguments_.id_stride, arguments_.id_stride};
+    Walk<plan> source = walk(ops::source);
+    Walk<plan> grad = walk(ops::grad);
     SOFTLIGHT_UNROLL_BY(1)
     for (int left = count; left > 0; left -= plan.tile()) {
       Words<size_of(plan.key)> ids[run];

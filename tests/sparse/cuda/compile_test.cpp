@@ -69,7 +69,7 @@ class Imagined {
 
  private:
   static constexpr std::int64_t entries = 1 << 22;
-  static constexpr std::int64_t side = 1 << 12;
+  static constexpr std::int64_t side = 1 << 14;
 
   View array(DType type, const Dims& shape) {
     return {reinterpret_cast<void*>(++arrays_ << 40), type, shape};
@@ -103,13 +103,13 @@ TEST_F(SparseKernels, AllCompileForTheOldestGpu) {
   calls.forward(Operation::log_softmax, calls.csr(), 1);
   calls.backward(Operation::softmax_backward, calls.coo(), false, {.dim = 0, .dense_grad = true});
   calls.coalesce();
-  EXPECT_EQ(calls.gpu.names.size(), 15U);
+  EXPECT_EQ(calls.gpu.names.size(), 15U);  // but for buckets, which it lacks the shared memory for
 }
 
 TEST_F(SparseKernels, TheUsualOnesDoNotSpill) {
   Imagined calls(h100, DType::f32, 1);
   for (const std::int64_t dim : {0, 1}) calls.forward(Operation::softmax, calls.coo(), dim);
-  EXPECT_TRUE(calls.gpu.names.contains("softlight_scatter"));
+  EXPECT_TRUE(calls.gpu.names.contains("softlight_bucket_sums"));
   EXPECT_FALSE(calls.gpu.names.contains("softlight_move_digits"));
 }
 

@@ -17,7 +17,14 @@ constexpr Tuning small_tiles{.threads = 128,
                              .merge_threads = 32,
                              .finish_threads = 32,
                              .scatter_threads = 64,
-                             .sort_run = 4};
+                             .sort_run = 4,
+                             .bucket_entries = 4000,
+                             .fill_threads = 128,
+                             .fill_run = 4,
+                             .piece_threads = 64,
+                             .piece_run = 2,
+                             .piece_bits = 9,
+                             .cached_bytes = 1 << 14};
 
 class SparseSchedules : public ::testing::TestWithParam<std::string> {
  protected:
@@ -88,7 +95,9 @@ TEST_P(SparseSchedules, ScattersTermsOfAnySize) {
   lengths[5] = 1500;
   const Structure ids = shuffled(lengths);
   Values x = Random(3).normal(ids.entries, 8);
-  x[std::ranges::find(ids.positions[0], 5) - ids.positions[0].begin()] = 70;
+  const Shape& positions = ids.positions[0];
+  const auto in_hub = [&](std::int64_t id) { return std::ranges::count(positions, id) > 2; };
+  x.at(std::ranges::find_if(positions, in_hub) - positions.begin()) = 70;
   for (const Form& form : {forms::log_softmax, forms::softmax_from_y}) {
     check({.structure = ids,
            .form = form,
@@ -96,6 +105,37 @@ TEST_P(SparseSchedules, ScattersTermsOfAnySize) {
            .grad_type = DType::f64,
            .out_type = DType::f64,
            .x = x});
+  }
+}
+
+// The hub's bucket falls into several pieces, some buckets are empty, and the last is short.
+TEST_P(SparseSchedules, ScattersThroughBuckets) {
+  Shape lengths(9001);
+  Random random(5);
+  for (int entry = 0; entry < 4000; ++entry) ++lengths[random.between(0, 6000)];
+  lengths[300] = 1500;
+  lengths.back() = 3;
+  SparseCase call{shuffled(lengths)};
+  const Shape& ids = call.structure.positions[0];
+  call.x = random.normal(call.structure.entries, 8);
+  for (std::size_t entry = 0; entry < ids.size(); ++entry) {
+    if (ids[entry] % 10 == 1) call.x[entry] = random.pick({-inf, -inf, 0.0, 0.0, inf, nan});
+  }
+  for (const Form& form :
+       {forms::log_softmax, forms::softmax_from_y, forms::softmax, forms::log_from_y}) {
+    call.form = form;
+    const SparseTrial trial(call);
+    const Values result = trial.run(*site);
+    EXPECT_EQ(trial.judge(result), "") << call.text();
+
+    SparseCase prepared = call;
+    prepared.prepared = true;
+    EXPECT_TRUE(same_bits(SparseTrial(prepared).run(*site), result)) << call.text();
+    Structure spoiled = call.structure;
+    const auto entry = std::ranges::find(ids, 0) - ids.begin();
+    spoiled.positions[0].at(entry) = std::int64_t{1} << 32;
+    EXPECT_TRUE(std::isnan(trial.run(*site, spoiled)[entry]));
+    if (form.is_backward() && GetParam() != "gpu" && effort() == 1) break;
   }
 }
 
@@ -120,8 +160,13 @@ TEST_P(SparseSchedules, ScattersGradientsThatAreNotFiniteOrNotNormal) {
 
 // The emulation fails on a stray access, and guards show a stray write on a real GPU.
 TEST_P(SparseSchedules, StaysInBoundsWhateverTheGroupsHold) {
-  const Structure ids = shuffled(Shape(50, 20));
-  for (const std::int64_t range : {std::int64_t{1100}, std::int64_t{1} << 31}) {
+  Shape for_buckets(9000);
+  std::fill_n(for_buckets.begin(), 5000, 1);
+  for (const auto& [lengths, range] : {std::pair<Shape, std::int64_t>{Shape(50, 20), 1100},
+                                       {Shape(50, 20), std::int64_t{1} << 31},
+                                       {for_buckets, 400},
+                                       {for_buckets, std::int64_t{1} << 31}}) {
+    const Structure ids = shuffled(lengths);
     Stage stage(*site);
     Pattern pattern = stage.prepare(stage.pattern(ids), 0);
     Values noise(pattern.groups->size / 4);
@@ -132,7 +177,7 @@ TEST_P(SparseSchedules, StaysInBoundsWhateverTheGroupsHold) {
     pattern.groups->data = stage.input(std::move(groups)).data;
     const Arrays arrays{.x = stage.input({DType::f32, {ids.entries}}),
                         .out = stage.output({DType::f32, {ids.entries}})};
-    EXPECT_NO_THROW(stage.run(sparse::softmax_call(Operation::softmax, pattern, arrays, {})));
+    EXPECT_NO_THROW(stage.run(sparse::softmax_call(Operation::log_softmax, pattern, arrays, {})));
   }
 }
 
