@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "core/dtype.hpp"
+#include "core/integers.hpp"
 
 namespace softlight::cpu {
 
@@ -82,7 +83,7 @@ Panel Access::panel(std::int64_t index, std::int64_t most) const {
     const std::int64_t step = number == plan_.panel_axis ? plan_.panel_rows : 1;
     std::int64_t at = index * step;
     if (number + 1 < problem_.batch.size()) {
-      const std::int64_t steps = divide_up(axis.size, step);
+      const std::int64_t steps = ceil_divide(axis.size, step);
       at = index % steps * step;
       index /= steps;
     }

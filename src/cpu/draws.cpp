@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "core/integers.hpp"
 #include "cpu/share.hpp"
 
 namespace softlight::cpu {
@@ -53,7 +54,7 @@ unsigned Draws::kept_bits(std::int64_t block) const {
 
 void Draws::decide_run(std::int64_t first, std::int64_t count, std::uint8_t* kept) const {
   const std::int64_t first_block = first / block_size;
-  const std::int64_t blocks = divide_up(first % block_size + count, block_size);
+  const std::int64_t blocks = ceil_divide(first % block_size + count, block_size);
   kept -= first % block_size;
   if (rule_.kind != ops::Dropout::bit_mask)
     return kernels_.draw(lottery_, first_block, blocks, kept);
@@ -101,13 +102,13 @@ void draw_mask(const MaskProblem& problem, const Context& context, const Instruc
   static_assert(piece % most_drawn_at_once == 0);
   const Lottery lottery = lottery_of(problem.rule);
   auto* out = static_cast<std::uint8_t*>(problem.out);
-  const std::int64_t pieces = divide_up(problem.elements, piece);
+  const std::int64_t pieces = ceil_divide(problem.elements, piece);
   const int threads = count_threads(context, problem.elements, pieces);
   share_out(context, threads, pieces, [&](std::int64_t begin, std::int64_t end) {
     std::array<std::uint8_t, piece> kept;
     for (std::int64_t first = begin * piece; first < end * piece; first += piece) {
       const std::int64_t count = std::min(piece, problem.elements - first);
-      const std::int64_t blocks = divide_up(count, block_size);
+      const std::int64_t blocks = ceil_divide(count, block_size);
       set.f32->draw(lottery, first / block_size, blocks, kept.data());
       if (!problem.packed) {
         std::memcpy(out + first, kept.data(), count);

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "core/dtype.hpp"
+#include "core/integers.hpp"
 
 namespace softlight::cpu {
 
@@ -29,7 +30,7 @@ void Elements::lay_out(Layout& layout, std::int64_t lines, std::int64_t pitch) {
   }
   if (excludes()) fills_ = layout.take(1, round_up(job_.plan.panel_rows, job_.kernels.lanes));
   if (problem_.has(ops::keep) && problem_.dropout.kind != ops::Dropout::byte_mask) {
-    drawn_ = layout.take(1, divide_up(Draws::buffer_bytes(lines, pitch), size_of(problem_.real)));
+    drawn_ = layout.take(1, ceil_divide(Draws::buffer_bytes(lines, pitch), size_of(problem_.real)));
   }
 }
 

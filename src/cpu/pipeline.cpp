@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/dtype.hpp"
+#include "core/integers.hpp"
 #include "cpu/scratch.hpp"
 
 namespace softlight::cpu {
@@ -56,7 +57,7 @@ std::uintptr_t ahead_bytes(const Problem& problem, ops::Operand operand) {
   if (stride == problem.width) return tuning::ahead_bytes;
   const std::int64_t size = size_of(problem.buffers[operand].dtype);
   return static_cast<std::uintptr_t>(stride) * size *
-         divide_up(tuning::ahead_bytes, problem.width * size);
+         ceil_divide(tuning::ahead_bytes, problem.width * size);
 }
 
 }  // namespace
@@ -109,7 +110,7 @@ void run_pipeline(const Job& job, Pipeline pipeline, std::int64_t first, std::in
     if (problem.has(ops::grad_lse)) course.grad_lse = access.in_place(ops::grad_lse, window);
     course.out = access.in_place(ops::out, window);
     pipeline(course, numbers);
-    index += divide_up(panel.rows, job.plan.panel_rows);
+    index += ceil_divide(panel.rows, job.plan.panel_rows);
   }
   if (access.suits_streaming()) job.kernels.fence();
 }

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "core/dtype.hpp"
+#include "core/integers.hpp"
 
 namespace softlight::cpu {
 namespace {
@@ -86,7 +87,7 @@ void size_along(Plan& plan, const Problem& problem, int lanes, bool in_columns) 
     plan.tile_width = std::min(plan.tile_width, round_up(elements / plan.panel_rows, lanes));
   }
   // The last tile takes in a rest of less than a vector.
-  plan.tiles = divide_up(problem.width - lanes + 1, plan.tile_width);
+  plan.tiles = ceil_divide(problem.width - lanes + 1, plan.tile_width);
 }
 
 void size_across(Plan& plan, const Problem& problem, int lanes) {
@@ -102,7 +103,7 @@ void size_across(Plan& plan, const Problem& problem, int lanes) {
   plan.tile_width =
       whole ? width
             : std::min(elements / round_up(plan.panel_rows, lanes), tuning::most_strip_vectors);
-  plan.tiles = divide_up(width, plan.tile_width);
+  plan.tiles = ceil_divide(width, plan.tile_width);
 }
 
 }  // namespace
@@ -125,10 +126,10 @@ Plan make_plan(const Problem& problem, int lanes) {
   if (plan.tiles == 1) plan.tile_width = problem.width;
 
   const std::int64_t rows = problem.batch[plan.panel_axis].size;
-  plan.panels = problem.rows / rows * divide_up(rows, plan.panel_rows);
+  plan.panels = problem.rows / rows * ceil_divide(rows, plan.panel_rows);
   plan.part_tiles =
-      divide_up(plan.tiles, along ? tuning::most_along_parts : tuning::most_across_parts);
-  plan.parts = divide_up(plan.tiles, plan.part_tiles);
+      ceil_divide(plan.tiles, along ? tuning::most_along_parts : tuning::most_across_parts);
+  plan.parts = ceil_divide(plan.tiles, plan.part_tiles);
   return plan;
 }
 

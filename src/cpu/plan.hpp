@@ -77,10 +77,6 @@ inline bool may_skip_rows(const Problem& problem) {
          (problem.picks.skips_ignored && problem.picks.count > 0);
 }
 
-constexpr std::int64_t divide_up(std::int64_t count, std::int64_t size) {
-  return count <= size ? 1 : (count - 1) / size + 1;
-}
-
 /// `unit` is a power of two.
 constexpr std::int64_t round_up(std::int64_t count, std::int64_t unit) {
   return (count + unit - 1) & -unit;
