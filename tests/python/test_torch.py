@@ -162,6 +162,18 @@ def test_a_call_without_options_is_the_call_with_their_defaults(device, name):
         call(x, True)
 
 
+def test_a_keyword_of_another_call_is_refused(device):
+    x = torch.ones(4, 128, device=device)
+    for call, keyword in [
+        (sl.softmax, "keepdim"),
+        (sl.log_softmax, "dropout"),
+        (sl.logsumexp, "out"),
+        (sl.softmax_backward, "return_lse"),
+    ]:
+        with pytest.raises(TypeError, match=f"unexpected keyword argument '{keyword}'"):
+            call(x, **{keyword: None})
+
+
 def test_a_result_is_an_ordinary_tensor(device):
     x = torch.randn(4, 128, device=device)
     with torch.inference_mode():

@@ -1,6 +1,7 @@
 """torch.compile, torch.export and the other tracers give what eager calls do."""
 
 import io
+import os
 
 import numpy as np
 import pytest
@@ -42,17 +43,19 @@ def layouts(tensors):
     return [(each.shape, each.dtype, torch.empty_like(each).stride()) for each in tensors]
 
 
-def assert_one_graph(function, backend, calls):
-    counter = CompileCounterWithBackend(backend)
-    compiled = torch.compile(function, backend=counter, fullgraph=True, dynamic=True)
-    for tensors in calls:
-        ours, theirs = with_gradients(compiled, tensors), with_gradients(function, tensors)
-        assert_close(ours, theirs)
-    assert counter.frame_count == 1
+def assert_one_graph(function, calls, **options):
+    compiled = torch.compile(function, fullgraph=True, **options)
+    for tensors, stance in zip(calls, ("default", "fail_on_recompile"), strict=True):
+        with torch.compiler.set_stance(stance):
+            ours = with_gradients(compiled, tensors)
+        assert_close(ours, with_gradients(function, tensors))
 
 
 def test_one_graph_serves_every_option_and_shape(device):
-    assert_one_graph(every_case, "aot_eager", [leaves(device, shape=shape) for shape in SHAPES])
+    calls = [leaves(device, shape=shape) for shape in SHAPES]
+    for tensor in calls[0]:
+        torch._dynamo.mark_dynamic(tensor, list(range(tensor.ndim)))
+    assert_one_graph(every_case, calls, backend="aot_eager")
 
 
 def test_inductor_with_every_option_and_dynamic_shapes(device):
@@ -83,7 +86,7 @@ def test_inductor_with_every_option_and_dynamic_shapes(device):
         options = first > -1, (temperature * 4).long(), torch.arange(2, device=device)
         return x, first, second, temperature, sink, image.requires_grad_(), *options
 
-    assert_one_graph(calls, "inductor", map(arguments, SHAPES))
+    assert_one_graph(calls, map(arguments, SHAPES), dynamic=True)
 
 
 def test_out_in_a_graph(device):
@@ -162,6 +165,9 @@ def test_the_first_call_of_a_process_may_be_compiled(imports):
             torch.testing.assert_close(sl.softmax(x), torch.softmax(x, -1))
             import wave  # a new module is no reason to compile again
         assert len(graphs) == 1 and "softlight.softmax" in graphs[0].code
+        sl.torch.define_operators()
+        assert torch.ops.softlight.loss and torch.ops.softlight.segment_softmax
+        sl.torch.enable()  # and the process may end so
     """)
 
 
@@ -232,6 +238,31 @@ def test_opcheck(device):
             for each in arguments
         ]
         torch.library.opcheck(op, fresh)
+
+
+def test_autocast_in_a_graph(device):
+    def calls(x):
+        with torch.autocast(device, torch.bfloat16):
+            return sl.softmax(x), torch.softmax(x, -1)
+
+    x = torch.randn(3, 8, device=device, dtype=torch.bfloat16)
+    assert_close(*torch.compile(calls, backend="aot_eager", fullgraph=True)(x))
+
+
+def test_inductor_among_its_own_kernels(device):
+    if device == "cpu" and int(os.environ.get("SOFTLIGHT_TEST_EFFORT", "1")) < 2:
+        pytest.skip("needs SOFTLIGHT_TEST_EFFORT=2: it runs a C++ compiler")
+
+    def step(x, out):
+        sl.log_softmax(x.detach().mT * 2, out=out, accumulate=True)
+        return sl.softmax(x * 0, dropout=0.5) + sl.softmax(x, dropout=0.5, seed=-1) * 0
+
+    x, out = torch.randn(16, 32, device=device), torch.ones(32, 16, device=device)
+    compiled = torch.compile(step, fullgraph=True)
+    first, second = compiled(x, out), compiled(x, out)
+    assert not torch.equal(first, second)
+    assert set(first.unique().tolist()) == {0, 2 / 32}
+    assert_close(out, 1 + 2 * torch.log_softmax(x.mT * 2, -1))
 
 
 @pytest.mark.gpu

@@ -79,6 +79,7 @@ def test_without_the_internals_of_pytorch():
                 assert "Dimension out of range" in str(error)
         assert sl.torch.stats()["softmax"] == {"softlight": 1, "pytorch": 1}
         assert sl.torch.stats()["softmax_backward"] == {"softlight": 1, "pytorch": 0}
+        sl.torch.enable()  # and the process may end so
         torch.testing.assert_close(sl.softmax(torch._neg_view(x)), (-x).softmax(-1))
         """,
         SOFTLIGHT_TORCH_INTERNALS="0",

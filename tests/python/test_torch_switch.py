@@ -156,6 +156,13 @@ def test_transforms_and_the_compiler_still_work(device):
     assert_same_with_the_switch(call)
 
 
+def test_prepare_compiles_the_kernels_of_pytorchs_calls(tmp_path, monkeypatch):
+    monkeypatch.setenv("SOFTLIGHT_CACHE_DIR", str(tmp_path))
+    with sl.prepare("sm_80"), sl.torch.enable():
+        assert (torch.zeros(4, 128).softmax(-1) == 1 / 128).all()
+    assert len(list((tmp_path / "kernels").iterdir())) == 1
+
+
 @pytest.mark.gpu
 def test_a_cuda_graph_on_a_side_stream_with_workspace():
     x = torch.zeros(2**25, device="cuda")

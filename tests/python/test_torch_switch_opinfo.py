@@ -52,14 +52,11 @@ def test_samples(database, device, name, dtype):
         theirs = outcome(entry, sample)
         with sl.torch.enable():
             ours = outcome(entry, sample)
-        for our, their in zip(ours, theirs, strict=True):
-            # Both round, and what cancels in a gradient is as large as the largest value.
-            epsilon = 4 * torch.finfo(dtype).eps
-            size = max(
-                [1, *(each.abs().nan_to_num(0, 0).max().item() for each in theirs if each.numel())]
-            )
-            tolerances = {"rtol": epsilon, "atol": epsilon * size}
-            assert_close(our, their, equal_nan=True, check_stride=True, **tolerances)
+        # Both round, and what cancels in a gradient is as large as the upstream gradient.
+        terms = [*theirs, sample.input] if name.endswith("backward_data") else theirs
+        size = max([1, *(each.abs().nan_to_num(0, 0).max().item() for each in terms if each.numel())])
+        epsilon = 4 * torch.finfo(dtype).eps
+        assert_close(ours, theirs, equal_nan=True, check_stride=True, rtol=epsilon, atol=epsilon * size)
     stats = sl.torch.stats()
     assert stats[COUNTERS[name]]["softlight"] >= len(samples) > 0
     assert not any(counts["pytorch"] for counts in stats.values())

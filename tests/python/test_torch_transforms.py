@@ -1,9 +1,12 @@
 """Forward mode, higher derivatives and torch.func. Finite differences of the kernels judge them."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from torch import func
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import softlight as sl
@@ -50,9 +53,8 @@ def test_vmap_is_a_loop(device, axes):
 
 def test_vmap_makes_one_call_and_judges_one_example(device):
     x = torch.randn(4, 3, 5, device=device)
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        func.vmap(sl.softmax)(x)
-    assert "aten::stack" not in {event.name for event in profile.events()}
+    graph = make_fx(func.vmap(lambda x: sl.softmax(x)))(x)
+    assert graph.code.count("softlight.softmax") == 1
     assert_close(func.vmap(func.vmap(func.vmap(sl.logsumexp)))(x), x)
     assert func.vmap(lambda x: sl.softmax(x, dropout=0.5, seed=1))(x[:0]).shape == (0, 3, 5)
     with pytest.raises(IndexError, match="dim"):
@@ -125,6 +127,30 @@ def test_tangents_have_the_results_type_and_need_no_grad_mode(device):
             tangent = forward_ad.unpack_dual(sl.softmax(dual, dtype=dtype)).tangent
             assert_close(tangent, expected.to(dtype))
         assert forward_ad.unpack_dual(sl.softmax(x)).tangent is None
+
+
+@pytest.mark.parametrize(("shape", "dim"), [((), 0), ((), None), ((3,), ()), ((2, 0), 1), ((0, 2), 1)])
+def test_rows_of_one_element_and_of_none(device, shape, dim):
+    def calls(x):
+        return *sl.softmax(x, dim, sink=0.5, return_lse=True), sl.log_softmax(x, dim)
+
+    x = torch.randn(shape, device=device, dtype=torch.float64, requires_grad=True)
+    assert gradcheck(calls, x, check_forward_ad=True)
+    assert gradgradcheck(calls, x)
+    assert_close([each[0] for each in func.vmap(calls)(x[None])], list(calls(x)))
+
+
+def test_each_thread_has_its_own_transforms(device):
+    x = torch.randn(3, 4, device=device)
+
+    def with_an_eager_call_beside(row):
+        with ThreadPoolExecutor(1) as pool:
+            assert_close(pool.submit(sl.softmax, x).result(), expected)
+        return sl.softmax(row)
+
+    expected = sl.softmax(x)
+    with ThreadPoolExecutor(1) as pool:
+        assert_close(pool.submit(func.vmap(with_an_eager_call_beside), x).result(), expected)
 
 
 def test_functionalize(device):

@@ -5,6 +5,7 @@
 #include <exception>
 #include <string>
 
+#include "preparing.hpp"
 #include "softlight/softlight.hpp"
 #include "torch/aten.hpp"
 #include "torch/threads.hpp"
@@ -84,12 +85,14 @@ OwnedTensor serve(Operator& op, Arrays& arrays, const Dims& shape, std::int64_t 
   // A y of zeros comes only from `_safe_softmax`, whose gradient is 0 there.
   options.empty = op.is_backward() ? Empty::zero : Empty::nan;
   Scratch scratch{device};
+  const auto work = [&](const Context& context) { run(op.operation, arrays, options, context); };
   try {
-    run(op.operation, arrays, options,
-        device.kind == Device::Kind::cpu
-            ? threads->context()
-            : Context{
-                  device, aten->stream(device.index), {nullptr, 0, Scratch::allocate, &scratch}});
+    const bool computes = !is_preparing() || rehearse(work);
+    if (computes && device.kind == Device::Kind::cpu) {
+      work(threads->context());
+    } else if (computes) {
+      work({device, aten->stream(device.index), {nullptr, 0, Scratch::allocate, &scratch}});
+    }
   } catch (const Error& error) {
     static std::atomic_flag warned;
     const bool bad_call = error.kind() == ErrorKind::value || error.kind() == ErrorKind::index;
