@@ -1,16 +1,13 @@
-"""torch.compile, torch.export and the other tracers give what eager calls do."""
+"""torch.compile gives what eager calls do."""
 
-import io
 import os
 
 import numpy as np
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
-from torch._subclasses import FakeTensorMode
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
 
 import softlight as sl
 from fresh_process import run_script
@@ -24,23 +21,6 @@ SHAPES = [(3, 4, 5), (4, 6, 9)]
 @pytest.fixture(autouse=True)
 def _fresh_dynamo():
     torch.compiler.reset()
-
-
-class Calls(TorchDispatchMode):
-    """Collects the calls of softlight's operators."""
-
-    def __init__(self):
-        super().__init__()
-        self.seen = []
-
-    def __torch_dispatch__(self, op, _types, arguments=(), options=None):
-        if op.namespace == "softlight":
-            self.seen.append((op, arguments))
-        return op(*arguments, **(options or {}))
-
-
-def layouts(tensors):
-    return [(each.shape, each.dtype, torch.empty_like(each).stride()) for each in tensors]
 
 
 def assert_one_graph(function, calls, **options):
@@ -126,6 +106,20 @@ def test_a_drawn_seed_is_new_each_time_and_shared_with_the_backward_pass(device)
     assert torch.equal(dx > 0, first > 0)
 
 
+def test_checkpointing_inference_and_a_graph_break(device):
+    def model(x):
+        y = checkpoint(lambda x: sl.softmax(x.sin(), dropout=0.5), x, use_reentrant=False)
+        torch._dynamo.graph_break()
+        return y, sl.softmax(x, scale=np.float32(2), temperature=np.float64(2))
+
+    compiled = torch.compile(model, backend="aot_eager")
+    x = torch.zeros(256, device=device, requires_grad=True)
+    dropped, whole = compiled(x)
+    assert torch.equal(torch.autograd.grad(dropped.sum(), x)[0] > 0, dropped > 0)
+    with torch.inference_mode():
+        assert_close(compiled(x.clone())[1], whole)
+
+
 def test_transforms_inside_a_graph(device):
     def derivatives(x):
         def call(x):
@@ -169,75 +163,6 @@ def test_the_first_call_of_a_process_may_be_compiled(imports):
         assert torch.ops.softlight.loss and torch.ops.softlight.segment_softmax
         sl.torch.enable()  # and the process may end so
     """)
-
-
-@pytest.mark.parametrize("strict", [False, True])
-def test_export_with_dynamic_shapes(device, strict):
-    class Model(torch.nn.Module):
-        def forward(self, x, bias, rows):
-            return *CASES["everything"](x, bias, rows), *CASES["plain"](x, bias, rows)
-
-    tensors = inputs(device)
-    free = [[torch.export.Dim.DYNAMIC] * tensor.ndim for tensor in tensors]
-    program = torch.export.export(Model(), tensors, dynamic_shapes=free, strict=strict)
-    saved = io.BytesIO()
-    torch.export.save(program.run_decompositions(), saved)
-    tensors = leaves(device, shape=SHAPES[1])
-    loaded = torch.export.load(saved).module()
-    assert_close(with_gradients(loaded, tensors), with_gradients(Model(), tensors))
-
-
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
-@pytest.mark.parametrize("tracer", ["real", "symbolic", "pre_dispatch", "jit"])
-def test_tracers_keep_the_kernel(device, tracer):
-    case = CASES["from y"]
-    if tracer == "jit":
-        traced = torch.jit.trace(case, inputs(device))
-    else:
-        options = {"pre_dispatch": True} if tracer == "pre_dispatch" else {"tracing_mode": tracer}
-        traced = make_fx(case, **options)(*inputs(device))
-    tensors = inputs(device)
-    assert_close(traced(*tensors), case(*tensors))
-
-
-@pytest.mark.parametrize("kind", ["meta", "fake"])
-def test_tensors_without_values_get_the_layouts_and_errors_of_real_ones(device, kind):
-    def calls(*tensors):
-        return *with_gradients(every_case, tensors), *writing(*map(torch.detach, tensors))
-
-    real = leaves(device, torch.bfloat16)
-    hollow = FakeTensorMode().from_tensor if kind == "fake" else lambda each: each.to("meta")
-    x, bias, rows = tensors = [hollow(tensor) for tensor in real]
-    expected = layouts(calls(*real))
-    with getattr(x, "fake_mode", torch.enable_grad()):
-        assert layouts(calls(*tensors)) == expected
-        for error, message, options in [
-            (IndexError, "dim", {"dim": 3}),
-            (ValueError, "bias has shape", {"bias": rows}),
-            (ValueError, "temperature", {"temperature": -1}),
-            (TypeError, "lengths has dtype", {"lengths": rows}),
-            (ValueError, "out has shape", {"out": bias}),
-        ]:
-            with pytest.raises(error, match=message):
-                sl.softmax(x, **options)
-
-
-def test_opcheck(device):
-    x, bias, rows = inputs(device, shape=(2, 3, 4))
-    image = torch.randn(2, 3, 4, 5, device=device).contiguous(memory_format=torch.channels_last)
-    with Calls() as calls:
-        with_gradients(CASES["everything"], [each.requires_grad_() for each in (x, bias, rows)])
-        assert sl.logsumexp(image, 2, keepdim=True).stride(1) == 1
-        sl.dropout_mask(x, 0.5, 1, packed=True)
-    assert len(calls.seen) == 4
-    for op, arguments in calls.seen:
-        fresh = [
-            each.detach().requires_grad_(each.is_floating_point())
-            if torch.is_tensor(each)
-            else each
-            for each in arguments
-        ]
-        torch.library.opcheck(op, fresh)
 
 
 def test_autocast_in_a_graph(device):

@@ -52,7 +52,7 @@ def test_a_device_that_is_not_served():
     x = torch.ones(3, 4)
     with pytest.raises(ValueError, match="out is on meta; the CPU and NVIDIA GPUs are allowed"):
         sl.softmax(x, out=x.to("meta"))
-    with pytest.raises(ValueError, match="bias is on cpu; it must be with .* on meta"):
+    with pytest.raises(ValueError, match=r"bias is on cpu; it must be with .* on meta"):
         sl.softmax(x.to("meta"), bias=x)
     # No other back end is installed, so this asks for the kernel that one of them would get.
     with pytest.raises(ValueError, match="like is on meta; the CPU and NVIDIA GPUs are allowed"):

@@ -1,5 +1,10 @@
 """PyTorch's own samples for its operators, with the switch on and off."""
 
+import importlib.util
+import sys
+import types
+import unittest
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -26,6 +31,9 @@ COUNTERS = {
 
 @pytest.fixture(scope="module")
 def database():
+    # PyTorch takes the base class of its own tests from this package. The samples need none.
+    if "expecttest" not in sys.modules and importlib.util.find_spec("expecttest") is None:
+        sys.modules["expecttest"] = types.SimpleNamespace(TestCase=unittest.TestCase, ACCEPT=False)
     from torch.testing._internal.common_methods_invocations import op_db
 
     return {entry.full_name: entry for entry in op_db}
@@ -54,9 +62,13 @@ def test_samples(database, device, name, dtype):
             ours = outcome(entry, sample)
         # Both round, and what cancels in a gradient is as large as the upstream gradient.
         terms = [*theirs, sample.input] if name.endswith("backward_data") else theirs
-        size = max([1, *(each.abs().nan_to_num(0, 0).max().item() for each in terms if each.numel())])
+        size = max(
+            [1, *(each.abs().nan_to_num(0, 0).max().item() for each in terms if each.numel())]
+        )
         epsilon = 4 * torch.finfo(dtype).eps
-        assert_close(ours, theirs, equal_nan=True, check_stride=True, rtol=epsilon, atol=epsilon * size)
+        assert_close(
+            ours, theirs, equal_nan=True, check_stride=True, rtol=epsilon, atol=epsilon * size
+        )
     stats = sl.torch.stats()
     assert stats[COUNTERS[name]]["softlight"] >= len(samples) > 0
     assert not any(counts["pytorch"] for counts in stats.values())
@@ -64,7 +76,7 @@ def test_samples(database, device, name, dtype):
 
 @pytest.mark.parametrize("name", ["softmax", "log_softmax"])
 def test_sparse_samples(database, device, name):
-    """The database has no entry for torch.sparse.softmax, so these are the dense samples, thinned."""
+    """The database lacks torch.sparse.softmax, so these are the dense samples, thinned out."""
     sl.torch.stats(reset=True)
     samples = database[name].sample_inputs(device, torch.float64)
     calls = [(each.input * (each.input > -3), each.args[0]) for each in samples if each.input.ndim]

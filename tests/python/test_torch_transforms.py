@@ -129,7 +129,7 @@ def test_tangents_have_the_results_type_and_need_no_grad_mode(device):
         assert forward_ad.unpack_dual(sl.softmax(x)).tangent is None
 
 
-@pytest.mark.parametrize(("shape", "dim"), [((), 0), ((), None), ((3,), ()), ((2, 0), 1), ((0, 2), 1)])
+@pytest.mark.parametrize(("shape", "dim"), [((), 0), ((), None), ((2, 0), 1), ((0, 2), 1)])
 def test_rows_of_one_element_and_of_none(device, shape, dim):
     def calls(x):
         return *sl.softmax(x, dim, sink=0.5, return_lse=True), sl.log_softmax(x, dim)

@@ -50,27 +50,6 @@ bool is_row_major(const View& view) {
   return true;
 }
 
-/// Workspace from PyTorch's allocator. It may be freed as soon as the call is queued, since the
-/// allocator hands it out again only to later work on the same stream.
-struct Scratch {
-  nb::handle like;
-  nb::object tensor = {};
-  std::exception_ptr failure = nullptr;
-
-  static void* allocate(void* user, std::size_t size) {
-    Scratch& scratch = *static_cast<Scratch*>(user);
-    const nb::gil_scoped_acquire acquired;
-    try {
-      const nb::object byte = nb::module_::import_("torch").attr("uint8");
-      scratch.tensor = scratch.like.attr("new_empty")(size, nb::arg("dtype") = byte);
-      return PyLong_AsVoidPtr(scratch.tensor.attr("data_ptr")().ptr());
-    } catch (...) {
-      scratch.failure = std::current_exception();
-      return nullptr;
-    }
-  }
-};
-
 class Torch final : public Framework {
  public:
   Torch(const Hooks& hooks, const nb::module_& torch)
@@ -114,21 +93,15 @@ class Torch final : public Framework {
       run_on_cpu(source, job, threads_.context());
       return;
     }
-    Scratch scratch{source.owner};
-    Context context{.device = source.device,
-                    .workspace = {.allocate = Scratch::allocate, .user = &scratch}};
-    if (exchange_.current_work_stream(kDLCUDA, source.device.index, &context.stream) != 0) {
+    void* stream = nullptr;
+    if (exchange_.current_work_stream(kDLCUDA, source.device.index, &stream) != 0) {
       throw nb::python_error();
     }
-    try {
-      // Any call may have to compile its kernel, or wait for room in the stream.
-      const nb::gil_scoped_release released;
-      job(context);
-    } catch (const Error&) {
-      // Callers catch torch.OutOfMemoryError by name.
-      if (scratch.failure) std::rethrow_exception(scratch.failure);
-      throw;
-    }
+    run_on_gpu(source, job, stream, [&](std::size_t size) {
+      const nb::object byte = nb::module_::import_("torch").attr("uint8");
+      const nb::object bytes = source.owner.attr("new_empty")(size, nb::arg("dtype") = byte);
+      return OwnedBytes(bytes, PyLong_AsVoidPtr(bytes.attr("data_ptr")().ptr()));
+    });
   }
 
   std::optional<Array> describe(nb::handle tensor, const char* name) const override {

@@ -24,7 +24,7 @@ def forward(
     x: Tensor, scores: Scores, settings: Settings, keepdim: bool, return_lse: bool
 ) -> tuple[Tensor, Tensor]:
     request = _request(scores, settings, return_lse, keepdim)
-    dtype = settings.dtype and DTYPES[settings.dtype]
+    dtype = None if settings.dtype is None else DTYPES[settings.dtype]
     result = framework.forward(request, x, dtype, None, (*scores[:6], settings.seed))
     if return_lse:
         return result[0], _laid_out(result[1], x, settings, False)
@@ -59,7 +59,7 @@ def backward(
     others = _gradients(saved, scores, wanted)
     targets = [gradient if wants else None for gradient, wants in zip(others, wanted, strict=True)]
     y, x = (saved, None) if from_y else (None, saved)
-    dtype = settings.dtype and DTYPES[settings.dtype]
+    dtype = None if settings.dtype is None else DTYPES[settings.dtype]
     operands = *scores[:6], settings.seed, *targets
     request = _request(scores, settings)
     return framework.backward(request, grad, y, x, grad_lse, dtype, None, operands), *others
@@ -87,7 +87,7 @@ def check_same_shape(tensor: Tensor, name: str, like: Tensor) -> None:
 
 def _request(scores: Scores, settings: Settings, *flags: bool) -> Request:
     _, philox, dropout, name, dim, empty, batch_invariant, _ = settings
-    options = scores.numbers(), batch_invariant, False, empty, dropout, philox, *flags
+    options: Any = scores.numbers(), batch_invariant, False, empty, dropout, philox, *flags
     return Request(OPERATIONS[name], dim, ..., *options)
 
 

@@ -1,7 +1,7 @@
 """Defines `torch.ops.softlight` operators that every tracer and transform can work with.
 
 PyTorch's `register_autograd` serves neither forward mode, where it gives zeros, nor torch.func. So
-each operator has an autograd kernel of its own, which handles one level of a transform as ATen's do.
+each operator has its own autograd kernel, which handles one level of a transform as ATen's do.
 """
 
 import functools
@@ -125,7 +125,7 @@ def _node_type(op: Any, formula: Any, save: Any, gradients_of: _Function) -> typ
         keys, arguments = ctx.call = given[-1]
         if torch._C._are_functorch_transforms_active():
             # A node turns both modes off, but the outer transforms need them.
-            with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):  # type: ignore[no-untyped-call]
+            with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
                 results = _below_autograd(op, keys, arguments)
         else:
             results = _below_autograd(op, keys, arguments)
@@ -155,7 +155,8 @@ def _node_type(op: Any, formula: Any, save: Any, gradients_of: _Function) -> typ
 def _tangent(dual: torch.Tensor | None, result: torch.Tensor) -> torch.Tensor | None:
     if not result.is_floating_point():
         return None
-    tangent = None if dual is None else forward_ad.unpack_dual(dual, level=0).tangent
+    unpack: Any = forward_ad.unpack_dual
+    tangent = None if dual is None else unpack(dual, level=0).tangent
     return torch.zeros_like(result) if tangent is None else tangent.to(result.dtype)
 
 

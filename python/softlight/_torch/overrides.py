@@ -78,7 +78,7 @@ def _register() -> None:
         for device in _DEVICES:
             for operator, kernel in KERNELS.items():
                 _override(operator, f"Sparse{device}", kernel)
-            # It is made of other operators, so autograd never looks at it. Inference skips that key.
+            # It has no derivative of its own, so it goes above autograd, which inference skips.
             for key in (f"Autograd{device}", device):
                 _override("cross_entropy_loss", key, cross_entropy, composite=True)
             if native := override_dense(device):

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import torch
@@ -79,8 +80,10 @@ def gather(x: Tensor, score: Sequence[Any]) -> Scores:
 def is_number(value: Any) -> bool:
     if isinstance(value, (int, float, torch.SymInt, torch.SymFloat)):
         return True
-    # What is left is a number of NumPy's, which Dynamo takes for an array.
-    return value is not None and not isinstance(value, (Tensor, list, tuple)) and value.ndim == 0
+    if not torch.compiler.is_dynamo_compiling():
+        return isinstance(value, Real)
+    # Dynamo takes a number of NumPy's for an array.
+    return not isinstance(value, Tensor) and hasattr(value, "ndim") and value.ndim == 0
 
 
 def number(value: Any, name: str) -> Any:
