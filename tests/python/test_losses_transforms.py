@@ -228,3 +228,30 @@ def test_meta_tensors():
     assert (logs.shape, entropy.shape, logs.dtype) == ((2, 3, 4), (2, 3), torch.float32)
     with pytest.raises(ValueError, match="reduction is 'max'"):
         sl.cross_entropy(logits, logits, dim=-1, reduction="max")
+
+
+@pytest.mark.parametrize(
+    ("name", "changed", "message"),
+    [
+        ("cross_entropy", {"target": torch.zeros(3, dtype=torch.int64)}, r"target has shape \(3,"),
+        ("cross_entropy", {"target": torch.zeros(2, 4)}, r"target has shape \(2, 4"),
+        ("cross_entropy", {"target": torch.zeros(2, 3, dtype=torch.int64)}, "target has shape"),
+        ("cross_entropy", {"target": [0, 1], "weight": torch.ones(2)}, "weight has shape"),
+        ("cross_entropy", {"target": [0, 1], "label_smoothing": 2}, "label_smoothing is 2"),
+        ("cross_entropy", {"target": [0, 1], "z_loss": math.inf}, "z_loss is inf"),
+        ("log_probs", {"index": torch.zeros(3, 5, dtype=torch.int64)}, r"has shape \(3, 5"),
+        ("log_probs", {"index": torch.zeros(2, 1, 1, dtype=torch.int64)}, r"has shape \(2, 1, 1"),
+    ],
+)
+@pytest.mark.parametrize("where", ["cpu", "meta"])
+def test_shapes_alone_are_refused_as_values_are(name, changed, message, where):
+    given = {
+        key: each.to(where) if torch.is_tensor(each) else each for key, each in changed.items()
+    }
+    with pytest.raises(ValueError, match=message):
+        getattr(sl, name)(torch.zeros(2, 3, device=where), **given)
+
+
+def test_meta_logits_refuse_a_target_elsewhere():
+    with pytest.raises(ValueError, match="index is on cpu"):
+        sl.log_probs(torch.zeros(2, 3, device="meta"), torch.zeros(2, dtype=torch.int64))

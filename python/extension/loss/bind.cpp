@@ -14,6 +14,7 @@ void bind_loss(nb::module_ module) {
   module.def("forward", loss_forward, some, some, some, some, any, any);
   module.def("backward", loss_backward, some, some, some, some, any, any, some, some, some);
   module.def("check_terms", [](nb::handle terms) { static_cast<void>(LossTerms(terms)); });
+  module.def("check_shapes", check_loss_shapes);
   module.def("row_state_size", row_state_size);
   module.def("run_on_shard", run_on_shard);
 }

@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "framework.hpp"
+
 namespace softlight::python {
 namespace {
 
@@ -39,6 +41,29 @@ std::int64_t row_state_size(nb::handle terms, bool soft, bool has_row_temperatur
   if (has_row_temperature) loss.options.scores.row_temperature = real;
   return loss_state_size(loss.forward, {.logits = real, .target = target}, loss.options) -
          (soft ? 0 : 1);
+}
+
+void check_loss_shapes(nb::handle terms, bool soft, nb::handle shapes) {
+  // Nothing is read or written. Each input is one expanded element, and the result lies past it.
+  static std::array<double, 2> memory;
+  const auto stand_in = [](nb::handle shape, DType dtype) -> std::optional<ConstView> {
+    if (shape.is_none()) return std::nullopt;
+    const Dims sizes = to_dims(shape);
+    const std::array<std::int64_t, max_rank> zeros{};
+    return ConstView(memory.data(), dtype, sizes, std::span(zeros).first(sizes.size()));
+  };
+  const auto [logits, target, weight] = unpack<3>(shapes);
+  LossTerms loss(terms);
+  LossArrays arrays{.logits = stand_in(logits, DType::f32),
+                    .target = stand_in(target, soft ? DType::f32 : DType::i64)};
+  if (!arrays.target) return;
+  loss.options.scores.dim = parse_integer("dim", terms[1]);
+  loss.options.weight = stand_in(weight, DType::f32);
+  loss.options.reduction = Reduction::sum;
+  loss.options.entropy = false;
+  arrays.out =
+      View(&memory[1], DType::f32, loss.forward == Loss::log_probs ? arrays.target->shape : Dims{});
+  loss_workspace_size(loss.forward, arrays, loss.options);
 }
 
 }  // namespace softlight::python

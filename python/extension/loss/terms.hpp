@@ -20,4 +20,8 @@ struct LossTerms {
 /// need to know before there are any arrays.
 std::int64_t row_state_size(nb::handle terms, bool soft, bool has_row_temperature);
 
+/// Refuses what a call would, for tracers. `shapes` are those of the logits, the target and the
+/// weight, with None for what is absent.
+void check_loss_shapes(nb::handle terms, bool soft, nb::handle shapes);
+
 }  // namespace softlight::python

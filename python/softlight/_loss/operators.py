@@ -14,7 +14,7 @@ from torch import Tensor
 from softlight._core import loss as extension
 from softlight._loss import formulas, kernels
 from softlight._loss.arguments import SCHEMA, Arguments, grouped
-from softlight._loss.terms import make_request, pick_count, row_shape
+from softlight._loss.terms import make_request, pick_count, require_target, row_shape
 from softlight._operands import MASK, SEED
 from softlight._torch import kernels as dense
 from softlight._torch.batching import Batch, one_by_one
@@ -55,9 +55,28 @@ def _forward(*flat: Any) -> tuple[Tensor, ...]:
     return *_filled(results[:3], call.logits), results[3].view(torch.int64)
 
 
+def _check(call: Arguments) -> None:
+    """Refuses now what the kernel would. It alone can judge sizes that are symbolic."""
+    logits, terms = call.logits, call.terms
+    dense.fake_forward(logits, call.scores, call.dense("logsumexp"), False, False)
+    for name, tensor in (
+        (require_target(terms, call.target), call.target),
+        ("weight", call.weight),
+    ):
+        if tensor is not None and tensor.device != logits.device:
+            raise ValueError(
+                f"{name} is on {tensor.device}; "
+                f"it must be with the call's other arrays, on {logits.device}"
+            )
+    shapes = [None if tensor is None else tuple(tensor.shape) for tensor in call[:3]]
+    if not all(isinstance(size, int) for shape in shapes for size in shape or ()):
+        shapes = [shape and (1,) * len(shape) for shape in shapes]
+    extension.check_shapes(terms, call.is_soft, tuple(shapes))
+
+
 def _fake_forward(*flat: Any) -> tuple[Tensor, ...]:
     logits, target, _, scores, terms = call = grouped(flat)
-    dense.fake_forward(logits, scores, call.dense("logsumexp"), False, False)  # checks the scores
+    _check(call)
     rows = row_shape(logits.shape, terms.dim)
     shapes = (rows if terms.is_cross_entropy or target is None else target.shape), rows, rows
     results = [logits.new_empty(shape, dtype=kernels.result_dtype(logits)) for shape in shapes]
