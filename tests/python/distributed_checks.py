@@ -119,6 +119,10 @@ def check_even_shards_and_groups():
     assert shard.grad.data_ptr() == shard.data_ptr()
     assert_same_on_all_ranks(loss)
 
+    with torch.autocast(DEVICE, torch.bfloat16):
+        for name in ("softmax", "log_softmax", "logsumexp"):
+            assert getattr(distributed, name)(whole).dtype == getattr(sl, name)(whole).dtype
+
     group = dist.new_group([ranks - 1])
     if rank == ranks - 1:
         with collectives(0):

@@ -16,7 +16,7 @@ from softlight._loss import torch as losses
 from softlight._loss.reductions import numerator_and_denominator, reduce_sums
 from softlight._loss.terms import Results, Terms, gather_inputs, resolve_axis
 from softlight._torch.operands import library
-from softlight._torch.tensors import DTYPES, INTEGERS, check_kind, result_type
+from softlight._torch.tensors import DTYPES, INTEGERS, autocast_type, check_kind, result_type
 from softlight.distributed._places import Place, own_shard
 
 _Call = TypeVar("_Call", bound=Callable[..., Any])
@@ -55,6 +55,7 @@ def dense(
 ) -> tuple[Any, Any]:
     """This rank's (y, lse)."""
     x = place.x
+    dtype = autocast_type(x) if dtype is None else dtype
     if dtype is not None:
         result_type(dtype)
         x = x.double() if x.dtype in INTEGERS else x
