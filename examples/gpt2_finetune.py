@@ -28,8 +28,8 @@ Loss = Callable[[torch.Tensor, torch.Tensor], Any]
 
 
 def softlight_loss(logits: torch.Tensor, labels: torch.Tensor) -> Any:
-    """The shifted view is read where it lies, and then overwritten with its gradient."""
-    return sl.cross_entropy(logits[:, :-1], labels[:, 1:], dim=-1, inplace_backward=True)
+    """The shifted view is read where it lies, and its gradient is written once."""
+    return sl.cross_entropy(logits[:, :-1], labels[:, 1:], dim=-1)
 
 
 def pytorch_loss(logits: torch.Tensor, labels: torch.Tensor) -> Any:

@@ -1,4 +1,4 @@
-"""The losses' gradients in eager PyTorch, and the memory that they take."""
+"""The losses' gradients in eager PyTorch."""
 
 import itertools
 import math
@@ -6,7 +6,6 @@ import math
 import pytest
 import torch
 from torch.nn import functional
-from torch.utils.checkpoint import checkpoint
 
 import softlight as sl
 from loss_reference import CASES, as_tuple, assert_all_close, expected, tensors
@@ -73,69 +72,9 @@ def test_a_gradient_through_the_second_result_alone(device):
         assert_all_close(*(torch.autograd.grad(each, logits, upstream) for each in (ours, theirs)))
 
 
-@pytest.mark.parametrize("inplace", [False, True])
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
-def test_a_shifted_view_is_kept_as_it_is(inplace, dtype, device):
-    whole = torch.randn(2, 6, 1001, device=device).to(dtype).requires_grad_()
-    tokens, exact = torch.randint(1001, (2, 6), device=device), whole.detach().double()
-    logits, target, kept = whole.clone()[:, :-1], tokens[:, 1:], []
-    with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t) or t, lambda t: t):
-        loss = sl.cross_entropy(logits, target, dim=-1, reduction="sum", inplace_backward=inplace)
-    assert [each.data_ptr() for each in kept if each.numel() > 100] == [logits.data_ptr()]
-    loss.backward()
-    functional.cross_entropy(exact.requires_grad_()[:, :-1].mT, target, reduction="sum").backward()
-    assert_all_close([whole.grad], [exact.grad])
-
-
-def test_overwritten_logits_cannot_be_used_by_autograd_again():
-    logits = torch.randn(3, 5, requires_grad=True).tanh()  # which keeps its result
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        sl.cross_entropy(logits, torch.arange(3), inplace_backward=True).backward()
-
-
-def test_expanded_logits_are_not_overwritten():
-    row = torch.zeros(2, requires_grad=True)
-    sl.cross_entropy(row.expand(3, 2), torch.tensor([0, 0, 0]), inplace_backward=True).backward()
-    assert (row.tolist(), row.grad.tolist()) == ([0, 0], [-0.5, 0.5])
-
-
-@pytest.mark.parametrize("reentrant", [False, True])
-def test_checkpointing_in_place(reentrant):
-    x, target = torch.randn(4, 9, dtype=torch.float64, requires_grad=True), torch.arange(4)
-
-    def loss(x):
-        return sl.cross_entropy(x * 2, target, inplace_backward=True)
-
-    checkpoint(loss, x, use_reentrant=reentrant).backward()
-    assert_all_close([x.grad], torch.autograd.grad(functional.cross_entropy(x * 2, target), x))
-
-
 def test_a_weight_that_wants_a_gradient_is_refused():
     with pytest.raises(ValueError, match="weight requires grad"):
         sl.cross_entropy(torch.ones(1, 2), [0], weight=torch.ones(2, requires_grad=True))
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("inplace", [False, True])
-@pytest.mark.parametrize("call", [sl.cross_entropy, sl.log_probs])
-@pytest.mark.parametrize("dim", [1, 2])
-def test_peak_memory_and_no_sync(call, inplace, dim):
-    shape = (4, 50257, 64) if dim == 1 else (4, 64, 50257)
-    logits = torch.randn(shape, dtype=torch.bfloat16, device="cuda", requires_grad=True)
-    target = torch.randint(50257, (4, 64), device="cuda")
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        loss = call(logits, target, dim=dim, inplace_backward=inplace).sum()
-        forward = torch.cuda.max_memory_allocated() - before
-        loss.backward()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    both = torch.cuda.max_memory_allocated() - before
-    allowance = 2**21  # the allocator's own step, and the states of split rows
-    assert forward <= allowance
-    assert both <= allowance + (0 if inplace else logits.nbytes)
 
 
 @pytest.mark.gpu

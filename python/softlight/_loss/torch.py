@@ -1,5 +1,6 @@
 """The losses for eager calls on PyTorch tensors, as one node of the autograd graph."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,7 +10,7 @@ from softlight import _operands
 from softlight._core import Request
 from softlight._core import loss as extension
 from softlight._core.torch import numbers_of
-from softlight._loss import kernels
+from softlight._loss import kernels, room
 from softlight._loss.arguments import for_operator
 from softlight._loss.reductions import over
 from softlight._loss.shards import Shard, refuse_second_derivatives
@@ -29,6 +30,7 @@ class _Call(NamedTuple):
     request: Request
     terms: Terms
     shard: Shard | None
+    hooked: bool
 
 
 def run(
@@ -46,7 +48,9 @@ def run(
     if not records(*inputs, *operands):
         return extension.forward(framework, request, terms, inputs, operands, shard)[:3]
     kernels.refuse_weight_gradient(inputs[2])
-    results: Results = _record(_Call(request, terms, shard), *inputs, *operands)
+    hooked = room.saves_through_hooks()
+    whole = None if hooked else room.sliced_from(logits)
+    results: Results = _record(_Call(request, terms, shard, hooked), whole, *inputs, *operands)
     return results
 
 
@@ -81,11 +85,14 @@ def aten_cross_entropy(
 
 
 class SoftlightLoss(torch.autograd.Function):
-    """It keeps the call's arrays, and a few numbers for each row."""
+    """It keeps the call's arrays, and a few numbers for each row.
+
+    If the logits are a slice of `whole`, their gradient goes to either of the two.
+    """
 
     @staticmethod
-    def forward(ctx: Any, call: _Call, *arrays: Any) -> Results:
-        request, terms, shard = ctx.call = call
+    def forward(ctx: Any, call: _Call, whole: Tensor | None, *arrays: Any) -> Results:
+        request, terms, shard, _ = ctx.call = call
         results = extension.forward(framework, request, terms, arrays[:3], arrays[3:], shard)
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(results[3], *arrays)
@@ -93,45 +100,36 @@ class SoftlightLoss(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
-        call, (state, *arrays) = ctx.call, ctx.saved_tensors
-        wanted = ctx.needs_input_grad[1:]
-        some = next((grad for grad in grads if grad is not None), None)
-        if some is None:
-            return (None,) * len(ctx.needs_input_grad)
+        call, saved, needed = ctx.call, ctx.saved_tensors, ctx.needs_input_grad
+        state, inputs, operands, wanted = saved[0], saved[1:4], saved[4:], needed[2:]
+        given = [grad for grad in grads if grad is not None]
+        if not given:
+            return (None,) * len(needed)
         if call.shard is not None:
             refuse_second_derivatives()
-        elif torch.is_grad_enabled() or is_traced(some, *grads):
-            return None, *_by_operator(call, state, arrays, grads, wanted)[: len(arrays)]
+        elif torch.is_grad_enabled() or is_traced(*given):
+            return None, None, *_by_operator(call, state, saved[1:], grads, wanted)[: len(wanted)]
 
-        inputs, operands = tuple(arrays[:3]), arrays[3:]
-        by_target = None
+        logits, by_whole, by_target = inputs[0], None, None
         if wanted[1] and grads[0] is not None:
-            grad, _ = _unreduced(call.terms, inputs[0], state, grads[0])
+            grad, _ = _unreduced(call.terms, logits, state, grads[0])
             scores = _scores(call, operands)
             by_target = kernels.soft_target_gradient(call.terms, inputs, scores, grad, call.shard)
-        dx = _room_for_gradient(call.terms, inputs[0])
+        if needed[1] and not room.is_watched(logits):
+            dx, by_whole = room.within_whole(logits)
+        elif call.terms.inplace_backward:
+            dx = room.in_place(logits, saved[2:], call.hooked)
+        else:
+            dx = torch.empty_like(logits)
         summed = wanted[3 : 3 + MASK]
         others = kernels.write_gradients(
             call.request, call.terms, inputs, operands, state, grads, summed, dx, call.shard
         )
-        return (None, dx, by_target, None, *others, None, None)[: 1 + len(arrays)]
+        by_logits = dx if by_whole is None else None
+        return (None, by_whole, by_logits, by_target, None, *others, None, None)[: len(needed)]
 
 
-def _room_for_gradient(terms: Terms, logits: Tensor) -> Tensor:
-    if not terms.inplace_backward or logits.is_neg() or _is_expanded(logits):
-        return torch.empty_like(logits)
-    torch.autograd.graph.increment_version(logits)
-    # A tensor of its own, which autograd can make a leaf's .grad without a copy.
-    return logits.detach()
-
-
-def _is_expanded(tensor: Tensor) -> bool:
-    return any(
-        size > 1 and not step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
-    )
-
-
-def _scores(call: _Call, operands: list[Any]) -> Scores:
+def _scores(call: _Call, operands: Sequence[Any]) -> Scores:
     return Scores._make((*(operands or _operands.NONE[:SEED]), *numbers_of(call.request)[0]))
 
 
@@ -146,7 +144,7 @@ def _unreduced(terms: Terms, logits: Tensor, state: Tensor, grad: Any) -> tuple[
 
 
 def _by_operator(
-    call: _Call, state: Tensor, arrays: list[Any], grads: tuple[Any, ...], wanted: tuple[bool, ...]
+    call: _Call, state: Tensor, arrays: Sequence[Any], grads: Sequence[Any], wanted: Sequence[bool]
 ) -> list[Any]:
     """For a backward pass that is itself differentiated or traced."""
     # Most programs never need the operators, which take a while to define.
