@@ -57,7 +57,8 @@ struct Preparation {
   [[nodiscard]] Call call(void* memory) const {
     return [this, memory](Backend& backend, Scratch scratch) {
       if (!needs_groups(keys)) return;
-      if (!scratch.is_dry()) backend.check(pattern.keys(), pattern.rises(), pattern.name());
+      if (!scratch.is_dry())
+        backend.check(pattern.keys(), pattern.rises(), pattern.contents_name());
       backend.group(keys, memory, scratch);
     };
   }

@@ -170,6 +170,10 @@ void CheckedPattern::read_segment_ids() {
   push(read_from(ids, Kind::stored, ids.strides[0], segments));
 }
 
+const char* CheckedPattern::contents_name() const {
+  return is_segments(pattern_.layout) ? arrays_[0].name : name_;
+}
+
 Dims CheckedPattern::dense_shape() const { return slice(shape(), indexed_axes_, shape().size()); }
 
 int CheckedPattern::resolve(std::int64_t dim) const { return resolve_axis(dim, shape().size()); }

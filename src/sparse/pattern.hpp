@@ -19,6 +19,8 @@ class CheckedPattern {
   CheckedPattern(const char* name, const Pattern& pattern, std::int64_t segment_entries = 0);
 
   [[nodiscard]] const char* name() const { return name_; }
+  /// What to blame for bad contents: segments have one array, which is all that some callers give.
+  [[nodiscard]] const char* contents_name() const;
   [[nodiscard]] const Dims& shape() const { return pattern_.shape; }
   /// The axes that coordinates are kept for: batch axes and sparse ones.
   [[nodiscard]] int indexed_axes() const { return indexed_axes_; }

@@ -52,6 +52,7 @@ class SoftmaxCall {
     pattern.check_apart(out);
     keys_ = pattern.keys();
     rises_ = pattern.rises();
+    contents_name_ = pattern.contents_name();
     is_empty_ = source.empty;
     if (needs_groups(segments_)) groups_ = given.groups;
     if (groups_ && groups_->data != nullptr) {
@@ -77,7 +78,7 @@ class SoftmaxCall {
       check_groups_memory("groups", groups_->data, groups_->size, backend.groups_size(segments_));
     }
     if (!scratch.is_dry()) {
-      if (!groups_ || foreign_) backend.check(keys_, rises_, "pattern");
+      if (!groups_ || foreign_) backend.check(keys_, rises_, contents_name_);
       if (foreign_) foreign_->check_contents(backend);
     }
     if (is_empty_) return;
@@ -136,6 +137,7 @@ class SoftmaxCall {
   Keys keys_;      // of the whole pattern
   Keys segments_;  // with no coordinates, rows lie along `lane_axis_`, or the entries for -1
   int lane_axis_ = -1;
+  const char* contents_name_ = nullptr;
   bool rises_ = false;
   bool is_empty_ = false;
   std::optional<Groups> groups_;

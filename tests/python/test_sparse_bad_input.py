@@ -73,6 +73,8 @@ def test_dense_options_and_bad_numbers_are_refused_by_name(kind):
         (TypeError, "grad is sparse", lambda: sl.softmax_backward(ARRAYS["scipy"](), [[1, 1]])),
         (ValueError, "batch axis", lambda: sl.softmax(ARRAYS["jagged"](), 0)),
         (TypeError, "can be prepared", lambda: sl.PreparedPattern(DENSE)),
+        (TypeError, "can be prepared", lambda: sl.PreparedPattern(ARRAYS["coo"]()).softmax(DENSE)),
+        (TypeError, "values has layout", lambda: sl.segment_softmax(ARRAYS["jagged"](), index=[0])),
         (TypeError, "it must be sparse", lambda: sl.PreparedPattern(DENSE.numpy())),
         (IndexError, "dim", lambda: sl.PreparedPattern(ARRAYS["coo"](), 2)),
         (
@@ -137,7 +139,7 @@ BAD_SEGMENTS = [
 def test_bad_segments_raise_on_the_cpu_and_are_nan_on_the_gpu(device, segments):
     values = torch.zeros(4, device=device)
     if device == "cpu":
-        with pytest.raises(ValueError, match=r"offsets|index|ids"):
+        with pytest.raises(ValueError, match=f"^{next(iter(segments))} has"):
             sl.segment_softmax(values, **segments)
     else:
         assert sl.segment_softmax(values, **segments)[2:].isnan().any()

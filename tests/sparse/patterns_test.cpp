@@ -141,7 +141,7 @@ TEST_P(BadContents, AnIndexOutOfRange) {
     const auto spoil = [&](const SparseCase& call, int axis) {
       Structure spoiled = call.structure;
       spoiled.positions[axis][2001] = bad;
-      expect_caught(call, spoiled, "index " + std::to_string(bad) + " for entry 2001", 2001, 5);
+      expect_caught(call, spoiled, " " + std::to_string(bad) + " for entry 2001", 2001, 5);
     };
     spoil({ids}, 0);
     spoil({coo, forms::softmax, 1}, 0);

@@ -33,6 +33,8 @@ def backward(request: Request, grad: Any, y: Any, x: Any, dtype: Any, out: Any) 
 
 
 def normalise(call: Call, x: Any, dtype: Any, prepared: Entries | None = None) -> Any:
+    if prepared is not None:
+        _check_preparable(x)
     if dtype is not None and x.dtype in INTEGERS:
         x = x.double()
     _check(x, "x", dtype)
@@ -42,8 +44,7 @@ def normalise(call: Call, x: Any, dtype: Any, prepared: Entries | None = None) -
 
 
 def pattern_of(x: Any) -> Entries:
-    if x.layout == torch.strided or x.is_nested:
-        raise TypeError(f"x has layout {x.layout}; a COO, CSR or CSC tensor can be prepared")
+    _check_preparable(x)
     # Only the pattern matters, but coalescing needs floats.
     floats = x.detach() if x.is_floating_point() else x.float()
     return layouts.coalesced(floats, "x", floats.dtype)[0]
@@ -77,6 +78,11 @@ def gradient(
         framework, call, entries, values, from_x, where, upstream, result_type(dtype)
     )
     return layouts.tensor(entries, dx)
+
+
+def _check_preparable(x: Any) -> None:
+    if x.layout == torch.strided or x.is_nested:
+        raise TypeError(f"x has layout {x.layout}; a COO, CSR or CSC tensor can be prepared")
 
 
 def _check(x: Any, name: str, dtype: Any) -> None:

@@ -60,6 +60,7 @@ void check_offsets(const Machine& machine, const Keys& keys, const Coordinate& o
   const auto within = [&](std::int64_t batch) {
     return batches > 1 ? " in batch " + std::to_string(batch) : std::string();
   };
+  const std::string has = keys.count > 1 ? "has offsets" : "has values";
 
   Earliest fall;
   machine.for_tiles(batches * offsets.size, [&](Span span) {
@@ -73,13 +74,13 @@ void check_offsets(const Machine& machine, const Keys& keys, const Coordinate& o
   if (fall.any()) {
     const std::int64_t batch = fall.at() / offsets.size;
     const std::int64_t line = fall.at() % offsets.size;
-    refuse(name, "has offsets that fall from " + std::to_string(offset(batch, line)) + " to " +
+    refuse(name, has + " that fall from " + std::to_string(offset(batch, line)) + " to " +
                      std::to_string(offset(batch, line + 1)) + " at position " +
                      std::to_string(line + 1) + within(batch) + "; they must never fall");
   }
   for (std::int64_t batch = 0; batch < batches; ++batch) {
     if (offset(batch, 0) == 0 && offset(batch, offsets.size) == keys.per_batch) continue;
-    refuse(name, "has offsets from " + std::to_string(offset(batch, 0)) + " to " +
+    refuse(name, has + " from " + std::to_string(offset(batch, 0)) + " to " +
                      std::to_string(offset(batch, offsets.size)) + within(batch) +
                      "; they must run from 0 to the number of entries, " +
                      std::to_string(keys.per_batch));
@@ -93,7 +94,8 @@ void check_offsets(const Machine& machine, const Keys& keys, const Coordinate& o
     const Coordinate& coordinate = keys.coordinates[axis];
     const std::int64_t position = coordinate.of(entry, keys.per_batch);
     if (position < 0 || position >= coordinate.size) {
-      refuse(name, "has index " + std::to_string(position) + " for entry " + std::to_string(entry) +
+      refuse(name, (keys.count > 1 ? "has index " : "has ") + std::to_string(position) +
+                       " for entry " + std::to_string(entry) +
                        (keys.count > 1 ? " on axis " + std::to_string(axis) : "") +
                        "; it must be 0 or more, and under " + std::to_string(coordinate.size));
     }
