@@ -69,6 +69,13 @@ def test_duplicates_are_summed_and_the_input_stays_as_it_was():
         assert (x.data.tolist(), columns.tolist()) == ([1, 3, 2], [1, 0, 1])
 
 
+@pytest.mark.parametrize("columns", [[0, 1, 9], [1, 0, 9]])
+def test_spare_room_after_the_last_entry_is_ignored(columns):
+    x = scipy.sparse.csr_array(([1.0, 1.0], columns[:2], [0, 2]))
+    x.indices, x.data = np.array(columns, x.indptr.dtype), np.array([1, 1, np.nan])
+    assert sl.softmax(x).toarray().tolist() == [[0.5, 0.5]]
+
+
 def test_the_result_can_be_changed_in_place():
     x = scipy.sparse.csr_array(np.array([[-np.inf, 1.0]]))
     sl.softmax(x).eliminate_zeros()

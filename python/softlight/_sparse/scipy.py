@@ -72,7 +72,9 @@ def _stored(x: Any) -> _Stored:
     """As they lie, duplicates and all. SciPy's flag for COO does not promise any order."""
     if x.format in _COMPRESSED and x.ndim == 2:
         offsets, index = operand(x.indptr, "offsets"), operand(x.indices, "index")
-        return Entries(_COMPRESSED[x.format], x.shape, offsets, (index,), _is_plain(x)), x.data
+        used = slice(offsets[-1])  # SciPy allows spare room after the last entry
+        entries = Entries(_COMPRESSED[x.format], x.shape, offsets, (index[used],), _is_plain(x))
+        return entries, x.data[used]
     if x.format == "dia":  # its own conversion drops the zeros that are stored
         places = np.arange(1, x.data.size + 1).reshape(x.data.shape)
         coo = type(x)((places, x.offsets), shape=x.shape).tocoo()
