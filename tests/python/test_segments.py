@@ -9,6 +9,7 @@ import torch
 
 import softlight as sl
 from reference import assert_close, f64
+from softlight._sparse.operators import counted
 from sparse_reference import NAMES, assert_matches, by_segment
 
 SIZES = torch.tensor([0, 3, 1, 0, 0, 70, 2, 0])
@@ -87,6 +88,24 @@ def test_a_prepared_index_keeps_its_own_copy(put):
     assert sl.segment_softmax(put(np.zeros(3)), index=prepared).tolist() == [0.5, 1, 0.5]
 
 
+def test_an_index_prepared_for_inference_serves_training(device):
+    with torch.inference_mode():
+        index = sl.PreparedIndex(torch.tensor([1, 0, 1], device=device))
+    values = torch.zeros(3, device=device, requires_grad=True)
+    sl.segment_softmax(values, index=index)[0].backward()
+    assert values.grad.tolist() == [0.25, 0, -0.25]
+
+
+@pytest.mark.parametrize("may_wait", [False, True])
+@pytest.mark.parametrize("shift", [0, 40])
+def test_counting_keeps_the_segments_and_the_bad_ids(may_wait, shift):
+    given = (torch.cat([SHUFFLED, torch.tensor([-1, -7])]) << shift).repeat_interleave(2)[::2]
+    _, ids, number, _ = counted(given, may_wait)
+    assert ids.max() < number <= 2 * len(given)
+    assert torch.equal(ids < 0, given < 0)
+    assert torch.equal(ids[:-2, None] == ids, given[:-2, None] == given)
+
+
 def test_an_index_can_be_prepared_while_compiling_ahead(tmp_path, monkeypatch):
     monkeypatch.setenv("SOFTLIGHT_CACHE_DIR", str(tmp_path))
     with sl.prepare("sm_90"):
@@ -138,15 +157,16 @@ def test_jagged_tensors_agree_with_their_parts(device, name, holes, axis):
             torch.testing.assert_close(ours, theirs)
 
 
-def test_jagged_backward_calls_and_nan_in_the_holes(device):
+@pytest.mark.parametrize("dim", [1, 2])
+def test_jagged_backward_calls_and_nan_in_the_holes(device, dim):
     values = torch.randn(10, 3, device=device)
     values[[0, 3, 8]] = math.nan
     x = jagged(values.requires_grad_(), holes=True)
     grad = torch.nested.nested_tensor_from_jagged(
         torch.randn_like(values), x.offsets(), x.lengths()
     )
-    y = sl.softmax(x, 1)
+    y = sl.softmax(x, dim)
     (expected,) = torch.autograd.grad(y.values(), values, grad.values())
     assert expected[[0, 3, 8]].eq(0).all()
-    for dx in (sl.softmax_backward(grad, y, 1), sl.softmax_backward(grad, x=x, dim=1)):
+    for dx in (sl.softmax_backward(grad, y, dim), sl.softmax_backward(grad, x=x, dim=dim)):
         torch.testing.assert_close(dx.values(), expected)

@@ -71,11 +71,19 @@ def test_segments(by, log):
     check_stays_on_the_stream(step, values)
 
 
-def test_an_index_is_not_counted_during_a_capture():
-    values, index = torch.randn(500, device="cuda"), torch.randint(70, (500,), device="cuda")
+@pytest.mark.parametrize("log", [False, True])
+def test_an_index_with_no_count_gives_the_same_bits_in_a_graph(log):
+    values, grad = torch.randn(2, 5000, 3, device="cuda")
+    index = torch.randint(70, (5000,), device="cuda")
+
+    def step():
+        y = sl.segment_softmax(values, index=index, log=log)
+        return y, sl.segment_softmax_backward(grad, y, index=index, log=log)
+
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        y = sl.segment_softmax(values, index=index)
-    index += 100
-    graph.replay()
-    torch.testing.assert_close(y, sl.segment_softmax(values, index=index))
+        captured = step()
+    for factor in (1, 3, 2**40):
+        index *= factor
+        graph.replay()
+        torch.testing.assert_close(captured, step(), rtol=0, atol=0)

@@ -47,16 +47,6 @@ class Segments(NamedTuple):
             return Segments(operand(self.offsets, "offsets", like))
         return Segments(None, operand(self.ids, "index", like), self.number, self.groups)
 
-    @property
-    def uncounted(self) -> bool:
-        return self.ids is not None and self.number is None and self.groups is None
-
-    def counted(self) -> "Segments":
-        """It waits for the GPU, which then needs no sort and more than wins the time back."""
-        if 0 in self.ids.shape:
-            return self
-        return self._replace(number=min(max(int(self.ids.max()), 0) + 1, 2**63 - 1))
-
     def entries(self) -> Entries:
         if self.offsets is not None:
             return Entries(_BY_OFFSETS, (), self.offsets, ())

@@ -1,6 +1,5 @@
 """Segments of NumPy and CuPy arrays."""
 
-import sys
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -36,12 +35,7 @@ class ArraySegments:
         return own._replace(groups=groups)
 
     def _entries(self, segments: Segments, like: Any) -> Entries:
-        segments = segments.readable(self._operand, like)
-        if segments.uncounted and not isinstance(segments.ids, np.ndarray):
-            with segments.ids.device:
-                if not sys.modules["cupy"].cuda.get_current_stream().is_capturing():
-                    segments = segments.counted()
-        return segments.entries()
+        return segments.readable(self._operand, like).entries()
 
 
 def _device_of(array: Any) -> AbstractContextManager[Any]:

@@ -25,15 +25,14 @@ def traced(name: str, x: Any, dim: Any, scale: float, temperature: float, dtype:
 
 
 def forward(call: Call, x: Any, dtype: Any) -> Any:
-    call, values = _for_values(call, x, "x"), x.values()
+    call, values = _for_values(call, x, "x"), _values(x)
     if dtype is not None and values.dtype in INTEGERS:
         values = values.double()
     if call.dim != x._ragged_idx - 1:
         dense = softlight.log_softmax if call.log else softlight.softmax
         return _like(x, dense(values, call.dim, **_options(call, dtype)))
-    segments, (values,) = _segments(x, values)
     run = operators.forward if is_traced(values) else torch_segments.forward
-    return _like(x, run(call, segments, values, dtype))
+    return _like(x, run(call, _segments(x, values), values, dtype))
 
 
 def backward(call: Call, grad: Any, y: Any, x: Any, dtype: Any) -> Any:
@@ -43,11 +42,11 @@ def backward(call: Call, grad: Any, y: Any, x: Any, dtype: Any) -> Any:
     inner = _for_values(call, y, "y")
     if not isinstance(grad, Tensor) or grad.layout != torch.jagged or grad.shape != y.shape:
         raise ValueError(f"grad must be a jagged tensor of shape {tuple(y.shape)}, on its offsets")
+    upstream, saved = _values(grad), _values(y)
     if inner.dim != y._ragged_idx - 1:
         dense = softlight.log_softmax_backward if call.log else softlight.softmax_backward
-        return _like(y, dense(grad.values(), y.values(), inner.dim, **_options(call, dtype)))
-    segments, (upstream, saved) = _segments(y, grad.values(), y.values())
-    return _like(y, operators.backward(inner, segments, upstream, saved, dtype))
+        return _like(y, dense(upstream, saved, inner.dim, **_options(call, dtype)))
+    return _like(y, operators.backward(inner, _segments(y, saved), upstream, saved, dtype))
 
 
 def _for_values(call: Call, x: Any, name: str) -> Call:
@@ -63,19 +62,29 @@ def _options(call: Call, dtype: Any) -> dict[str, Any]:
     return {"scale": call.scale, "temperature": call.temperature, "dtype": dtype}
 
 
-def _segments(x: Any, *arrays: Tensor) -> tuple[Segments, tuple[Tensor, ...]]:
+def _bounds(x: Any) -> Tensor:
+    """Where the sequences start and end, in order."""
+    offsets: Tensor = x.offsets()
+    if x.lengths() is None:
+        return offsets
+    return torch.stack([offsets[:-1], offsets[:-1] + x.lengths()], 1).flatten()
+
+
+def _values(x: Any) -> Tensor:
+    """A hole may hold anything, and a NaN there must not come back as its gradient."""
+    values: Tensor = x.values()
+    if x.lengths() is None:
+        return values
+    axis = x._ragged_idx - 1
+    places = torch.arange(values.shape[axis], device=values.device)
+    holes = torch.searchsorted(_bounds(x), places, right=True) % 2 == 0
+    return values.masked_fill(holes.view(-1, *[1] * (values.ndim - axis - 1)), 0)
+
+
+def _segments(x: Any, values: Tensor) -> Segments:
     """The sequences need not cover the values, so each gap becomes a segment too."""
-    offsets, lengths, axis = x.offsets(), x.lengths(), x._ragged_idx - 1
-    size = arrays[0].shape[axis]
-    if lengths is not None:
-        offsets = torch.stack([offsets[:-1], offsets[:-1] + lengths], 1).flatten()
-        # A gap may hold anything, and a NaN there must not come back as its gradient.
-        places = torch.arange(size, device=offsets.device)
-        gap = torch.searchsorted(offsets, places, right=True) % 2 == 0
-        gap = gap.view(-1, *[1] * (arrays[0].ndim - axis - 1))
-        arrays = tuple(array.masked_fill(gap, 0) for array in arrays)
-    padded = torch.cat([offsets.new_zeros(1), offsets, offsets.new_full((1,), size)])
-    return Segments(padded), arrays
+    bounds, size = _bounds(x), values.shape[x._ragged_idx - 1]
+    return Segments(torch.cat([bounds.new_zeros(1), bounds, bounds.new_full((1,), size)]))
 
 
 def _like(x: Any, values: Tensor) -> Any:

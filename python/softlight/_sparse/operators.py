@@ -11,7 +11,7 @@ from softlight._sparse.arguments import Call, Segments
 from softlight._torch.batching import Batch, one_by_one
 from softlight._torch.library import define
 from softlight._torch.operands import library
-from softlight._torch.tensors import autocast_type, framework, result_type
+from softlight._torch.tensors import autocast_type, check_dense, framework, result_type
 
 # After the arrays: the fields of Segments, the first four of Call, and the result's type.
 _OTHERS = (
@@ -21,6 +21,7 @@ _OTHERS = (
 
 
 def forward(call: Call, segments: Segments, values: Any, dtype: Any = None) -> Any:
+    check_dense(values, "values")
     dtype = dtype or autocast_type(values)
     return _forward(values, *_as_tensors(segments, values), *call[:4], dtype)
 
@@ -31,9 +32,26 @@ def backward(call: Call, segments: Segments, grad: Any, y: Any, dtype: Any = Non
 
 def readable(segments: Segments, like: Tensor) -> Segments:
     segments = segments.readable(library.operand, like)
-    if segments.uncounted and segments.ids.is_cuda and not torch.cuda.is_current_stream_capturing():
-        return segments.counted()
-    return segments
+    _, ids, number, groups = segments
+    if ids is None or number is not None or groups is not None or not ids.is_cuda:
+        return segments
+    with torch.cuda.device(ids.device):
+        return counted(ids, may_wait=not torch.cuda.is_current_stream_capturing())
+
+
+def counted(ids: Tensor, may_wait: bool) -> Segments:
+    """With so few segments that a GPU takes its tables, whose bits do not depend on the names of
+    the segments. So a captured call, which cannot wait for a count, agrees with an eager one."""
+    if ids.ndim != 1 or len(ids) == 0:
+        return Segments(None, ids)
+    if may_wait and (largest := int(ids.max())) < 2 * len(ids):
+        return Segments(None, ids, max(largest, 0) + 1)
+    return Segments(None, _first_places(ids).masked_fill_(ids < 0, -1), len(ids))
+
+
+def _first_places(ids: Tensor) -> Tensor:
+    """Names each segment by its first place in sorted order, so the entries bound the names."""
+    return torch.searchsorted(ids.sort().values, ids.contiguous())
 
 
 def run_forward(call: Call, segments: Segments, values: Any, dtype: Any) -> Any:
@@ -78,12 +96,11 @@ class _Formulas:
         self.slope = scale / temperature if temperature != 0 else 0.0
         self.dtype = dtype or like.dtype
         self.wide = torch.float64 if torch.float64 in (like.dtype, self.dtype) else torch.float32
-        # A segment goes by its first place in sorted order, so the entries bound the numbers.
         if offsets is not None:
             places = torch.arange(like.shape[self.dim], device=like.device)
             self.names = offsets[torch.searchsorted(offsets, places, right=True) - 1].long()
         else:
-            self.names = torch.searchsorted(index.sort().values, index)
+            self.names = _first_places(index)
 
     def reduce(self, terms: Tensor, how: str = "sum") -> Tensor:
         """For each entry, the reduction of its segment."""

@@ -49,6 +49,7 @@ def backward(call: Call, segments: Segments, grad: Any, y: Any) -> Any:
     return operators.run_backward(call, operators.readable(segments, y), grad, y, None)
 
 
+@torch.inference_mode(False)  # autograd could not save what an evaluation step had prepared
 def prepare(segments: Segments) -> Segments:
     if is_traced(segments.ids):
         raise NotImplementedError("an index cannot be prepared under a tracer; do it beforehand")
