@@ -1,18 +1,13 @@
-// Arrays of over 2^31 and 2^32 elements on each schedule. A small bf16 pattern is repeated along
-// one axis, and the copies at the ends and around those powers of two are checked. The emulation
-// runs a few repeats, which keeps this file honest on machines with no GPU.
-#include <algorithm>
-#include <bit>
-#include <cmath>
-#include <set>
-
+// Arrays of over 2^31 and 2^32 elements on each schedule. The emulation and the CPU also run a few
+// repeats, which keeps this file honest on machines with no GPU.
 #include "dense/fixture.hpp"
-#include "support/dropout.hpp"
+#include "support/repeated.hpp"
 
 namespace softlight::test {
 namespace {
 
-constexpr std::int64_t element_bytes = 2;
+constexpr std::int64_t two_to_31 = std::int64_t{1} << 31;
+constexpr std::int64_t two_to_32 = std::int64_t{1} << 32;
 
 struct Pattern {
   /// Without one, the planner decides.
@@ -33,93 +28,22 @@ std::vector<Pattern> patterns() {
           {std::nullopt, {4104}, 0, 0}};    // one row of them all
 }
 
-/// Slabs that each hold one run of elements again and again.
-class Repeated {
- public:
-  Repeated(Accelerator& accelerator, const Pattern& pattern, std::int64_t repeats)
-      : accelerator_(accelerator),
-        small_(pattern.shape),
-        large_(pattern.shape),
-        repeats_(repeats),
-        run_(count_of(Shape(small_.begin() + pattern.axis, small_.end()))),
-        slabs_(count_of(small_) / run_),
-        memory_(accelerator.allocate(count_of(small_) * repeats * element_bytes)) {
-    large_[pattern.axis] *= repeats;
-  }
-
-  void fill(HostArray pattern) {
-    for (std::int64_t slab = 0; slab < slabs_; ++slab) {
-      accelerator_.copy(at(slab, 0), run_of(pattern, slab), run_ * element_bytes);
-      for (std::int64_t done = 1; done < repeats_; done *= 2) {
-        accelerator_.copy(at(slab, done), at(slab, 0),
-                          std::min(done, repeats_ - done) * run_ * element_bytes);
-      }
-    }
-  }
-
-  [[nodiscard]] Values fetch(std::int64_t repeat) const {
-    HostArray pattern(DType::bf16, small_);
-    for (std::int64_t slab = 0; slab < slabs_; ++slab) {
-      accelerator_.copy(run_of(pattern, slab), at(slab, repeat), run_ * element_bytes);
-    }
-    return pattern.values();
-  }
-
-  /// 1 for each element of that repeat that `call` keeps.
-  [[nodiscard]] Values kept(const Call& call, std::int64_t repeat) const {
-    std::vector<Values> slabs(slabs_);
-    for (std::int64_t slab = 0; slab < slabs_; ++slab) {
-      slabs[slab] =
-          drawn_mask(call.philox, call.options.dropout, run_, (slab * repeats_ + repeat) * run_);
-    }
-    return joined(slabs);
-  }
-
-  /// The repeats at both ends, and beside each place where 32 bits of elements or bytes run out.
-  [[nodiscard]] std::set<std::int64_t> telling_repeats() const {
-    std::set<std::int64_t> found;
-    for (const std::int64_t element : Shape{0, 1LL << 30, 1LL << 31, 1LL << 32}) {
-      for (const int beside : {-1, 0, 1}) {
-        found.insert((element / run_ + beside + repeats_) % repeats_);
-      }
-    }
-    return found;
-  }
-
-  [[nodiscard]] View view() const { return {memory_.get(), DType::bf16, Dims(large_)}; }
-  [[nodiscard]] std::span<std::byte> region() const { return {at(0, 0), at(slabs_, 0)}; }
-
- private:
-  [[nodiscard]] std::byte* at(std::int64_t slab, std::int64_t repeat) const {
-    return memory_.get() + (slab * repeats_ + repeat) * run_ * element_bytes;
-  }
-  [[nodiscard]] std::byte* run_of(HostArray& pattern, std::int64_t slab) const {
-    return static_cast<std::byte*>(pattern.view().data) + slab * run_ * element_bytes;
-  }
-
-  Accelerator& accelerator_;
-  Shape small_;
-  Shape large_;
-  std::int64_t repeats_;
-  std::int64_t run_;
-  std::int64_t slabs_;
-  Accelerator::Memory memory_;
-};
+Call forward() { return {.in_place = true}; }
+Call backward() { return {.form = forms::softmax_from_x, .in_place = true}; }
+Call with_dropout() { return {.options = {.dropout = 0.5}}; }
+Call with_bias_and_mask() {
+  return {.in_place = true, .extras = {{Role::bias, {}}, {Role::mask, {}}}};
+}
 
 class HugeArrays : public OnTarget {
  protected:
-  void check_beyond(std::int64_t count, double dropout = 0) {
-    try {
-      int index = 0;
-      for (const Pattern& pattern : patterns()) {
-        if (dropout > 0 && !takes(index++, 3)) continue;
-        if (pattern.family == Family::cluster && accelerator().gpu().info().max_cluster == 1)
-          continue;
-        check_pattern(pattern, count, dropout);
-      }
-    } catch (const Error& error) {
-      if (error.kind() != ErrorKind::memory) throw;
-      GTEST_SKIP() << error.what();
+  /// Without extras, it takes one pattern in `one_in`.
+  void check_beyond(std::int64_t count, const Call& call, int one_in = 1) {
+    int index = 0;
+    for (const Pattern& pattern : patterns()) {
+      if (!takes(index++, one_in) || !suits(pattern)) continue;
+      const std::string lack = lack_of_memory_in([&] { check_pattern(pattern, count, call); });
+      if (!lack.empty()) GTEST_SKIP() << lack;
     }
   }
 
@@ -141,71 +65,97 @@ class HugeArrays : public OnTarget {
   }
 
  private:
-  void check_pattern(const Pattern& pattern, std::int64_t count, double dropout) {
+  static bool is_cpu() { return target().machine == Machine::cpu; }
+
+  bool suits(const Pattern& pattern) {
+    if (!pattern.family) return true;
+    if (is_cpu()) return pattern.family == Family::resident || pattern.family == Family::columns;
+    return pattern.family != Family::cluster || accelerator().gpu().info().max_cluster > 1;
+  }
+
+  void check_pattern(const Pattern& pattern, std::int64_t count, Call call) {
     const bool rows_grow = pattern.axis == pattern.dim;
-    std::int64_t repeats = count / count_of(pattern.shape) + 3;
-    // Dividing by a power of two changes no digit of a result.
-    if (rows_grow) repeats = std::int64_t{1} << std::bit_width<std::uint64_t>(repeats - 3);
+    const std::int64_t repeats = repeats_beyond(count, pattern.shape, rows_grow);
+    const double dropout = std::exchange(call.options.dropout, 0);
     const double share = (rows_grow ? 1 / static_cast<double>(repeats) : 1) / (1 - dropout);
 
-    Call call{.shape = pattern.shape, .dtype = DType::bf16, .options = {.dim = pattern.dim}};
+    call.shape = pattern.shape;
+    call.dtype = DType::bf16;
+    call.options.dim = pattern.dim;
     if (pattern.shape[pattern.dim] == 1) {  // only a NaN tells such rows apart
       call.x.values.assign(count_of(pattern.shape), 0);
       call.x.values[1] = nan;
     }
-    const HostArrays arrays = make_arrays(call);
-    const std::vector<Allowed> allowed = expected_of(call, arrays).at(Role::out);
+    const HostArrays small = make_arrays(call);
+    const std::vector<Allowed> allowed = expected_of(call, small).at(Role::out);
     call.options.dropout = dropout;
-    Repeated x(accelerator(), pattern, repeats);
-    Repeated out(accelerator(), pattern, repeats);
-    x.fill(arrays.at(Role::x));
-    out.fill(arrays.at(Role::out));
 
-    CudaBackend backend(accelerator(),
-                        pattern.family ? chooser_of(*pattern.family) : PlanChooser{});
-    const std::string route =
-        backend
-            .launch(make_arguments(call, {{Role::x, x.view()}, {Role::out, out.view()}}),
-                    {x.region(), out.region()})
-            .value();
-    for (const std::int64_t repeat : out.telling_repeats()) {
-      const Values values = out.fetch(repeat);
-      const Values kept = out.kept(call, repeat);
-      for (std::size_t index = 0; index < values.size(); ++index) {
-        ASSERT_TRUE(kept[index] == 0 ? values[index] == 0
-                                     : allowed[index].admits(values[index] / share))
-            << "element " << index << " of repeat " << repeat << " of " << repeats << " is "
-            << values[index] << ", not " << allowed[index].exact * share * kept[index] << "\nin "
-            << text_of(call) << "\non " << route;
-      }
+    std::map<Role, Repeated> large;
+    std::map<Role, View> views;
+    Accelerator::Regions regions;
+    for (const auto& [role, array] : small) {
+      large.try_emplace(role, is_cpu() ? *host_ : accelerator(), array, pattern.axis, repeats);
+      views.emplace(role, large.at(role).view());
+      regions.push_back(large.at(role).region());
     }
+    const std::string route = launch(make_arguments(call, views), regions, pattern.family);
+    EXPECT_EQ(large.at(holder_of(call, Role::out)).judge(allowed, share, dropout, call.philox), "")
+        << "in " << text_of(call) << "\non " << route;
   }
+
+  std::string launch(const Arguments& arguments, const Accelerator::Regions& regions,
+                     std::optional<Family> family) {
+    if (is_cpu()) {
+      softlight::run(arguments.operation, arguments.arrays, arguments.options, {});
+      return "the CPU";
+    }
+    CudaBackend backend(accelerator(), family ? chooser_of(*family) : PlanChooser{});
+    return backend.launch(arguments, regions).value();
+  }
+
+  /// Its memory is the host's.
+  std::unique_ptr<Accelerator> host_ = emulated_accelerator();
 };
 
-TEST_P(HugeArrays, OverTwoToThe31Elements) { check_beyond(std::int64_t{1} << 31); }
+TEST_P(HugeArrays, OverTwoToThe31Elements) { check_beyond(two_to_31, forward()); }
 
-TEST_P(HugeArrays, OverTwoToThe32Elements) { check_beyond(std::int64_t{1} << 32); }
+TEST_P(HugeArrays, OverTwoToThe32Elements) { check_beyond(two_to_32, forward()); }
 
-TEST_P(HugeArrays, DropoutDoesNotRepeatOverTwoToThe32Elements) {
-  check_beyond(std::int64_t{1} << 32, 0.5);
+INSTANTIATE_TEST_SUITE_P(, HugeArrays, ::testing::ValuesIn(huge_targets()), name_of_target);
+
+/// These need up to 22 GB.
+class SeveralHugeArrays : public HugeArrays {};
+
+TEST_P(SeveralHugeArrays, GradientsOverTwoToThe32Elements) { check_beyond(two_to_32, backward()); }
+
+TEST_P(SeveralHugeArrays, BiasAndMaskOverTwoToThe32Elements) {
+  check_beyond(two_to_32, with_bias_and_mask());
 }
 
-TEST_P(HugeArrays, PackedMaskOverTwoToThe32Blocks) { check_mask_beyond(std::int64_t{1} << 32); }
+TEST_P(SeveralHugeArrays, DropoutDoesNotRepeatOverTwoToThe32Elements) {
+  check_beyond(two_to_32, with_dropout());
+}
 
-INSTANTIATE_TEST_SUITE_P(, HugeArrays, ::testing::Values(Target{"gpu", Machine::gpu}),
+TEST_P(SeveralHugeArrays, PackedMaskOverTwoToThe32Blocks) { check_mask_beyond(two_to_32); }
+
+INSTANTIATE_TEST_SUITE_P(, SeveralHugeArrays, ::testing::Values(Target{"gpu", Machine::gpu}),
                          name_of_target);
 
 class RepeatedPatterns : public HugeArrays {};
 
-TEST_P(RepeatedPatterns, AFewTimes) { check_beyond(10000); }
+TEST_P(RepeatedPatterns, AFewTimes) { check_beyond(10000, forward()); }
 
-TEST_P(RepeatedPatterns, AFewTimesWithDropout) {
-  check_beyond(10000, 0.5);
-  check_mask_beyond(10000);
+TEST_P(RepeatedPatterns, AFewTimesWithMoreArrays) {
+  check_beyond(10000, with_dropout(), 3);
+  if (target().machine == Machine::emulation) check_mask_beyond(10000);
+  if (!takes_extras()) return;
+  check_beyond(10000, backward());
+  check_beyond(10000, with_bias_and_mask());
 }
 
 INSTANTIATE_TEST_SUITE_P(, RepeatedPatterns,
-                         ::testing::Values(Target{"emulated", Machine::emulation}), name_of_target);
+                         ::testing::Values(Target{"emulated", Machine::emulation}, cpu_target()),
+                         name_of_target);
 
 }  // namespace
 }  // namespace softlight::test

@@ -4,7 +4,7 @@ target_link_libraries(softlight_sparse_support PUBLIC softlight_test_support)
 target_compile_options(softlight_sparse_support PRIVATE -O1)
 
 softlight_test(sparse_tests
-  SOURCES patterns_test.cpp refusal_test.cpp softmax_test.cpp
+  SOURCES huge_test.cpp patterns_test.cpp refusal_test.cpp softmax_test.cpp
   LIBRARIES softlight_sparse_support)
 
 add_executable(c_sparse_test c_sparse_test.c)
