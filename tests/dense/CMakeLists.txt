@@ -16,4 +16,5 @@ softlight_test(dense_tests
     threshold_test.cpp
     types_test.cpp
     unread_test.cpp
+    variants_test.cpp
   LIBRARIES softlight_test_support)

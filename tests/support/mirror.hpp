@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "core/environment.hpp"
 #include "support/accelerator.hpp"
 #include "support/host_array.hpp"
 
@@ -14,7 +15,7 @@ class Mirror {
       : accelerator_(accelerator),
         array_(array),
         memory_(accelerator.allocate(array.storage().size())) {
-    accelerator.copy(memory_.get(), array.storage().data(), array.storage().size());
+    if (!is_bare() || !is_unused_scratch()) copy(memory_.get(), array.storage().data());
   }
   [[nodiscard]] View view() const { return array_.view_in(memory_.get()); }
   /// Between two offsets into the array's storage.
@@ -24,11 +25,26 @@ class Mirror {
   [[nodiscard]] std::span<std::byte> region() const {
     return region(array_.first_byte(), array_.end_byte());
   }
-  void fetch() const {
-    accelerator_.copy(array_.storage().data(), memory_.get(), array_.storage().size());
-  }
+  void fetch() const { copy(array_.storage().data(), memory_.get()); }
 
  private:
+  /// For compute-sanitizer's initcheck, guards and scratch memory stay unwritten on the GPU, so
+  /// that it reports a read of either.
+  static bool is_bare() {
+    static const bool bare = environment("SOFTLIGHT_TEST_INITCHECK") == "1";
+    return bare;
+  }
+  /// As `make_scratch` gives it.
+  [[nodiscard]] bool is_unused_scratch() const {
+    return array_.dtype() == DType::f16 && array_.shape().size() == 1 &&
+           2 * array_.unwritten() == std::ssize(region());
+  }
+  void copy(std::byte* to, const std::byte* from) const {
+    const std::size_t first = is_bare() ? array_.first_byte() : 0;
+    const std::size_t end = is_bare() ? array_.end_byte() : array_.storage().size();
+    if (first < end) accelerator_.copy(to + first, from + first, end - first);
+  }
+
   Accelerator& accelerator_;
   HostArray& array_;
   Accelerator::Memory memory_;
