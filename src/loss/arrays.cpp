@@ -33,7 +33,8 @@ void LossCall::place_inputs(Placer& placer, const LossArrays& arrays, const Loss
   if (record_.recipe.soft) {
     placer.add(ops::grad, "target", arrays.target, Fit::same);
   } else if (arrays.target) {
-    const CheckedView& view = placer.keep("target", *arrays.target, false, integer_types);
+    const char* name = rows_.is_cross_entropy ? "target" : "index";
+    const CheckedView& view = placer.keep(name, *arrays.target, false, integer_types);
     const Strides strides = rows_.is_cross_entropy ? placer.strides_of(view, Fit::per_row)
                                                    : picked_strides(placer, view);
     placer.place(ops::classes, view, set(LossRows::classes, view, strides));

@@ -122,7 +122,7 @@ TEST_F(LossRefusal, Types) {
   expect_refused("dx", ErrorKind::type);
   start({.loss = Loss::log_probs});
   arrays.target = spare({4, 6});
-  expect_refused("target", ErrorKind::type);
+  expect_refused("index", ErrorKind::type);
 }
 
 TEST_F(LossRefusal, Options) {
