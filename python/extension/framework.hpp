@@ -51,8 +51,8 @@ class Framework {
   [[nodiscard]] Array empty_per_row(const Array& like, const Axes& dim, bool keepdim,
                                     DType dtype) const;
   /// Of a float type, on the device of `like`, with its axes in the order of `like_strides`.
-  [[nodiscard]] Array allocate(const Array& like, const Dims& shape, const Dims& like_strides,
-                               DType dtype) const;
+  [[nodiscard]] virtual Array allocate(const Array& like, const Dims& shape,
+                                       const Dims& like_strides, DType dtype) const;
 
   static void check_rank(int rank, const char* name);
 

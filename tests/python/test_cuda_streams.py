@@ -55,16 +55,17 @@ def test_workspace_is_small_and_comes_from_pytorch():
     torch.testing.assert_close(out.double(), torch.softmax(x.double(), 0), rtol=1e-5, atol=0)
 
 
-def test_a_failure_to_get_workspace_is_pytorchs_own_error(monkeypatch):
-    def refuse(*_arguments, **_options):
-        raise torch.OutOfMemoryError("no room")
-
-    x = torch.zeros(LONG_ROW, device="cuda")
-    with monkeypatch.context() as patch:
-        patch.setattr(torch.Tensor, "new_empty", refuse)
-        with pytest.raises(torch.OutOfMemoryError, match="no room"):
-            sl.softmax(x)
-    assert (sl.softmax(x) == 1 / LONG_ROW).all()
+def test_a_failure_to_get_workspace_is_pytorchs_own_error():
+    # In a new process, the allocator holds no spare block.
+    run_script(f"""
+        import pytest, torch, softlight as sl
+        x = torch.zeros({LONG_ROW}, device="cuda")
+        torch.cuda.set_per_process_memory_fraction(0.0)
+        with pytest.raises(torch.OutOfMemoryError):
+            sl.softmax(x, out=x)
+        torch.cuda.set_per_process_memory_fraction(1.0)
+        assert (sl.softmax(x) == 1 / {LONG_ROW}).all()
+    """)
 
 
 def test_graph_capture_on_a_cold_cache(tmp_path):

@@ -34,13 +34,14 @@ TorchEager::Modes TorchEager::modes() const {
   }
   std::optional<LocalKeys> keys;
   if (aten_ != nullptr) keys = aten_->local_keys();
-  if (!keys || keys != last_keys_) {
-    const nb::object answer = read_modes_();
-    const auto [traced, autocast] = unpack<2>(answer);
-    last_modes_ = {traced.is(Py_True), autocast.is(Py_True)};
-    last_keys_ = keys;
+  for (const auto& [known, modes] : recent_) {
+    if (keys && keys == known) return modes;
   }
-  return last_modes_;
+  const nb::object answer = read_modes_();
+  const auto [traced, autocast] = unpack<2>(answer);
+  const Modes found{traced.is(Py_True), autocast.is(Py_True)};
+  recent_ = {{{keys, found}, recent_[0]}};
+  return found;
 }
 
 bool TorchEager::is_traced(nb::handle first, std::span<const nb::handle> others) const {

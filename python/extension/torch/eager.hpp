@@ -42,6 +42,10 @@ class TorchEager {
     bool traced = false;
     bool autocast = false;
   };
+  struct KnownModes {
+    std::optional<LocalKeys> keys;
+    Modes modes;
+  };
 
   [[nodiscard]] Modes modes() const;
   [[nodiscard]] bool overrides_dispatch(nb::handle value, int depth) const;
@@ -60,8 +64,8 @@ class TorchEager {
   nb::object forward_ad_globals_;
   nb::object level_name_;
   nb::object no_level_;
-  mutable std::optional<LocalKeys> last_keys_;
-  mutable Modes last_modes_;
+  /// The latest first. A forward pass and its backward pass have different keys.
+  mutable std::array<KnownModes, 2> recent_;
   nb::object record_;
   nb::object general_forward_;
   nb::object general_backward_;

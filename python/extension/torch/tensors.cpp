@@ -62,11 +62,10 @@ class Torch final : public Framework {
         storage_offset_(hooks.array_type.attr("storage_offset")) {}
 
   Array empty_like(const Array& like, DType dtype) const override {
-    if (OwnedTensor tensor = row_major_like(like, dtype)) {
-      void* const data = aten_->data_of(*tensor);
-      return {aten_->to_python(std::move(tensor)),
-              {data, dtype, like.view.shape, like.view.strides},
-              like.device};
+    if (is_row_major(like.view)) {
+      if (auto array = direct(like, like.view.shape, like.view.strides, dtype)) {
+        return std::move(*array);
+      }
     }
     const nb::object tensor = empty_like_(like.owner, nb::arg("dtype") = dtype_object(dtype));
     // A new tensor has no negative bit and no offset, so the exchange table tells all.
@@ -74,18 +73,29 @@ class Torch final : public Framework {
     return array ? std::move(*array) : checked(tensor, "the result");
   }
 
+  Array allocate(const Array& like, const Dims& shape, const Dims& like_strides,
+                 DType dtype) const override {
+    if (auto array = direct(like, shape, dense_strides(shape, like_strides), dtype)) {
+      return std::move(*array);
+    }
+    return Framework::allocate(like, shape, like_strides, dtype);
+  }
+
  private:
-  /// Skips PyTorch's argument parser and dispatcher. Null if it must be asked the usual way.
-  [[nodiscard]] OwnedTensor row_major_like(const Array& like, DType dtype) const {
-    if (aten_ == nullptr || !aten_->serves(like.device) || !like.owner.type().is(tensor_type_) ||
-        !is_row_major(like.view)) {
-      return nullptr;
+  /// Skips PyTorch's argument parser and dispatcher. Nothing, if it must be asked the usual way.
+  [[nodiscard]] std::optional<Array> direct(const Array& like, const Dims& shape,
+                                            const Dims& strides, DType dtype) const {
+    if (aten_ == nullptr || !aten_->serves(like.device) || !like.owner.type().is(tensor_type_)) {
+      return std::nullopt;
     }
+    OwnedTensor tensor;
     try {
-      return aten_->empty(like.view.shape, like.view.strides, dtype, like.device);
+      tensor = aten_->empty(shape, strides, dtype, like.device);
     } catch (const std::exception&) {
-      return nullptr;  // the usual way fails too, and raises the right Python exception
+      return std::nullopt;  // the usual way fails too, and raises the right Python exception
     }
+    void* const data = aten_->data_of(*tensor);
+    return Array{aten_->to_python(std::move(tensor)), {data, dtype, shape, strides}, like.device};
   }
 
   void run_job(const Array& source, const Job& job) const override {
@@ -98,6 +108,9 @@ class Torch final : public Framework {
       throw nb::python_error();
     }
     run_on_gpu(source, job, stream, [&](std::size_t size) {
+      if (const auto array = direct(source, {static_cast<std::int64_t>(size)}, {1}, DType::u8)) {
+        return OwnedBytes(array->owner, array->view.data);
+      }
       const nb::object byte = nb::module_::import_("torch").attr("uint8");
       const nb::object bytes = source.owner.attr("new_empty")(size, nb::arg("dtype") = byte);
       return OwnedBytes(bytes, PyLong_AsVoidPtr(bytes.attr("data_ptr")().ptr()));
