@@ -62,6 +62,27 @@ TEST_P(OnEverySchedule, PerRowArraysOfAnyAllowedShapeAndStride) {
   }
 }
 
+// Axis 1 of three, with a batch as long as the row, so that no size tells the axes apart.
+TEST_P(OnEverySchedule, MasksLengthsAndMixedTypesOnTheMiddleAxis) {
+  constexpr std::int64_t n = 24;
+  const Layout layout{target().transposed ? Shape{n * n, n, 1} : Shape{n * n, 1, n}};
+  const Operand narrow{.layout = layout};
+  const Operand wide{.dtype = DType::f32, .layout = layout};
+  const Call plain{
+      .shape = {n, n, n}, .dtype = DType::f16, .options = {.dim = 1}, .x = narrow, .out = wide};
+  std::vector<Call> calls(family_count, plain);
+  calls[0].extras[Role::mask].shape = Shape{n, n};
+  calls[1].extras[Role::mask].shape = Shape{n, n, 1};
+  calls[2].extras[Role::mask].shape = Shape{n, 1, n};
+  calls[3].extras[Role::lengths] = {};
+  calls[4].form = forms::softmax_from_y;
+  calls[4].x = calls[4].grad = wide;
+  calls[4].out = narrow;
+  for (int index = 0; index < family_count; ++index) {
+    if (takes(index)) check(calls[index]);
+  }
+}
+
 TEST_P(AsPlanned, EachArrayAtAnotherOddOffsetAtVocabularyWidth) {
   check({.form = forms::softmax_from_y,
          .shape = {2, 30522},

@@ -84,6 +84,24 @@ TEST_P(SixteenMillion, Plateau) { check_row(plateau); }
 
 TEST_P(SixteenMillion, Ramp) { check_row(ramp); }
 
+TEST_P(SixteenMillion, PlateauAndRampDownColumns) {
+  const std::int64_t length = takes_extras() ? 1 << 24 : 1 << 16;
+  const Call call{.form = forms::logsumexp, .shape = {2, length}};
+  HostArrays arrays;
+  arrays.try_emplace(Role::x, DType::f32, call.shape, transposed(call.shape))
+      .first->second.assign(joined({plateau(length), ramp(length)}));
+  const auto n = static_cast<double>(length);
+  const Values exact{std::log1p((n - 1) * std::exp(-1)),
+                     std::log(std::expm1(1) / std::expm1(1 / n))};
+  const double bound = (16.5 + 2 * std::log(n)) * format_of(DType::f32).eps;
+  for (const auto& backend : backends()) {
+    const HostArray& out =
+        arrays.insert_or_assign(Role::out, HostArray(DType::f32, {2})).first->second;
+    SCOPED_TRACE(backend->run(call, arrays).value());
+    for (const int row : {0, 1}) EXPECT_NEAR(out.values()[row], exact[row], exact[row] * bound);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(, SixteenMillion, ::testing::ValuesIn(machine_targets()), name_of_target);
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Over 2^31 and 2^32 values on each sparse schedule. Each case is a dense softmax in disguise.
+// Long segments, and over 2^31 and 2^32 values, on each sparse schedule.
 #include <gtest/gtest.h>
 
 #include <functional>
@@ -7,10 +7,28 @@
 #include "sparse/calls.hpp"
 #include "sparse/cpu/steps.hpp"
 #include "sparse/cuda/backend.hpp"
+#include "sparse/fixture.hpp"
 #include "support/repeated.hpp"
 
 namespace softlight::test {
 namespace {
+
+// Long f32 sums fail on the plateau, many rescales on the ramp, and merges of all -inf parts on the
+// lone score.
+TEST_P(Sparse, TakesAPlateauARampAndALoneScore) {
+  const std::int64_t width = is_emulated() ? 1001 : 151936;
+  Values x(3 * width, -inf);
+  for (std::int64_t at = 0; at < width; ++at) {
+    x[at] = at == 0 ? 0 : -1;
+    x[width + at] = static_cast<double>(at) / static_cast<double>(width);
+  }
+  x[2 * width + width / 2] = -3;
+  const Shape lengths(3, width);
+  check({.structure = segments_of(Storage::segment_offsets, lengths), .x = x});
+  for (const bool prepared : {false, true}) {
+    check({.structure = segments_of(Storage::segment_ids, lengths), .x = x, .prepared = prepared});
+  }
+}
 
 struct Scale {
   std::string name;
@@ -30,6 +48,7 @@ HostArray integers(DType dtype, const Shape& shape, const ValueAt& value_at) {
   return array;
 }
 
+/// Each case is a dense softmax in disguise.
 class HugeSparse : public ::testing::TestWithParam<Scale> {
  protected:
   void SetUp() override {
