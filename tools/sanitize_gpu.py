@@ -29,11 +29,12 @@ TOOLS = {
     "initcheck": ["--check-api-memory-access", "no"],
     "synccheck": [],
 }
-KERNELS = """
-    resident staged columns split_resident split_columns mask loss_forward loss_backward
-    clear mark_offsets segments merge_carries finish_carries scatter pack_keys count_digits
-    scan_rows move_digits mark_groups count_groups list_groups match gather
-"""
+SPARSE_TABLE = Path(__file__).parents[1] / "src/sparse/cuda/kernel_source.cpp"
+KERNELS = [
+    *("resident", "staged", "columns", "split_resident", "split_columns"),
+    *("mask", "loss_forward", "loss_backward"),
+    *re.findall(r'\{"(\w+)", "', SPARSE_TABLE.read_text()),
+]
 
 
 def run(label: str, command: list[str], **settings: str) -> bool:
@@ -72,7 +73,7 @@ def kernels_missing_from(cache: Path) -> list[str]:
     entries = [path.read_bytes() for path in cache.rglob("*") if path.is_file()]
     names = {name for entry in entries for name in re.findall(rb"softlight_(\w+)", entry)}
     print(f"compiled {len(entries)} kernels", flush=True)
-    return [kernel for kernel in KERNELS.split() if kernel.encode() not in names]
+    return [kernel for kernel in KERNELS if kernel.encode() not in names]
 
 
 def main(folder: Path) -> int:
@@ -91,7 +92,9 @@ def main(folder: Path) -> int:
         results = [job.result() for job in plain_runs]
         missing = kernels_missing_from(Path(cache))
         if missing:
-            print("FAILED to reach these kernels (is there a GPU?):", *missing, flush=True)
+            print("FAILED to reach these kernels:", *missing, flush=True)
+        if missing == KERNELS:
+            sys.exit("no kernel ran; `softlight info` tells whether the GPU can be used")
         checked_runs = [
             pool.submit(
                 run,
