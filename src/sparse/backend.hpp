@@ -21,6 +21,7 @@ class Backend {
 
   /// Throws for bad contents, if the device can do so without a stall. It sees a whole pattern
   /// before any other primitive sees a part of it, unless that pattern comes with its groups.
+  /// The last pattern that it sees before `normalise` is the one with the segments.
   /// `rising`: each key must be above the one before.
   virtual void check(const Keys& /*keys*/, bool /*rising*/, const char* /*name*/) {}
 

@@ -78,8 +78,8 @@ class SoftmaxCall {
       check_groups_memory("groups", groups_->data, groups_->size, backend.groups_size(segments_));
     }
     if (!scratch.is_dry()) {
-      if (!groups_ || foreign_) backend.check(keys_, rises_, contents_name_);
       if (foreign_) foreign_->check_contents(backend);
+      if (!groups_ || foreign_) backend.check(keys_, rises_, contents_name_);
     }
     if (is_empty_) return;
 

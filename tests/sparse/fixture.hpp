@@ -6,6 +6,7 @@
 #include <list>
 #include <string>
 
+#include "cpu/settings.hpp"
 #include "sparse/trial.hpp"
 
 namespace softlight::test {
@@ -14,7 +15,12 @@ class Sparse : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
     if (GetParam() == "cpu") {
-      for (const auto& set : cpu::supported_instruction_sets()) sites.emplace_back(set);
+      // The tests that can afford only one site take the last, which SOFTLIGHT_ISA chooses.
+      const cpu::InstructionSet& chosen = cpu::chosen_instruction_set();
+      for (const auto& set : cpu::supported_instruction_sets()) {
+        if (set.f32 != chosen.f32) sites.emplace_back(set);
+      }
+      sites.emplace_back(chosen);
       return;
     }
     try {

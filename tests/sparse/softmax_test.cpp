@@ -70,13 +70,18 @@ TEST_P(Sparse, TakesEveryAxisOfEveryLayout) {
 }
 
 TEST_P(Sparse, TakesSegmentsAtEveryEdge) {
-  const std::vector<Shape> lists{{0, 0, 1, 0, 15, 16, 17, 0, 0, 255, 256, 257, 1, 1, 0},
-                                 {1024, 1024, 1, 1023, 2048, 0, 1025, 1023},
-                                 {896, 1023, 1, 895, 1024, 769, 128},
-                                 {1024},
-                                 {1023},
-                                 {1000, 3096, 5, 3000},
-                                 Shape(2049, 1)};
+  std::vector<Shape> lists{{0, 0, 1, 0, 15, 16, 17, 0, 0, 255, 256, 257, 1, 1, 0},
+                           {1024, 1024, 1, 1023, 2048, 0, 1025, 1023},
+                           {896, 1023, 1, 895, 1024, 769, 128},
+                           {1024},
+                           {1023},
+                           {1000, 3096, 5, 3000},
+                           Shape(2049, 1)};
+  // Segments far shorter and far longer than their tile's mean, for each size of that mean.
+  for (const std::int64_t longest : {7, 25, 70}) {
+    Shape& lengths = lists.emplace_back();
+    for (std::int64_t at = 0; at * longest < 4200; ++at) lengths.push_back(at * 11 % longest);
+  }
   for (const Storage storage : both_segments) {
     for (const Shape& lengths : lists) {
       for (const Form& form : forms_for(takes_extras())) {
@@ -233,7 +238,7 @@ TEST_P(Sparse, GivesTheSameBitsEveryTime) {
   const ParallelFor backwards{[](void*, std::int64_t count, ParallelFor::Body body, void* task) {
     while (count-- > 0) body(task, count, count + 1);
   }};
-  const cpu::InstructionSet set = cpu::supported_instruction_sets().back();
+  const cpu::InstructionSet set = cpu::chosen_instruction_set();
   if (GetParam() == "cpu") {
     sites.clear();
     for (const int threads : {1, 2, 7}) sites.emplace_back(set, Context{.threads = threads});

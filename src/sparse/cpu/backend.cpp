@@ -17,7 +17,7 @@ const SparseKernels& kernels_for([[maybe_unused]] std::string_view set) {
   return cpu::baseline::sparse_kernels;
 }
 
-void normalise(const Machine& machine, SegmentProblem problem) {
+void normalise(const Machine& machine, SegmentProblem problem, const std::uint64_t* heads) {
   auto& [keys, groups] = problem.segments;
   // A prepared pattern was not checked in this call, so its offsets must not be followed.
   const bool is_readable =
@@ -36,7 +36,7 @@ void normalise(const Machine& machine, SegmentProblem problem) {
       groups = sorted.get();
     }
   }
-  normalise_in_order(machine, problem);
+  normalise_in_order(machine, problem, heads);
 }
 
 class CpuBackend : public Backend {
@@ -45,7 +45,7 @@ class CpuBackend : public Backend {
       : machine_{context, set, kernels_for(set.name)} {}
 
   void check(const Keys& keys, bool rising, const char* name) override {
-    check_contents(machine_, keys, rising, name);
+    heads_ = check_contents(machine_, keys, rising, name);
   }
 
   [[nodiscard]] std::size_t groups_size(const Keys& keys) const override {
@@ -62,7 +62,9 @@ class CpuBackend : public Backend {
   [[nodiscard]] bool can_scatter(const SegmentProblem& /*problem*/) const override { return true; }
 
   void normalise(const SegmentProblem& problem, Scratch scratch) override {
-    if (!scratch.is_dry()) sparse::normalise(machine_, problem);
+    if (scratch.is_dry()) return;
+    const bool has_heads = problem.segments.keys.sorted && !heads_.empty();
+    sparse::normalise(machine_, problem, has_heads ? heads_.data() : nullptr);
   }
 
   void dense(const Problem& problem, Scratch scratch) override {
@@ -83,6 +85,7 @@ class CpuBackend : public Backend {
 
  private:
   Machine machine_;
+  Heads heads_;  // from the last check, which spares a second pass over the keys
 };
 
 }  // namespace

@@ -1,7 +1,5 @@
 #include "sparse/cpu/cuts.hpp"
 
-#include <bit>
-
 #include "sparse/cpu/groups.hpp"
 #include "sparse/cpu/positions.hpp"
 
@@ -11,32 +9,23 @@ std::span<std::int32_t> Cuts::find_starts(Span span) {
   constexpr int word = KeySteps::word;
   static_assert(step % word == 0);
   KeySteps steps{};
-  if (const SortedEntries sorted(segments_); sorted.heads != nullptr) {
-    std::copy_n(sorted.heads + span.begin / word, SortedEntries::head_words(span.count),
-                steps.differs);
+  if (heads_ != nullptr) {
+    std::copy_n(heads_ + span.begin / word, SortedEntries::head_words(span.count), steps.differs);
     if (span.begin == 0) steps.differs[0] |= 1;
   } else {
-    steps = compare_keys(machine_, segments_.keys, span);
+    steps = compare_keys(machine_, keys_, span);
   }
   if (span.count < tile_entries) {
     // The caller's bytes may have bits past the end.
     const std::uint64_t end = std::uint64_t{1} << span.count % word;
     steps.differs[span.count / word] = (steps.differs[span.count / word] & (end - 1)) | end;
   }
-
-  std::size_t count = 0;
-  for (int first = 0; first < tile_entries; first += word) {
-    for (std::uint64_t bits = steps.differs[first / word]; bits != 0; bits &= bits - 1) {
-      starts_[count++] = first + std::countr_zero(bits);
-    }
-  }
-  return {starts_.data(), count};
+  return std::span(starts_).first(machine_.kernels.list_heads(steps, starts_.data()));
 }
 
 void Cuts::find(std::int64_t tile) {
   const std::int64_t first = tile * step;
-  const auto seen =
-      static_cast<int>(std::min<std::int64_t>(tile_entries, segments_.keys.entries - first));
+  const auto seen = static_cast<int>(std::min<std::int64_t>(tile_entries, keys_.entries - first));
   std::span<std::int32_t> starts = find_starts({first, seen});
 
   const int begin = !starts.empty() && starts[0] < leeway ? starts[0] : 0;

@@ -30,7 +30,9 @@ class Cuts {
   /// The last tile may turn out to be empty.
   static std::int64_t count(std::int64_t entries) { return (entries + step - 1) / step; }
 
-  Cuts(const Machine& machine, const Grouping& segments) : machine_(machine), segments_(segments) {}
+  /// `heads` has a bit for each entry that starts a segment; if it is null, the keys must tell.
+  Cuts(const Machine& machine, const Keys& keys, const std::uint64_t* heads)
+      : machine_(machine), keys_(keys), heads_(heads) {}
 
   void find(std::int64_t tile);
 
@@ -43,8 +45,9 @@ class Cuts {
   std::span<std::int32_t> find_starts(Span span);
 
   const Machine& machine_;
-  const Grouping& segments_;
-  std::array<std::int32_t, tile_entries> starts_;
+  const Keys& keys_;
+  const std::uint64_t* heads_;
+  std::array<std::int32_t, tile_entries + KeySteps::word> starts_;
   Runs whole_{};
   Edges edges_;
 };

@@ -15,12 +15,13 @@ namespace {
 
 class Normaliser {
  public:
-  Normaliser(const Machine& machine, const SegmentProblem& problem)
+  Normaliser(const Machine& machine, const SegmentProblem& problem, const std::uint64_t* heads)
       : machine_(machine),
         problem_(problem),
         kernels_(machine.kernels.for_recipe(problem.recipe, problem.real == DType::f64)),
         blocks_(problem.values),
         order_(SortedEntries(problem.segments).order),
+        heads_(order_ != nullptr ? SortedEntries(problem.segments).heads : heads),
         entries_(problem.segments.keys.entries),
         tiles_(Cuts::count(entries_)),
         edges_(tiles_),
@@ -69,7 +70,7 @@ class Normaliser {
     machine_.share(entries_ * problem_.values.lane_count, tiles_ * blocks,
                    [&](std::int64_t first, std::int64_t last) {
                      Tiles tiles(machine_, problem_.values, problem_.real);
-                     Cuts cuts(machine_, problem_.segments);
+                     Cuts cuts(machine_, problem_.segments.keys, heads_);
                      for (std::int64_t piece = first; piece < last; ++piece) {
                        visit(tiles, cuts, piece / blocks, piece == first || piece % blocks == 0,
                              blocks_[piece % blocks]);
@@ -88,7 +89,7 @@ class Normaliser {
     const auto& numbers = problem_.coefficients;
     load(tiles, span, block);
     for (int lane = 0; lane < block.count; ++lane) {
-      const Line line = tiles.lines(lane);
+      const Line line = tiles.lines(lane, block, {span, order_});
       if (head_end > 0) {
         states_[slot(tile, head, block.first + lane)] =
             kernels_.reduce_part(line, 0, head_end, numbers);
@@ -143,6 +144,7 @@ class Normaliser {
   const SegmentKernels& kernels_;
   LaneBlocks blocks_;
   const std::int64_t* order_;
+  const std::uint64_t* heads_;
   std::int64_t entries_;
   std::int64_t tiles_;
   std::vector<Edges> edges_;
@@ -152,8 +154,9 @@ class Normaliser {
 
 }  // namespace
 
-void normalise_in_order(const Machine& machine, const SegmentProblem& problem) {
-  Normaliser(machine, problem).run();
+void normalise_in_order(const Machine& machine, const SegmentProblem& problem,
+                        const std::uint64_t* heads) {
+  Normaliser(machine, problem, heads).run();
 }
 
 }  // namespace softlight::sparse

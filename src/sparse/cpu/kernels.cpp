@@ -96,8 +96,27 @@ void compare(const Index* positions, int count, sparse::KeySteps& steps) {
   }
 }
 
+int list_heads(const sparse::KeySteps& steps, std::int32_t* heads) {
+  constexpr int word = sparse::KeySteps::word;
+  constexpr int burst = 8;  // Most words take one round, and so no branch that is hard to guess.
+  int count = 0;
+  for (int first = 0; first < sparse::tile_entries; first += word) {
+    std::uint64_t bits = steps.differs[first / word];
+    std::int32_t* to = heads + count;
+    count += __builtin_popcountll(bits);
+    for (; bits != 0; to += burst) {
+#pragma GCC unroll 8
+      for (int at = 0; at < burst; ++at, bits &= bits - 1) {
+        to[at] = first + __builtin_ctzll(bits | std::uint64_t{1} << (word - 1));
+      }
+    }
+  }
+  return count;
+}
+
 }  // namespace
 
-constinit const sparse::SparseKernels sparse_kernels{for_recipe, widen, largest, compare};
+constinit const sparse::SparseKernels sparse_kernels{for_recipe, widen, largest, compare,
+                                                     list_heads};
 
 }  // namespace softlight::cpu::SOFTLIGHT_SIMD

@@ -10,8 +10,8 @@ namespace softlight::sparse {
 
 /// Entries are worked on in tiles of this many, whatever segments they belong to.
 inline constexpr int tile_entries = 1024;
-/// A line of a tile is this long: whole vectors may be read and written from any of its entries.
-inline constexpr int line_pitch = tile_entries + 16;
+/// A line of a tile is this long: three vectors may be read and written from any of its entries.
+inline constexpr int line_pitch = tile_entries + 48;
 
 /// A bit for each entry of a tile, from the lowest: whether its key differs from the one before,
 /// and whether it is below that.
@@ -30,6 +30,8 @@ struct Line {
   void* out;
   /// Four lines, for the fields of states and Finishes.
   void* fields;
+  /// For each operand, a line's worth of the caller's memory that is needed next; or the line.
+  std::uintptr_t ahead[ops::main_operand_count];  // NOLINT(*-avoid-c-arrays)
 };
 
 /// Neighbouring runs of entries: run i is from starts[i] to before starts[i + 1].
@@ -89,6 +91,9 @@ struct SparseKernels {
   std::uint64_t (*largest)(const std::int64_t* positions, std::int64_t count);
   /// Adds a more significant coordinate. `positions` starts with that of the entry before.
   void (*compare)(const std::int64_t* positions, int count, KeySteps& steps);
+  /// Lists the entries whose keys differ, and returns their number. It may write a word's worth of
+  /// other numbers after them.
+  int (*list_heads)(const KeySteps& steps, std::int32_t* heads);
 };
 
 }  // namespace softlight::sparse

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/simd/math.hpp"
+#include "cpu/simd/transpose.hpp"
 #include "sparse/cpu/kernels.hpp"
 
 namespace softlight::cpu::SOFTLIGHT_SIMD {
@@ -10,6 +11,25 @@ template <class T>
 SOFTLIGHT_INLINE ops::Coefficients<Vector<T>> splat_all(const ops::Coefficients<double>& numbers) {
   return {Math<T>::constant(numbers.gain), Math<T>::constant(numbers.sharpness),
           Math<T>::constant(numbers.slope), Math<T>::constant(numbers.empty_fill)};
+}
+
+template <int first>
+struct EveryOther {
+  constexpr int operator()(int lane) const { return first + 2 * lane; }
+};
+
+/// Lane i of the result combines all lanes of vector i, as a tree.
+template <class T, class Combine, int count = lanes<T>>
+SOFTLIGHT_INLINE Vector<T> fold_each(Vectors<T, lanes<T>>& vectors, Combine combine,
+                                     int first = 0) {
+  if constexpr (count == 1) {
+    return vectors[first];
+  } else {
+    const auto low = fold_each<T, Combine, count / 2>(vectors, combine, first);
+    const auto high = fold_each<T, Combine, count / 2>(vectors, combine, first + count / 2);
+    return combine(shuffle<lanes<T>, EveryOther<0>{}>(low, high),
+                   shuffle<lanes<T>, EveryOther<1>{}>(low, high));
+  }
 }
 
 template <class T, ops::Recipe recipe>

@@ -34,6 +34,44 @@ void expand_offsets(const Coordinate& offsets, std::int64_t per_batch, Span span
   }
 }
 
+/// Marks the entries of `span` at which a line starts.
+KeySteps mark_offsets(const Coordinate& offsets, std::int64_t per_batch, Span span) {
+  KeySteps steps{};
+  for (std::int64_t done = 0; done < span.count;) {
+    const std::int64_t entry = span.begin + done;
+    const std::int64_t first = entry / per_batch * offsets.batch_stride;
+    const std::int64_t shift = done - entry % per_batch;
+    const std::int64_t end = std::min<std::int64_t>(span.count, per_batch + shift);
+    for (std::int64_t line = offsets.of(entry, per_batch);; ++line) {
+      const std::int64_t start = offsets.read(first + line * offsets.stride) + shift;
+      if (start >= end) break;
+      if (start < 0) continue;
+      steps.differs[start / KeySteps::word] |= std::uint64_t{1} << start % KeySteps::word;
+    }
+    done = end;
+  }
+  return steps;
+}
+
+/// By the coordinates [first, end) alone.
+KeySteps compare_axes(const Machine& machine, const Keys& keys, int first, int end, Span span) {
+  KeySteps steps{};
+  Positions buffer;
+  for (int axis = end - 1; axis >= first; --axis) {
+    const std::int64_t* positions = buffer.data();
+    if (span.begin > 0) {
+      positions = read_positions(machine, keys, axis, {span.begin - 1, span.count + 1}, buffer);
+    } else {
+      const std::int64_t* own = read_positions(machine, keys, axis, span, buffer);
+      std::copy_backward(own, own + span.count, buffer.data() + span.count + 1);
+      buffer[0] = buffer[1];
+    }
+    machine.kernels.compare(positions, span.count, steps);
+  }
+  if (span.begin == 0) steps.differs[0] |= 1;
+  return steps;
+}
+
 /// The least of the numbers that threads report, so that a message is the same on every run.
 class Earliest {
  public:
@@ -107,12 +145,16 @@ void check_offsets(const Machine& machine, const Keys& keys, const Coordinate& o
 }
 
 /// The first entry of `span` that is out of range or does not rise, or else its count.
-int first_bad(const Machine& machine, const Keys& keys, bool rising, Span span) {
+int first_bad(const Machine& machine, const Keys& keys, bool rising, Span span,
+              std::uint64_t* heads) {
   int bad = span.count;
   if (rising) {
-    const KeySteps steps = compare_keys(machine, keys, span);
-    for (int word = 0; word < KeySteps::words; ++word) {
-      const std::uint64_t wrong = ~steps.differs[word] | steps.falls[word];
+    const KeySteps rows = compare_axes(machine, keys, 0, keys.count - 1, span);
+    const KeySteps last = compare_axes(machine, keys, keys.count - 1, keys.count, span);
+    for (int word = 0; word * KeySteps::word < span.count; ++word) {
+      heads[span.begin / KeySteps::word + word] = rows.differs[word];
+      const std::uint64_t wrong =
+          rows.falls[word] | (~rows.differs[word] & (~last.differs[word] | last.falls[word]));
       if (wrong != 0) bad = std::min(bad, word * KeySteps::word + std::countr_zero(wrong));
     }
   }
@@ -157,21 +199,9 @@ const std::int64_t* read_positions(const Machine& machine, const Keys& keys, int
 }
 
 KeySteps compare_keys(const Machine& machine, const Keys& keys, Span span) {
-  KeySteps steps{};
-  Positions buffer;
-  for (int axis = keys.count - 1; axis >= 0; --axis) {
-    const std::int64_t* positions = buffer.data();
-    if (span.begin > 0) {
-      positions = read_positions(machine, keys, axis, {span.begin - 1, span.count + 1}, buffer);
-    } else {
-      const std::int64_t* own = read_positions(machine, keys, axis, span, buffer);
-      std::copy_backward(own, own + span.count, buffer.data() + span.count + 1);
-      buffer[0] = buffer[1];
-    }
-    machine.kernels.compare(positions, span.count, steps);
-  }
-  if (span.begin == 0) steps.differs[0] |= 1;
-  return steps;
+  const Coordinate& last = keys.coordinates[keys.count - 1];
+  if (keys.sorted && last.kind == Kind::compressed) return mark_offsets(last, keys.per_batch, span);
+  return compare_axes(machine, keys, 0, keys.count, span);
 }
 
 bool never_fall(const Machine& machine, const Keys& keys) {
@@ -183,16 +213,18 @@ bool never_fall(const Machine& machine, const Keys& keys) {
   return !falls;
 }
 
-void check_contents(const Machine& machine, const Keys& keys, bool rising, const char* name) {
+Heads check_contents(const Machine& machine, const Keys& keys, bool rising, const char* name) {
   for (const Coordinate& coordinate : std::span(keys.coordinates, keys.count)) {
     if (coordinate.kind == Kind::compressed) check_offsets(machine, keys, coordinate, name);
   }
+  Heads heads(rising ? count_tiles(keys.entries) * KeySteps::words : 0);
   Earliest bad;
   machine.for_tiles(keys.entries, [&](Span span) {
-    const int at = first_bad(machine, keys, rising, span);
+    const int at = first_bad(machine, keys, rising, span, heads.data());
     if (at < span.count) bad.report(span.begin + at);
   });
   if (bad.any()) refuse_entry(keys, bad.at(), name);
+  return heads;
 }
 
 }  // namespace softlight::sparse

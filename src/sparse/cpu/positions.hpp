@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <vector>
 
 #include "sparse/cpu/machine.hpp"
 #include "sparse/keys.hpp"
@@ -22,7 +23,10 @@ KeySteps compare_keys(const Machine& machine, const Keys& keys, Span span);
 /// Keys often are sorted although nobody says so. If not, the first tile mostly shows it.
 bool never_fall(const Machine& machine, const Keys& keys);
 
-/// Backend::check.
-void check_contents(const Machine& machine, const Keys& keys, bool rising, const char* name);
+/// A bit for each entry: whether it starts a segment.
+using Heads = std::vector<std::uint64_t>;
+
+/// Backend::check. Keys that are `rising` give the heads of their segments along the last axis.
+Heads check_contents(const Machine& machine, const Keys& keys, bool rising, const char* name);
 
 }  // namespace softlight::sparse

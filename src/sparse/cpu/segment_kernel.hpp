@@ -1,5 +1,5 @@
 // The row maths on runs of any length, with a vector's lanes along the run. Each step is a loop of
-// its own over all runs, so that the processor overlaps the folds of short ones.
+// its own over all runs, so that the processor overlaps the work on short ones.
 #pragma once
 
 #include "sparse/cpu/line_kernel.hpp"
@@ -25,12 +25,14 @@ class SegmentKernel : LineKernel<T, recipe> {
       store(kernel.field(3) + run, finish.total);
     }
     // What a run writes past its end, the next one writes over.
+    const int reach = reach_of(runs);
     for (int run = 0; run < runs.count; ++run) {
       const Finish finish{splat(kernel.field(0)[run]), splat(kernel.field(1)[run]),
                           splat(kernel.field(2)[run]), splat(kernel.field(3)[run])};
-      const int end = runs.starts[run + 1];
+      const int end = end_of(runs, run, reach);
       int at = runs.starts[run];
       do {
+        fetch(line, ops::out, at);
         store(kernel.out_ + at, Row::result_weighted(finish, kernel.value(at), kernel.weight(at),
                                                      kernel.grad(at), kernel.numbers_));
       } while ((at += step) < end);
@@ -70,65 +72,128 @@ class SegmentKernel : LineKernel<T, recipe> {
  private:
   using Base = LineKernel<T, recipe>;
   using Base::Base;
-  using Base::grad, Base::value, Base::step, Base::numbers_, Base::weights_;
+  using Base::field, Base::grad, Base::value, Base::step, Base::numbers_, Base::weights_;
   using typename Base::Finish, typename Base::Numbers, typename Base::Real, typename Base::Row,
       typename Base::State;
 
   /// A sum starts anew after this many entries, which keeps its chain of roundings short.
   static constexpr int group = 16 * step;
-  static constexpr bool keeps_weights =
-      recipe.reads_scores() && recipe.formula != ops::Formula::log_softmax;
 
   [[nodiscard]] SOFTLIGHT_INLINE Real weight(int at) const {
-    return keeps_weights ? load(weights_ + at) : Real{};
+    return recipe.reads_scores() ? load(weights_ + at) : Real{};
   }
-  /// The first `count` lanes of `vector`, and then those of `padding`.
-  static SOFTLIGHT_INLINE Real first(int count, Real vector, Real padding) {
-    return lane_numbers<T>() < static_cast<T>(count) ? vector : padding;
-  }
-
-  [[nodiscard]] SOFTLIGHT_INLINE T largest(int at, int end) const {
-    Real max = -Math<T>::infinity();
-    for (; at + step < end; at += step) max = Math<T>::max(value(at), max);
-    max = Math<T>::max(first(end - at, value(at), max), max);
-    return fold(max, [](auto a, auto b) SOFTLIGHT_LAMBDA { return a > b ? a : b; });
+  static SOFTLIGHT_INLINE void fetch(const sparse::Line& line, ops::Operand operand, int at) {
+    __builtin_prefetch(reinterpret_cast<const void*>(line.ahead[operand] + at * sizeof(T)), 0, 2);
   }
 
-  SOFTLIGHT_INLINE void add(State& state, int at, Real value, Real grad, Real pivot) const {
-    const Real term = recipe.reads_scores() ? Row::weight(value, pivot, numbers_) : Real{};
-    if constexpr (keeps_weights) store(weights_ + at, term);
-    Row::add_weighted(state, value, term, grad, pivot);
+  /// A loop that ends with each short run would often be guessed wrong. So all runs take at least
+  /// this many entries, which covers most of them; those past a run's end count as padding.
+  static SOFTLIGHT_INLINE int reach_of(sparse::Runs runs) {
+    if (runs.count == 0) return step;
+    const int usual = (runs.starts[runs.count] - runs.starts[0]) * 3 / (2 * runs.count);
+    return static_cast<int>(smaller(usual, 3 * step));
+  }
+  static SOFTLIGHT_INLINE int end_of(sparse::Runs runs, int run, int reach) {
+    const int least = runs.starts[run] + reach;
+    return runs.starts[run + 1] > least ? runs.starts[run + 1] : least;
+  }
+  /// A vector's worth of runs are folded together.
+  static SOFTLIGHT_INLINE bool ends_batch(sparse::Runs runs, int run) {
+    return (run & (step - 1)) == step - 1 || run + 1 == runs.count;
+  }
+  /// For each lane of a run's first vector, the entries from there to the end.
+  static SOFTLIGHT_INLINE Real left_in(sparse::Runs runs, int run) {
+    return static_cast<T>(runs.starts[run + 1] - runs.starts[run]) - lane_numbers<T>();
   }
 
-  [[nodiscard]] SOFTLIGHT_INLINE State sum_up(int at, int end, Real pivot) const {
-    State state = Row::start();
-    for (; at + step < end; at += step) add(state, at, value(at), grad(at), pivot);
-    add(state, at, first(end - at, value(at), Row::padding()), first(end - at, grad(at), Real{}),
-        pivot);
-    return state;
+  SOFTLIGHT_INLINE void find_maxima(sparse::Runs runs, int reach) const {
+    Vectors<T, step> maxima;
+    unrolled<step>([&](int place) SOFTLIGHT_LAMBDA { maxima[place] = Real{}; });
+    for (int run = 0; run < runs.count; ++run) {
+      Real max = -Math<T>::infinity();
+      Real left = left_in(runs, run);
+      int at = runs.starts[run];
+      const int end = end_of(runs, run, reach);
+      do {
+        max = left > 0 ? Math<T>::max(value(at), max) : max;
+        left -= T{step};
+      } while ((at += step) < end);
+      maxima[run & (step - 1)] = max;
+      if (!ends_batch(runs, run)) continue;
+      const auto larger = [](Real a, Real b) SOFTLIGHT_LAMBDA { return Math<T>::max(a, b); };
+      store(field(0) + (run & -step), fold_each(maxima, larger));
+    }
+  }
+
+  /// Each entry gets its run's pivot, so that the exponentials waste no lanes.
+  SOFTLIGHT_INLINE void find_weights(const sparse::Line& line, sparse::Runs runs, int reach) const {
+    for (int run = 0; run < runs.count; ++run) {
+      const Real max = splat(field(0)[run]);
+      int at = runs.starts[run];
+      const int end = end_of(runs, run, reach);
+      do {
+        store(weights_ + at, max);
+      } while ((at += step) < end);
+    }
+    for (int at = runs.starts[0], end = runs.starts[runs.count]; at < end; at += step) {
+      fetch(line, ops::source, at);
+      store(weights_ + at, Row::weight(value(at), Row::pivot(load(weights_ + at)), numbers_));
+    }
+  }
+
+  SOFTLIGHT_INLINE void find_sums(const sparse::Line& line, sparse::Runs runs, int reach) const {
+    Vectors<T, step> sums;
+    Vectors<T, step> ties;
+    Vectors<T, step> dots;
+    unrolled<step>([&](int place)
+                       SOFTLIGHT_LAMBDA { sums[place] = ties[place] = dots[place] = Real{}; });
+    for (int run = 0; run < runs.count; ++run) {
+      const Real pivot = Row::pivot(splat(field(0)[run]));
+      Real left = left_in(runs, run);
+      Real sum{};
+      Real tie{};
+      Real dot{};
+      int at = runs.starts[run];
+      const int end = end_of(runs, run, reach);
+      do {
+        State state;
+        state.sum = state.ties = state.dot = Real{};
+        const int group_end = at + group < end ? at + group : end;
+        do {
+          if constexpr (!recipe.reads_scores()) fetch(line, ops::source, at);
+          if constexpr (recipe.reads_grad()) fetch(line, ops::grad, at);
+          Row::add_weighted(state, left > 0 ? value(at) : Row::padding(),
+                            left > 0 ? weight(at) : Real{}, left > 0 ? grad(at) : Real{}, pivot);
+          left -= T{step};
+        } while ((at += step) < group_end);
+        sum += state.sum;
+        tie += state.ties;
+        dot += state.dot;
+      } while (at < end);
+      sums[run & (step - 1)] = sum;
+      if constexpr (recipe.counts_ties()) ties[run & (step - 1)] = tie;
+      if constexpr (recipe.reads_grad()) dots[run & (step - 1)] = dot;
+      if (!ends_batch(runs, run)) continue;
+      const auto plus = [](Real a, Real b) SOFTLIGHT_LAMBDA { return a + b; };
+      const int first = run & -step;
+      if constexpr (!recipe.reads_scores()) store(field(0) + first, Real{});
+      store(field(1) + first, fold_each(sums, plus));
+      store(field(2) + first, recipe.counts_ties() ? fold_each(ties, plus) : Real{});
+      store(field(3) + first, recipe.reads_grad() ? fold_each(dots, plus) : Real{});
+    }
   }
 
   /// Leaves each run's state, and its weights.
   [[gnu::noinline]] static void reduce(const sparse::Line& line, sparse::Runs runs,
                                        const Given& given) {
+    if (runs.count == 0) return;
     const SegmentKernel kernel(line, given);
-    for (int run = 0; run < runs.count; ++run) {
-      kernel.field(0)[run] =
-          recipe.reads_scores() ? kernel.largest(runs.starts[run], runs.starts[run + 1]) : 0;
+    const int reach = reach_of(runs);
+    if constexpr (recipe.reads_scores()) {
+      kernel.find_maxima(runs, reach);
+      kernel.find_weights(line, runs, reach);
     }
-    const auto plus = [](auto a, auto b) SOFTLIGHT_LAMBDA { return a + b; };
-    for (int run = 0; run < runs.count; ++run) {
-      const Real pivot = Row::pivot(splat(kernel.field(0)[run]));
-      const int end = runs.starts[run + 1];
-      int at = runs.starts[run];
-      State state = Row::start();
-      do {
-        state = Row::join(state, kernel.sum_up(at, at + group < end ? at + group : end, pivot));
-      } while ((at += group) < end);
-      kernel.field(1)[run] = fold(state.sum, plus);
-      kernel.field(2)[run] = recipe.counts_ties() ? fold(state.ties, plus) : 0;
-      kernel.field(3)[run] = recipe.reads_grad() ? fold(state.dot, plus) : 0;
-    }
+    kernel.find_sums(line, runs, reach);
   }
 
   // NOLINTNEXTLINE(misc-no-recursion): as deep as the logarithm of the count

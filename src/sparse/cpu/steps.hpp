@@ -8,8 +8,9 @@
 
 namespace softlight::sparse {
 
-/// For keys that are sorted or have groups.
-void normalise_in_order(const Machine& machine, const SegmentProblem& problem);
+/// For keys that are sorted or have groups. Sorted ones are not read if their `heads` are given.
+void normalise_in_order(const Machine& machine, const SegmentProblem& problem,
+                        const std::uint64_t* heads);
 /// For keys in any order. It declines, and writes nothing, where tables would not pay.
 bool try_scatter(const Machine& machine, const SegmentProblem& problem);
 void match(const Machine& machine, const MatchProblem& problem);

@@ -67,6 +67,26 @@ Tiles::Tiles(const Machine& machine, const Values& values, DType real)
       memory_(std::make_unique<char[]>(std::size_t{line_pitch} * size_of(real) *
                                        (spare_lines + ops::main_operand_count * width_))) {}
 
+Line Tiles::lines(int lane) const {
+  const auto own = reinterpret_cast<std::uintptr_t>(line(ops::source, lane));
+  return {
+      line(ops::source, lane), line(ops::grad, lane), line_at(0), line(ops::out, lane), line_at(1),
+      {own, own, own}};
+}
+
+Line Tiles::lines(int lane, const LaneBlock& block, EntryList entries) const {
+  Line line = lines(lane);
+  for (const ops::Operand operand : {ops::source, ops::grad, ops::out}) {
+    const Buffer& buffer = values_.buffers[operand];
+    if (!buffer.present || entries.order != nullptr) continue;
+    const cpu::Region array = region(operand, block, entries);
+    if (array.stride != block.count) continue;
+    line.ahead[operand] = reinterpret_cast<std::uintptr_t>(array.data) +
+                          (block.count + lane) * array.length * size_of(buffer.dtype);
+  }
+  return line;
+}
+
 char* Tiles::staging() {
   if (!staging_) {
     staging_ = std::make_unique_for_overwrite<char[]>(sizeof(float) * line_pitch * width_);

@@ -51,10 +51,9 @@ class Tiles {
   [[nodiscard]] void* line(ops::Operand operand, int lane) const {
     return line_at(spare_lines + operand * width_ + lane);
   }
-  [[nodiscard]] Line lines(int lane) const {
-    return {line(ops::source, lane), line(ops::grad, lane), line_at(0), line(ops::out, lane),
-            line_at(1)};
-  }
+  [[nodiscard]] Line lines(int lane) const;
+  /// The same, with the lane's share of the entries after `entries` as what is needed next.
+  [[nodiscard]] Line lines(int lane, const LaneBlock& block, EntryList entries) const;
 
   /// The first of `entries` goes to the start of each line.
   void load(ops::Operand operand, const LaneBlock& block, EntryList entries);
