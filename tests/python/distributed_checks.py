@@ -174,11 +174,14 @@ def check_dtensors():
         with contextlib.nullcontext() if count is None else collectives(count):
             found = as_tuple(getattr(distributed, name)(**given, **options))
         pairs = zip(upstream, found, strict=True)
-        torch.autograd.backward(found, [spread(each, result.placements) for each, result in pairs])
+        upstream = [spread(each, result.placements) for each, result in pairs]
+        # PyTorch gathers an uneven leaf's gradient to set .grad, and Gloo crashes at that on a GPU.
+        wanted = torch.autograd.grad(found, [given[key] for key in gradients], upstream)
+        grads = dict(zip(gradients, wanted, strict=True))
         for actual, whole in zip(found, results, strict=True):
             assert_spread(actual, whole)
-        assert_spread(given[main].grad, gradients.pop(main))
-        assert_close({key: given[key].grad for key in gradients}, gradients)
+        assert_spread(grads.pop(main), gradients.pop(main))
+        assert_close(grads, gradients)
 
     line = DeviceMesh.from_group(dist.group.WORLD, DEVICE)
     square = init_device_mesh(DEVICE, (2, 2)) if dist.get_world_size() == 4 else None
