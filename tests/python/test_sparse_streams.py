@@ -72,9 +72,10 @@ def test_segments(by, log):
 
 
 @pytest.mark.parametrize("log", [False, True])
-def test_an_index_with_no_count_gives_the_same_bits_in_a_graph(log):
-    values, grad = torch.randn(2, 5000, 3, device="cuda")
-    index = torch.randint(70, (5000,), device="cuda")
+@pytest.mark.parametrize("shape", [(5000, 3), (1 << 21,)])  # the second reaches the buckets
+def test_an_index_with_no_count_gives_the_same_bits_in_a_graph(log, shape):
+    values, grad = torch.randn(2, *shape, device="cuda")
+    index = torch.randint(70, shape[:1], device="cuda")
 
     def step():
         y = sl.segment_softmax(values, index=index, log=log)
