@@ -23,7 +23,8 @@ double bound_for(std::int64_t width) {
 
 class LargeLosses : public LossTest {
  protected:
-  Executor& executor() { return *executors().back(); }
+  /// On the CPU, the public API, whose instruction set SOFTLIGHT_ISA chooses.
+  Executor& executor() { return target().machine == Machine::cpu ? *on_cpu_ : *executors().back(); }
 
   /// Of a plateau, or of a rising ramp: long f32 sums and many rescales fail on these.
   static Values long_row(std::int64_t width, bool rises) {
@@ -34,6 +35,9 @@ class LargeLosses : public LossTest {
     }
     return row;
   }
+
+ private:
+  std::unique_ptr<Executor> on_cpu_ = cpu_executor(nullptr);
 };
 
 TEST_P(LargeLosses, APlateauAndARampOverAVocabulary) {
