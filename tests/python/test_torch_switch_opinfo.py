@@ -47,12 +47,33 @@ def outcome(entry, sample):
     return [y, *torch.autograd.grad(y, sample.input, upstream)]
 
 
+def assert_left_to_pytorch(entry, sample):
+    """It may raise: some of PyTorch's samples are calls that its own kernel refuses."""
+
+    def attempt():
+        try:
+            with torch.no_grad():
+                return entry(sample.input, *sample.args, **sample.kwargs).tolist()
+        except RuntimeError as error:
+            return str(error)
+
+    sl.torch.stats(reset=True)
+    with sl.torch.enable():
+        ours = attempt()
+    assert ours == attempt()
+    assert sl.torch.stats()["softmax_backward"] == {"softlight": 0, "pytorch": 1}
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
 @pytest.mark.parametrize("name", COUNTERS)
 def test_samples(database, device, name, dtype):
     entry = database[name]
     samples = list(entry.sample_inputs(device, dtype, requires_grad=True))
     samples += [sample.noncontiguous() for sample in samples]
+    if name.endswith("backward_data"):  # on a GPU, some have a y of another type than the gradient
+        for sample in (each for each in samples if each.args[0].dtype != dtype):
+            assert_left_to_pytorch(entry, sample)
+        samples = [each for each in samples if each.args[0].dtype == dtype]
     sl.torch.stats(reset=True)
     for sample in samples:
         if name.endswith("cross_entropy"):  # probabilities with a gradient are left to PyTorch
