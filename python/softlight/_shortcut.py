@@ -5,6 +5,7 @@ first array of each type. It also runs under Dynamo, which cannot look into the 
 """
 
 import functools
+import inspect
 from collections.abc import Callable
 from sys import modules
 from typing import Any, TypeVar, cast
@@ -28,18 +29,24 @@ def _keywords(operation: Operation, function: Any) -> Keywords:
     return Keywords(operation, function.__kwdefaults__, _ABSENT)
 
 
+def _in_place_of(function: _Call, call: Any) -> _Call:
+    # Dynamo limits the graphs of each code object, and profilers go by its name.
+    call.__code__ = call.__code__.replace(co_name=function.__name__)
+    call.__signature__ = inspect.signature(function)  # for tools that do not follow `__wrapped__`
+    return cast(_Call, functools.update_wrapper(call, function))
+
+
 def with_shortcut(operation: Operation) -> Callable[[_Call], _Call]:
     def decorate(function: _Call) -> _Call:
         shortcut = forward_shortcut(_keywords(operation, function), front_ends)
 
-        @functools.wraps(function)
         def call(x: Any, dim: Any = -1, **options: Any) -> Any:
             if "torch._dynamo" in modules and modules["torch.compiler"].is_dynamo_compiling():
                 return function(x, dim, **options)
             result = shortcut(x, dim, options)
             return function(x, dim, **options) if result is None else result
 
-        return cast(_Call, call)
+        return _in_place_of(function, call)
 
     return decorate
 
@@ -48,13 +55,12 @@ def with_backward_shortcut(operation: Operation) -> Callable[[_Call], _Call]:
     def decorate(function: _Call) -> _Call:
         shortcut = backward_shortcut(_keywords(operation, function), front_ends)
 
-        @functools.wraps(function)
         def call(grad: Any, y: Any = None, dim: Any = -1, **options: Any) -> Any:
             if "torch._dynamo" in modules and modules["torch.compiler"].is_dynamo_compiling():
                 return function(grad, y, dim, **options)
             result = shortcut(grad, y, dim, options)
             return function(grad, y, dim, **options) if result is None else result
 
-        return cast(_Call, call)
+        return _in_place_of(function, call)
 
     return decorate

@@ -162,6 +162,13 @@ def test_a_call_without_options_is_the_call_with_their_defaults(device, name):
         call(x, True)
 
 
+@pytest.mark.parametrize("name", [*FORWARD, "softmax_backward", "log_softmax_backward"])
+def test_the_shortcut_does_not_show(name):
+    call = getattr(sl, name)
+    assert inspect.getfullargspec(call) == inspect.getfullargspec(call.__wrapped__)
+    assert call.__code__.co_name == name
+
+
 def test_a_keyword_of_another_call_is_refused(device):
     x = torch.ones(4, 128, device=device)
     for call, keyword in [

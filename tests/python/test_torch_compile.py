@@ -95,6 +95,29 @@ def test_numbers_that_change_and_options_that_are_no_tensors(device):
     assert backend.frame_count == 2
 
 
+def test_sizes_that_depend_on_data(device):
+    def calls(x, chosen, target):
+        rows, classes = x[chosen], target[chosen]
+        y, lse = sl.softmax(rows.transpose(0, 2), bias=rows.transpose(0, 2), return_lse=True)
+        reduced = lse.sum() + sl.logsumexp(rows.mT, keepdim=True).sum() + y.square().sum()
+        return reduced + sl.cross_entropy(rows.mT, classes, dim=1)
+
+    x = torch.randn(4, 3, 5, device=device, requires_grad=True)
+    target = torch.randint(5, (4, 3), device=device)
+    tensors = [(x, torch.arange(4, device=device) < count, target) for count in (3, 1)]
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        assert_one_graph(calls, tensors, backend="aot_eager")
+
+
+def test_each_call_has_its_own_limit_of_graphs():
+    x = torch.randn(3, 5)
+    with torch._dynamo.config.patch(recompile_limit=1):
+        for call in (sl.softmax, sl.log_softmax):
+            assert_close(torch.compile(call, backend="eager", fullgraph=True)(x), call(x))
+        for call in (sl.softmax_backward, sl.log_softmax_backward):
+            assert_close(torch.compile(call, backend="eager", fullgraph=True)(x, x), call(x, x))
+
+
 def test_a_drawn_seed_is_new_each_time_and_shared_with_the_backward_pass(device):
     compiled = torch.compile(
         lambda x: sl.softmax(x, dropout=0.5), backend="aot_eager", fullgraph=True

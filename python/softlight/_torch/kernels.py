@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._prims_common import is_contiguous_or_false
 
 from softlight._core import Request
 from softlight._core.torch import check_shapes
@@ -119,7 +120,8 @@ def _per_row(x: Tensor, settings: Settings, keepdim: bool, dtype: torch.dtype) -
     dims = row_axes(settings.dim, x.ndim)
     axes = [axis for axis in range(x.ndim) if keepdim or axis not in dims]
     shape = [1 if axis in dims else x.shape[axis] for axis in axes]
-    if x.is_contiguous():
+    # A size may depend on data, and then no question about it has an answer.
+    if is_contiguous_or_false(x):
         return x.new_empty(shape, dtype=dtype)
     pattern = torch.empty_strided(shape, [x.stride(axis) for axis in axes], device="meta")
     return torch.empty_like(pattern, dtype=dtype, device=x.device)
