@@ -1,6 +1,7 @@
 """`softlight.torch.enable()` changes which kernel runs, and nothing that a program can see."""
 
 import threading
+import warnings
 
 import pytest
 import torch
@@ -133,6 +134,27 @@ def test_what_is_not_served_goes_to_pytorch(device):
     x = torch.randn((2, 3, *[1] * 15), device=device, requires_grad=True)
     assert_same_with_the_switch(lambda: torch.autograd.grad(x.softmax(1), x, x), rtol=0, atol=0)
     assert (counted("softlight"), counted("pytorch")) == ({}, {"softmax": 1, "softmax_backward": 1})
+
+
+@pytest.mark.parametrize("name", ["cross_entropy", "sparse_softmax"])
+def test_a_failure_of_the_device_leaves_the_call_to_pytorch(monkeypatch, name):
+    def fail(*_arguments, **_options):
+        raise RuntimeError("NVRTC was not found")
+
+    monkeypatch.setattr("softlight._loss.torch.run", fail)
+    monkeypatch.setattr("softlight._sparse.aten.result", fail)
+    monkeypatch.setattr("softlight._torch.overrides._has_warned", False)
+    x = torch.rand(3, 4)
+    call = {
+        "cross_entropy": lambda: functional.cross_entropy(x, x),
+        "sparse_softmax": lambda: torch.sparse.softmax(x.to_sparse(), 1).to_dense(),
+    }[name]
+    with pytest.warns(UserWarning, match="leaves a call to PyTorch: NVRTC was not found"):
+        assert_same_with_the_switch(call)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*NVRTC")
+        assert_same_with_the_switch(call)
+    assert counted("pytorch") == {name: 2}
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

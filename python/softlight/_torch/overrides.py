@@ -28,6 +28,7 @@ _python_library: Any = None
 _native_libraries: list[object] = []
 _counts: Counter[tuple[str, str]] = Counter()
 _counts_at_reset: Counter[tuple[str, str]] = Counter()
+_has_warned = False
 
 
 def is_on() -> bool:
@@ -78,15 +79,16 @@ def _register() -> None:
         for device in _DEVICES:
             for operator, kernel in KERNELS.items():
                 _override(operator, f"Sparse{device}", kernel)
-            # It has no derivative of its own, so it goes above autograd, which inference skips.
-            for key in (f"Autograd{device}", device):
-                _override("cross_entropy_loss", key, cross_entropy, composite=True)
+            # It has no derivative of its own, so it goes above autograd.
+            _override("cross_entropy_loss", f"Autograd{device}", cross_entropy, _decompose)
             if native := override_dense(device):
                 _native_libraries.append(native)
                 continue
             for name in ("softmax", "log_softmax"):
                 _override(f"_{name}", device, functools.partial(_forward, name))
                 _override(f"_{name}_backward_data", device, functools.partial(_backward, name))
+        # Inference skips autograd. With a kernel for a device, tracers would not decompose it.
+        _override("cross_entropy_loss", "BackendSelect", cross_entropy, _pass_on)
 
 
 def _unregister() -> None:
@@ -96,23 +98,45 @@ def _unregister() -> None:
     _python_library = None
 
 
-def _override(operator: str, key: str, kernel: _Kernel, composite: bool = False) -> None:
+def _override(operator: str, key: str, kernel: _Kernel, otherwise: Any = None) -> None:
+    """`otherwise(keys, *arguments)` makes PyTorch's call. By default, the key's own kernel does."""
     op = getattr(torch.ops.aten, operator).default
-    original = None if composite else torch.library.get_kernel(op, key)
+    original = otherwise or torch.library.get_kernel(op, key).call_boxed
     defaults = [parameter.default_value for parameter in op._schema.arguments]
     name = _short(operator)
 
     def counted(keys: Any, *given: Any) -> Any:
-        result = kernel(*given, *defaults[len(given) :])
+        failure = None
+        try:
+            result = kernel(*given, *defaults[len(given) :])
+        except (RuntimeError, MemoryError) as error:
+            result, failure = NotImplemented, str(error)
         with _lock:
             _counts[name, "pytorch" if result is NotImplemented else "softlight"] += 1
-        if result is not NotImplemented:
-            return result
-        if original is None:
-            return op._op_dk(torch.DispatchKey.CompositeImplicitAutograd, *given)
-        return original.call_boxed(keys, *given)
+        if result is NotImplemented:
+            result = original(keys, *given)
+        if failure is not None:  # and PyTorch has not failed too
+            _warn_once(failure)
+        return result
 
     _python_library.impl(op, hidden_from_dynamo(counted), key, with_keyset=True)
+
+
+def _decompose(_keys: Any, *arguments: Any) -> Any:
+    op = torch.ops.aten.cross_entropy_loss.default
+    return op._op_dk(torch.DispatchKey.CompositeImplicitAutograd, *arguments)
+
+
+def _pass_on(keys: Any, *arguments: Any) -> Any:
+    op = torch.ops.aten.cross_entropy_loss.default
+    return op.redispatch(keys.remove(torch.DispatchKey.BackendSelect), *arguments)
+
+
+def _warn_once(reason: str) -> None:
+    global _has_warned
+    if not _has_warned:
+        _has_warned = True
+        warnings.warn(f"softlight leaves a call to PyTorch: {reason}", stacklevel=1)
 
 
 def _short(operator: str) -> str:
