@@ -5,6 +5,9 @@ BUILD ?= build
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 # Each worker takes some of the GPU's memory.
 PYTEST_JOBS ?= $(shell echo $$(( $(JOBS) < 4 ? $(JOBS) : 4 )))
+# SANITIZE=full runs all the C++ tests that way, and not a sample.
+SANITIZE ?= quick
+FUZZ_SECONDS ?= 600
 
 OUTER_PYTHON := $(shell $(PYTHON) -c 'import sys; print(sys.executable)')
 OUTER_SCRIPTS := $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("scripts"))')
@@ -23,6 +26,7 @@ UNITS = $(shell find $(SOURCE_FOLDERS) -name '*.c' -o -name '*.cpp')
 HEADERS = $(shell find $(SOURCE_FOLDERS) -name '*.h' -o -name '*.hpp' -o -name '*.cuh')
 
 .PHONY: demo test test-build check-packages lint format clean
+.PHONY: sanitize sanitize-build fuzz races
 .NOTPARALLEL:
 
 demo: $(VENV)/ready
@@ -43,6 +47,22 @@ test-build: $(VENV)/ready
 	  --config-settings=build.targets=all \
 	  --config-settings=cmake.define.SOFTLIGHT_TESTS=ON \
 	  --config-settings=cmake.define.SOFTLIGHT_WERROR=ON
+
+sanitize: sanitize-build races
+	$(RUN) ctest --test-dir $(BUILD)/sanitize -R '^$(SANITIZE)' --parallel $(JOBS) --output-on-failure --no-tests=error
+
+fuzz: sanitize-build
+	cd $(BUILD)/sanitize && bin/seeded_fuzz 0 1000 corpus && bin/fuzz -max_total_time=$(FUZZ_SECONDS) corpus
+
+races: test-build
+	$(RUN) cmake --build $(BUILD)/test --target races
+	$(BUILD)/test/bin/races
+
+# The library under ASan and UBSan, linked to the tests of test-build. It needs Clang and its runtimes.
+sanitize-build: test-build
+	$(RUN) cmake -S tests/sanitize/address -B $(BUILD)/sanitize -DTEST_BUILD=$(abspath $(BUILD)/test) \
+	  -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++
+	$(RUN) cmake --build $(BUILD)/sanitize
 
 # Installs from a wheel, an sdist and git, and with CMake. It is slow, and needs the network.
 check-packages: $(VENV)/ready
@@ -65,7 +85,7 @@ format: $(VENV)/ready
 	$(RUN) ruff format
 
 clean:
-	rm -rf $(BUILD)/demo $(BUILD)/test
+	rm -rf $(BUILD)/demo $(BUILD)/test $(BUILD)/sanitize
 
 $(VENV)/ready:
 	$(OUTER_PYTHON) tools/make_venv.py $(VENV)
