@@ -1,8 +1,9 @@
-#include "contests.hpp"
-
+// The contests that settle a geometry for each schedule and octave.
 #include <algorithm>
 
+#include "contests.hpp"
 #include "core/dtype.hpp"
+#include "work_class.hpp"
 
 namespace softlight::tune {
 namespace {
@@ -12,26 +13,6 @@ using cuda::Geometry;
 using cuda::max_packs;
 using cuda::Schedule;
 using cuda::Tuning;
-
-struct WorkClass {
-  DType dtype;
-  bool backward;
-
-  [[nodiscard]] int vector() const { return cuda::pack_bytes / size_of(dtype); }
-  [[nodiscard]] int inputs() const { return backward ? 2 : 1; }
-  [[nodiscard]] ClassTuning& of(Tuning& tuning) const {
-    return tuning.classes[dtype == DType::f32 ? 1 : 0][backward ? 1 : 0];
-  }
-  [[nodiscard]] Workload workload(bool log, std::int64_t width, std::int64_t inner = 1) const {
-    return {dtype, backward, log, std::max<std::int64_t>(width, 1), inner};
-  }
-  [[nodiscard]] Contest contest(const std::string& entry) const {
-    return {entry + " " + name_of(dtype) + (backward ? " back" : " forward"), {}, {[](Tuning&) {}}};
-  }
-};
-
-constexpr std::array<WorkClass, 4> work_classes{
-    {{DType::bf16, false}, {DType::bf16, true}, {DType::f32, false}, {DType::f32, true}}};
 
 /// Calls `offer` with each way to deal out `threads` threads as blocks of a cluster.
 template <class Offer>
@@ -193,51 +174,6 @@ Contest one_pass_contest(const WorkClass& work, bool finishes) {
   return contest;
 }
 
-Contest staged_limit_contest(const WorkClass& work) {
-  Contest contest = work.contest("staged limit");
-  for (int limit = 64; limit <= 4096; limit *= 2) {
-    contest.workloads.push_back(work.workload(false, limit - limit / 8 + 1));
-    contest.workloads.push_back(work.workload(true, limit / 2 + limit / 8 + 1));
-    contest.entrants.emplace_back([=](Tuning& tuning) { work.of(tuning).staged_up_to = limit; });
-  }
-  return contest;
-}
-
-Contest options_contest(const WorkClass& work) {
-  Contest contest = work.contest("options");
-  for (const Mix mix : {Mix::bias_and_dropout, Mix::two_biases, Mix::causal}) {
-    for (const std::int64_t width : {128, 197, 384, 1024, 4096}) {
-      contest.workloads.push_back(
-          {.dtype = work.dtype, .backward = work.backward, .width = width, .mix = mix});
-    }
-  }
-  for (const int elements : {8, 16, 32, 64}) {
-    contest.entrants.emplace_back(
-        [=](Tuning& tuning) { work.of(tuning).option_elements = elements; });
-  }
-  return contest;
-}
-
-Contest few_rows_contest() {
-  Contest contest{"few rows", {}, {[](Tuning&) {}}};
-  for (const DType dtype : {DType::bf16, DType::f32}) {
-    for (const std::int64_t rows : {1, 6, 24}) {
-      for (const std::int64_t width : {30000, 140000, 400000}) {
-        contest.workloads.push_back({.dtype = dtype, .width = width, .outer = rows});
-      }
-    }
-  }
-  for (const int least : {4096, 16384}) {
-    for (const int most : {16384, 32768, 65536, 131072}) {
-      for (const int packs : {2, 4, 8}) {
-        contest.entrants.emplace_back(
-            [=](Tuning& tuning) { tuning.few_rows = {least, most, packs}; });
-      }
-    }
-  }
-  return contest;
-}
-
 }  // namespace
 
 std::vector<Contest> table_contests(const cuda::DeviceInfo& device) {
@@ -266,15 +202,6 @@ std::vector<Contest> table_contests(const cuda::DeviceInfo& device) {
       for (const WorkClass& work : work_classes)
         work.of(tuning).staged_up_to = staged ? 1 << 20 : 0;
     };
-  }
-  return contests;
-}
-
-std::vector<Contest> threshold_contests() {
-  std::vector<Contest> contests{few_rows_contest()};
-  for (const WorkClass& work : work_classes) {
-    contests.push_back(staged_limit_contest(work));
-    contests.push_back(options_contest(work));
   }
   return contests;
 }
