@@ -4,6 +4,7 @@
 #include <map>
 
 #include "cuda/candidates.hpp"
+#include "cuda/fitting.hpp"
 #include "cuda/jit/compiler.hpp"
 #include "cuda/planner.hpp"
 #include "cuda/problems.hpp"
@@ -59,6 +60,14 @@ TEST_P(EveryArchitecture, CompilesEverySchedule) {
                        .options = {.softcap = 30, .causal = true, .dropout = 0.1},
                        .extras = {{Role::mask, {.dtype = DType::boolean, .shape = Shape{512}}}}};
   expect_clean(attention, cuda::make_plan(imagined(attention), device), device.arch);
+  // Parked 16-bit pairs beside f64 arithmetic.
+  const Call widening{.shape = {512, 65536}, .dtype = DType::bf16, .out = {.dtype = DType::f64}};
+  const Problem problem = imagined(widening);
+  expect_clean(widening,
+               cuda::Fitting(problem, device)
+                   .fit({.members = 256, .kept = 0, .vector = 2, .tile_packs = 4})
+                   .value(),
+               device.arch);
   EXPECT_FALSE(cuda::jit::compile(cuda::mask_kernel_source(), {.arch = device.arch}).spills());
 
   // Three schedules, two of them split too, and each in a cluster where there are any.

@@ -85,7 +85,7 @@ class Share {
         SOFTLIGHT_UNROLL
         for (int pair = 0; pair < vector / 2; ++pair) most.raise(raw.source.words.word[pair]);
       });
-      max[0] = ptx::max(max[0], ptx::max(most.get(0), most.get(1)));
+      max[0] = ptx::max(max[0], Real{ptx::max(most.get(0), most.get(1))});
     } else {
       visit_packs(raise);
     }

@@ -79,7 +79,9 @@ struct OwnBuckets {
   SOFTLIGHT_INLINE explicit OwnBuckets(const BucketArguments& arguments) {
     SOFTLIGHT_UNROLL
     for (int index = 0; index < count; ++index) {
-      sizes[index] = read<unsigned>(arguments.counts + 4 * (first + index));
+      // Limited, so that no sum of pieces wraps around and has two threads claim one block.
+      sizes[index] = lesser(read<unsigned>(arguments.counts + 4 * (first + index)),
+                            static_cast<unsigned>(arguments.values.entries));
     }
   }
 };
@@ -135,7 +137,7 @@ SOFTLIGHT_INLINE void fill_buckets(const BucketArguments& arguments) {
     const int at = 4 * (own.first + index);
     in_tile[index] = read<unsigned>(starts + at);
     if (in_tile[index] != 0) taken[index] = ptx::atomic_add(arguments.cursors + at, in_tile[index]);
-    sum += (lesser<Index>(own.sizes[index], values.entries) << tile_bits) + in_tile[index];
+    sum += (Index{own.sizes[index]} << tile_bits) + in_tile[index];
   }
   const auto scanned = scan_block<plan>(sum, starts + parts.exchange);
   auto in_tile_before = static_cast<unsigned>(scanned.before) % (1U << tile_bits);
