@@ -53,6 +53,8 @@ def test_export_with_dynamic_shapes(device, strict):
 def test_tracers_keep_the_kernel(device, tracer):
     case = CASES["from y"]
     if tracer == "jit":
+        if not hasattr(torch.jit, "trace"):
+            pytest.skip("this PyTorch has no torch.jit.trace")
         traced = torch.jit.trace(case, inputs(device))
     else:
         options = {"pre_dispatch": True} if tracer == "pre_dispatch" else {"tracing_mode": tracer}

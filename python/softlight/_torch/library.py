@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import torch
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
 
 from softlight._torch.batching import one_by_one
 from softlight._torch.tensors import unserved_device
@@ -98,9 +99,15 @@ def hidden_from_dynamo(function: _Function) -> _Function:
     return kernel
 
 
-def _autograd_kernel(op: Any, node_type: Any) -> _Function:
-    apply = super(torch.autograd.Function, node_type).apply
+class _Node(_SingleLevelFunction):
+    """What torch.func makes its own nodes from. It would take over an `autograd.Function`."""
 
+    @staticmethod
+    def _compiled_autograd_key(ctx: Any) -> Any:
+        return torch.autograd.Function._compiled_autograd_key(ctx)  # type: ignore[no-untyped-call]
+
+
+def _autograd_kernel(op: Any, node_type: Any) -> _Function:
     def kernel(keys: Any, *arguments: Any) -> Any:
         # Only a node learns whether an argument has a tangent.
         if not (torch.is_grad_enabled() or torch._C._is_fwd_grad_enabled()):
@@ -108,7 +115,7 @@ def _autograd_kernel(op: Any, node_type: Any) -> _Function:
         call = [keys, arguments]
         try:
             with enable_single_level_autograd_function():
-                return apply(*arguments, call)
+                return node_type.apply(*arguments, call)
         finally:
             call.clear()  # the node must keep no tensor but those that it saves
 
@@ -149,7 +156,7 @@ def _node_type(op: Any, formula: Any, save: Any, gradients_of: _Function) -> typ
             )
 
     methods = {each.__name__: staticmethod(each) for each in (forward, backward, jvp)}
-    return type(op._opname.title().replace("_", ""), (torch.autograd.Function,), methods)
+    return type(op._opname.title().replace("_", ""), (_Node,), methods)
 
 
 def _tangent(dual: torch.Tensor | None, result: torch.Tensor) -> torch.Tensor | None:
