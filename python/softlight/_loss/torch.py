@@ -20,7 +20,6 @@ from softlight._torch.operands import library
 from softlight._torch.scores import Scores
 from softlight._torch.tensors import framework, records
 from softlight._tracing import is_traced
-from softlight._types import Empty
 
 _PLAIN_SCORE = 1.0, None, None, 1.0, None, None, None, False, None, None
 _ATEN_REDUCTIONS: dict[int, Reduction] = {0: "none", 1: "mean", 2: "sum"}
@@ -31,6 +30,8 @@ class _Call(NamedTuple):
     terms: Terms
     shard: Shard | None
     hooked: bool
+    # With the special values and the strides of PyTorch's own cross-entropy.
+    like_aten: bool
 
 
 def run(
@@ -40,9 +41,9 @@ def run(
     weight: Any,
     score: tuple[Any, ...],
     shard: Shard | None = None,
-    empty: Empty = "zero",
+    like_aten: bool = False,
 ) -> Results:
-    request = make_request(terms, score, empty)
+    request = make_request(terms, score, "nan" if like_aten else "zero")
     inputs = gather_inputs(library, terms, logits, target, weight)
     operands = _operands.gather(library, request, logits)[:SEED]
     if not records(*inputs, *operands):
@@ -50,7 +51,8 @@ def run(
     kernels.refuse_weight_gradient(inputs[2])
     hooked = room.saves_through_hooks()
     whole = None if hooked else room.sliced_from(logits)
-    results: Results = _record(_Call(request, terms, shard, hooked), whole, *inputs, *operands)
+    call = _Call(request, terms, shard, hooked, like_aten)
+    results: Results = _record(call, whole, *inputs, *operands)
     return results
 
 
@@ -78,7 +80,7 @@ def aten_cross_entropy(
         return NotImplemented
     terms = Terms(True, axis, ignore_index, smoothing, reduction=_ATEN_REDUCTIONS[reduction])
     try:
-        loss = run(terms, logits, target, weight, _PLAIN_SCORE, empty="nan")[0]
+        loss = run(terms, logits, target, weight, _PLAIN_SCORE, like_aten=True)[0]
     except (TypeError, ValueError, IndexError):
         return NotImplemented
     return loss if widens else loss.to(logits.dtype)
@@ -92,7 +94,7 @@ class SoftlightLoss(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, call: _Call, whole: Tensor | None, *arrays: Any) -> Results:
-        request, terms, shard, _ = ctx.call = call
+        request, terms, shard, _, _ = ctx.call = call
         results = extension.forward(framework, request, terms, arrays[:3], arrays[3:], shard)
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(results[3], *arrays)
@@ -108,7 +110,8 @@ class SoftlightLoss(torch.autograd.Function):
         if call.shard is not None:
             refuse_second_derivatives()
         elif torch.is_grad_enabled() or is_traced(*given):
-            return None, None, *_by_operator(call, state, saved[1:], grads, wanted)[: len(wanted)]
+            dx, *others = _by_operator(call, state, saved[1:], grads, wanted)[: len(wanted)]
+            return None, None, _laid_out(call, dx), *others
 
         logits, by_whole, by_target = inputs[0], None, None
         if wanted[1] and grads[0] is not None:
@@ -125,8 +128,12 @@ class SoftlightLoss(torch.autograd.Function):
         others = kernels.write_gradients(
             call.request, call.terms, inputs, operands, state, grads, summed, dx, call.shard
         )
-        by_logits = dx if by_whole is None else None
+        by_logits = _laid_out(call, dx) if by_whole is None else None
         return (None, by_whole, by_logits, by_target, None, *others, None, None)[: len(needed)]
+
+
+def _laid_out(call: _Call, dx: Tensor) -> Tensor:
+    return dx.contiguous() if call.like_aten else dx
 
 
 def _scores(call: _Call, operands: Sequence[Any]) -> Scores:

@@ -1,0 +1,79 @@
+"""PyTorch's cross-entropy under the switch."""
+
+import pytest
+import torch
+from torch.nn import functional
+from torch.testing import assert_close
+
+import softlight as sl
+
+
+def on_and_off(call):
+    theirs = call()
+    with sl.torch.enable():
+        return call(), theirs
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize("soft", [False, True])
+def test_the_gradient_has_pytorchs_strides(device, soft, create_graph):
+    image = torch.randn(2, 4, 3, 5, device=device)
+    layouts = image.to(memory_format=torch.channels_last), image[0].mT, image[:, :-1]
+
+    def call():
+        results = []
+        for logits in layouts:
+            x = logits.detach().requires_grad_()
+            target = logits.softmax(1) if soft else logits.argmin(1)
+            loss = functional.cross_entropy(x, target, reduction="none")
+            results += loss, *torch.autograd.grad(loss.sum(), x, create_graph=create_graph)
+        return results
+
+    sl.torch.stats(reset=True)
+    assert_close(*on_and_off(call), check_stride=True)
+    assert sl.torch.stats()["cross_entropy"] == {"softlight": len(layouts), "pytorch": 0}
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+@pytest.mark.parametrize("classes", [[0, 1, 2], [3, 1, 2], [-100, 1, 2], [-100] * 3], ids=str)
+def test_special_values(device, classes, smoothing):
+    target = torch.tensor(classes, device=device)
+    rest = torch.randn(2, 4, device=device)
+    rows = [[each, 0, 1, 2] for each in (0.0, -torch.inf, torch.inf, torch.nan)]
+
+    def call():
+        results = []
+        for row in (*rows, [-torch.inf] * 4):
+            x = torch.cat([rest.new_tensor([row]), rest]).requires_grad_()
+            loss = functional.cross_entropy(x, target, label_smoothing=smoothing)
+            loss /= 2  # in place, as loops that accumulate gradients do
+            results += loss, *torch.autograd.grad(loss, x)
+        return results
+
+    assert_close(*on_and_off(call), equal_nan=True)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_tracers_make_the_same_graphs(device):
+    model = torch.nn.CrossEntropyLoss()
+    inputs = torch.randn(3, 4, device=device), torch.arange(3, device=device)
+
+    def operators():
+        graphs = [torch.export.export(model, inputs).run_decompositions().graph]
+        with torch.inference_mode():
+            trace = torch.fx.experimental.proxy_tensor.make_fx(model)
+            graphs.append(trace(*map(torch.clone, inputs)).graph)
+        return [[str(node.target) for node in graph.nodes] for graph in graphs]
+
+    ours, theirs = on_and_off(operators)
+    assert ours == theirs
+
+
+def test_inference_leaves_to_pytorch_what_is_not_served(device):
+    sl.torch.stats(reset=True)
+    with torch.inference_mode():
+        x, target = torch.randn(3, 4, device=device), torch.arange(3, device=device)
+        assert_close(*on_and_off(lambda: functional.cross_entropy(x, target.byte())))
+        with sl.torch.enable():
+            assert functional.cross_entropy(x.to("meta"), target.to("meta")).is_meta
+    assert sl.torch.stats()["cross_entropy"] == {"softlight": 0, "pytorch": 2}
