@@ -4,6 +4,7 @@
 #include <functional>
 #include <list>
 
+#include "cpu/settings.hpp"
 #include "sparse/calls.hpp"
 #include "sparse/cpu/steps.hpp"
 #include "sparse/cuda/backend.hpp"
@@ -60,7 +61,7 @@ class HugeSparse : public ::testing::TestWithParam<Scale> {
       GTEST_SKIP() << error.what();
     }
     if (machine() == Machine::cpu) {
-      backend_ = sparse::cpu_backend({}, cpu::supported_instruction_sets().back());
+      backend_ = sparse::cpu_backend({}, cpu::chosen_instruction_set());
     } else {
       backend_ = cuda::segmented::make_backend(runner_.emplace(accelerator_->gpu()), nullptr);
     }
