@@ -29,6 +29,8 @@ TOOLS = {
     "initcheck": ["--check-api-memory-access", "no"],
     "synccheck": [],
 }
+# It corrupts a prepared pattern's counts, after which kernels do read unwritten workspace.
+LEFT_OUT = {"initcheck": "SparseSchedules.StaysInBoundsWhateverTheGroupsHold/*"}
 SPARSE_TABLE = Path(__file__).parents[1] / "src/sparse/cuda/kernel_source.cpp"
 KERNELS = [
     *("resident", "staged", "columns", "split_resident", "split_columns"),
@@ -102,7 +104,8 @@ def main(folder: Path) -> int:
                 [
                     *(sanitizer, "--tool", tool, *options),
                     *("--error-exitcode", "1", "--print-limit", "10", "--show-backtrace", "device"),
-                    *(str(folder / program), f"--gtest_filter={patterns}"),
+                    str(folder / program),
+                    f"--gtest_filter={patterns}-{LEFT_OUT.get(tool, '')}",
                 ],
                 SOFTLIGHT_TEST_INITCHECK="1" if tool == "initcheck" else "",
             )
