@@ -21,11 +21,19 @@ INSTALL_MISSING := $(RUN) python tools/install_missing.py
 INSTALL_SOFTLIGHT := $(RUN) python -m pip install . --no-build-isolation --no-deps --no-index \
   --disable-pip-version-check
 
+WITH_NVRTC = SOFTLIGHT_NVRTC="$${SOFTLIGHT_NVRTC:-$$(python tools/find_nvrtc.py)}"
+CTEST := $(RUN) ctest --parallel $(JOBS) --output-on-failure --no-tests=error
+# Idle OpenMP threads would spin on the cores that the other workers need.
+PYTEST := OMP_WAIT_POLICY=passive python -m pytest -n $(PYTEST_JOBS) --dist loadfile
+# The folders of tests/ that concern the CPU, and the tests in them that do not.
+CPU_TESTS := support core cpu dense loss sparse api fuzz
+NOT_CPU := [Gg]pu|emulated|Api.install
+
 SOURCE_FOLDERS := include src python tests examples tools
 UNITS = $(shell find $(SOURCE_FOLDERS) -name '*.c' -o -name '*.cpp')
 HEADERS = $(shell find $(SOURCE_FOLDERS) -name '*.h' -o -name '*.hpp' -o -name '*.cuh')
 
-.PHONY: demo test test-build check-packages lint format clean
+.PHONY: demo test test-build test-x86 test-arm sanitize-gpu check-packages lint format clean
 .PHONY: sanitize sanitize-build fuzz races
 .NOTPARALLEL:
 
@@ -35,10 +43,29 @@ demo: $(VENV)/ready
 	$(RUN) python examples/demo.py
 
 test: test-build
-	SOFTLIGHT_NVRTC="$${SOFTLIGHT_NVRTC:-$$(python tools/find_nvrtc.py)}" \
-	  ctest --test-dir $(BUILD)/test --parallel $(JOBS) --output-on-failure --no-tests=error
-	@# Idle OpenMP threads would spin on the cores that the other workers need.
-	OMP_WAIT_POLICY=passive python -m pytest -n $(PYTEST_JOBS) --dist loadfile
+	$(WITH_NVRTC) $(CTEST) --test-dir $(BUILD)/test
+	$(PYTEST)
+
+# `make test` gives the public API the widest instruction set; this gives it the others.
+test-x86: test-build
+	for isa in baseline avx2; do export SOFTLIGHT_ISA=$$isa; \
+	  for part in $(CPU_TESTS); do \
+	    $(CTEST) --test-dir $(BUILD)/test/tests/$$part -E '$(NOT_CPU)' || exit; done; \
+	  $(PYTEST) -m 'not gpu' || exit; done
+
+# Cross-builds the C and C++ tests, and runs them under qemu. qemu 7.2 itself aborts when a forked
+# child starts threads, so that test is left out.
+test-arm: $(VENV)/ready
+	$(INSTALL_MISSING)
+	$(RUN) cmake -S . -B $(BUILD)/arm -G Ninja --toolchain cmake/aarch64-linux-gnu.cmake \
+	  -Wno-deprecated -DSOFTLIGHT_TESTS=ON -DSOFTLIGHT_WERROR=ON
+	$(RUN) cmake --build $(BUILD)/arm --target $(CPU_TESTS:%=tests/%/all)
+	for part in $(CPU_TESTS); do \
+	  $(CTEST) --test-dir $(BUILD)/arm/tests/$$part -E '$(NOT_CPU)|ForkedChild' || exit; done
+
+# Needs a GPU, and compute-sanitizer from the CUDA toolkit.
+sanitize-gpu: test-build
+	$(WITH_NVRTC) python tools/sanitize_gpu.py $(BUILD)/test/bin
 
 # One build makes the Python package, the C++ tests and the compile commands for clang-tidy.
 test-build: $(VENV)/ready
@@ -85,7 +112,7 @@ format: $(VENV)/ready
 	$(RUN) ruff format
 
 clean:
-	rm -rf $(BUILD)/demo $(BUILD)/test $(BUILD)/sanitize
+	rm -rf $(BUILD)/demo $(BUILD)/test $(BUILD)/arm $(BUILD)/sanitize
 
 $(VENV)/ready:
 	$(OUTER_PYTHON) tools/make_venv.py $(VENV)
