@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from softlight._axes import dim_or_axis
 from softlight._core import Operation, Request
 from softlight._operands import Gathering
 from softlight._types import Empty
@@ -52,11 +53,7 @@ def gather_inputs(
 
 
 def one_axis(dim: Any, axis: Any, default: int | None) -> int:
-    """`axis` is Ellipsis when the caller did not give it, and `default` is that of `dim`."""
-    if axis is not ...:
-        if dim != default:
-            raise TypeError("got both dim and axis; they mean the same, so give one")
-        dim = axis
+    dim = dim_or_axis(dim, axis, default)
     if isinstance(dim, bool) or not isinstance(dim, int | np.integer):
         raise TypeError(f"dim has type {type(dim).__name__}; it must be one integer")
     return operator.index(dim)

@@ -18,7 +18,7 @@ from softlight._loss.terms import Reduction, Results, Terms, gather_inputs, make
 from softlight._operands import MASK, SEED
 from softlight._torch.operands import library
 from softlight._torch.scores import Scores
-from softlight._torch.tensors import framework, records
+from softlight._torch.tensors import framework, recorder, records
 from softlight._tracing import is_traced
 
 _PLAIN_SCORE = 1.0, None, None, 1.0, None, None, None, False, None, None
@@ -162,5 +162,4 @@ def _by_operator(
     return operators.gradients(arguments, state.view(torch.int64), (grad, *grads[1:]), wanted)
 
 
-# Less the Python half of `apply`, which serves torch.func and doubles its cost.
-_record: Any = super(torch.autograd.Function, SoftlightLoss).apply
+_record = recorder(SoftlightLoss)

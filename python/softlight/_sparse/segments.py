@@ -4,6 +4,7 @@ import importlib
 from types import EllipsisType
 from typing import Any, Protocol, cast
 
+from softlight._axes import dim_or_axis
 from softlight._front_ends import front_ends
 from softlight._sparse.arguments import Call, Segments
 from softlight._tracing import is_traced
@@ -61,7 +62,8 @@ def segment_softmax(
         log: Return the logarithms.
         scale: Any finite number.
     """
-    call, segments = Call(_dim(dim, axis), log, scale), _segments(offsets, index, num_segments)
+    call = Call(dim_or_axis(dim, axis, 0), log, scale)
+    segments = _segments(offsets, index, num_segments)
     if is_traced(values, segments.offsets, segments.ids):
         from softlight._sparse import operators
 
@@ -82,20 +84,13 @@ def segment_softmax_backward(
     scale: float = 1.0,
 ) -> Array:
     """The gradient of `segment_softmax`, from its output `y` and its options."""
-    call, segments = Call(_dim(dim, axis), log, scale), _segments(offsets, index, num_segments)
+    call = Call(dim_or_axis(dim, axis, 0), log, scale)
+    segments = _segments(offsets, index, num_segments)
     if is_traced(y, grad, segments.offsets, segments.ids):
         from softlight._sparse import operators
 
         return operators.backward(call, segments, grad, y)
     return _front_ends[type(y)].backward(call, segments, grad, y)
-
-
-def _dim(dim: int, axis: int | EllipsisType) -> int:
-    if axis is ...:
-        return dim
-    if dim != 0:
-        raise TypeError("got both dim and axis; they mean the same, so give one")
-    return axis
 
 
 def _segments(offsets: Any, index: Any, num_segments: int | None) -> Segments:

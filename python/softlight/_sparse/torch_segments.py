@@ -8,7 +8,7 @@ from softlight._core import sparse
 from softlight._sparse import operators
 from softlight._sparse.arguments import Call, Segments
 from softlight._torch.operands import library
-from softlight._torch.tensors import autocast_type, check_kind, framework
+from softlight._torch.tensors import autocast_type, check_kind, framework, recorder
 from softlight._tracing import is_traced
 
 
@@ -30,7 +30,7 @@ class SoftlightSegments(torch.autograd.Function):
         return run(call, Segments(offsets, ids, number, groups), grad, y, dtype), None, None, None
 
 
-_record: Any = super(torch.autograd.Function, SoftlightSegments).apply
+_record = recorder(SoftlightSegments)
 
 
 def forward(call: Call, segments: Segments, values: Any, dtype: Any = None) -> Any:

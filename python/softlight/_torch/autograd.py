@@ -1,6 +1,6 @@
 """Eager calls as nodes of PyTorch's autograd graph. They cost far less than an operator's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -9,7 +9,7 @@ from softlight import _operands
 from softlight._core import DType, Request, dense_strides
 from softlight._core.torch import forward_and_save, numbers_of
 from softlight._operands import MASK, SEED, SINK, TEMPERATURE
-from softlight._torch.tensors import DTYPES, check_dense, framework
+from softlight._torch.tensors import DTYPES, check_dense, framework, recorder
 from softlight._tracing import is_traced
 
 # The shape, strides and dtype of an operand's gradient, or None if that is not wanted.
@@ -113,11 +113,5 @@ def _layout(tensor: torch.Tensor) -> _Layout:
     return tensor.shape, dense_strides(tensor.shape, tensor.stride()), tensor.dtype
 
 
-def _apply(function: Any) -> Callable[..., Any]:
-    """`function.apply`, less the Python half that serves torch.func and doubles its cost."""
-    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply
-    return apply
-
-
-record_forward = _apply(Softlight)
-record_plain = _apply(SoftlightPlain)
+record_forward = recorder(Softlight)
+record_plain = recorder(SoftlightPlain)

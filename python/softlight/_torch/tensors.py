@@ -1,5 +1,6 @@
 """Which tensors the extension can work on, and why not the others."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -86,6 +87,12 @@ def records(*tensors: Any) -> bool:
         if isinstance(tensor, torch.Tensor) and tensor.requires_grad:
             return torch.is_grad_enabled()
     return False
+
+
+def recorder(function: Any) -> Callable[..., Any]:
+    """An autograd function's `apply`, less the half that serves torch.func and doubles its cost."""
+    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply
+    return apply
 
 
 def refuse_recording(out: Any, *inputs: Any) -> None:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from softlight import _torch
+from softlight._axes import dim_or_axis
 from softlight._core import Request, is_numeric_seed
 from softlight._routes import OPERATIONS
 from softlight._torch import operators
@@ -102,9 +103,7 @@ def _check_types(name: str, options: Options) -> None:
 
 
 def _dim(options: Options) -> Any:
-    if options.axis is not ... and options.dim != -1:
-        raise TypeError("got both dim and axis; they mean the same, so give one")
-    return options.dim if options.axis is ... else options.axis
+    return dim_or_axis(options.dim, options.axis, -1)
 
 
 def _settings(name: str, like: Tensor, dtype: torch.dtype | None, options: Options) -> Settings:
