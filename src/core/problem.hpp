@@ -102,7 +102,7 @@ struct Problem {
 };
 
 /// The checked call, with its axes as the caller gave them, but for those of size 1. Throws Error
-/// for anything that the contract refuses. With a shard, it is the step that the shard asks for.
+/// for any call that is not allowed. With a shard, it is the step that the shard asks for.
 Problem describe(Operation operation, const Arrays& arrays, const Options& options,
                  const Shard* shard = nullptr);
 

@@ -6,6 +6,7 @@
 
 #include "core/dtype.hpp"
 #include "core/integers.hpp"
+#include "ops/element_options.hpp"
 
 namespace softlight::cpu {
 namespace {
@@ -53,10 +54,7 @@ bool orient(Plan& plan, const Problem& problem, int lanes) {
 
 /// Whether a tile needs buffers for options that act on single elements.
 bool adjusts_elements(const Problem& problem) {
-  for (int operand = ops::main_operand_count; operand < ops::element_operand_count; ++operand) {
-    if (problem.buffers[operand].present) return true;
-  }
-  return problem.has_range() || problem.extras.softcap != 0;
+  return ops::has_element_options(problem, problem.extras.softcap != 0);
 }
 
 void size_along(Plan& plan, const Problem& problem, int lanes, bool in_columns) {

@@ -20,7 +20,7 @@ class LossCall {
  public:
   using Step = std::variant<Problem, ops::LossRows>;
 
-  /// Throws Error for anything that the contract refuses. See Steps for `least_terms`.
+  /// Throws Error for any call that is not allowed. See Steps for `least_terms`.
   LossCall(Loss loss, const LossArrays& arrays, const LossOptions& options,
            std::int64_t least_terms);
 

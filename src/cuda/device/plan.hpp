@@ -2,6 +2,7 @@
 // registry's key and the kernel's one template argument.
 #pragma once
 
+#include "ops/element_options.hpp"
 #include "ops/formula.hpp"
 #include "ops/philox.hpp"
 
@@ -74,8 +75,7 @@ struct Plan {
   [[nodiscard]] constexpr bool excludes() const { return has_range() || has(ops::mask); }
   /// Whether an element takes more than the main operands, which is all that can be parked.
   [[nodiscard]] constexpr bool has_element_options() const {
-    return excludes() || capped || has(ops::bias) || has(ops::second_bias) || has(ops::keep) ||
-           has(ops::side) || has(ops::class_weight);
+    return ops::has_element_options(*this, capped);
   }
   [[nodiscard]] constexpr bool summarises() const { return recipe.stage != ops::Stage::finish; }
   /// Whether a row may turn out not to be worth reading.

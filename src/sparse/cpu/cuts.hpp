@@ -5,6 +5,7 @@
 #include <array>
 #include <span>
 
+#include "core/integers.hpp"
 #include "sparse/cpu/machine.hpp"
 #include "sparse/problem.hpp"
 
@@ -28,7 +29,7 @@ class Cuts {
   static constexpr int step = tile_entries - leeway;
 
   /// The last tile may turn out to be empty.
-  static std::int64_t count(std::int64_t entries) { return (entries + step - 1) / step; }
+  static std::int64_t count(std::int64_t entries) { return ceil_divide(entries, step); }
 
   /// `heads` has a bit for each entry that starts a segment; if it is null, the keys must tell.
   Cuts(const Machine& machine, const Keys& keys, const std::uint64_t* heads)

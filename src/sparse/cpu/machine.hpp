@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "core/integers.hpp"
 #include "cpu/backend.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/share.hpp"
@@ -17,9 +18,7 @@ struct Span {
   int count;
 };
 
-inline std::int64_t count_tiles(std::int64_t entries) {
-  return (entries + tile_entries - 1) / tile_entries;
-}
+inline std::int64_t count_tiles(std::int64_t entries) { return ceil_divide(entries, tile_entries); }
 
 inline Span span_of(std::int64_t tile, std::int64_t entries) {
   const std::int64_t begin = tile * tile_entries;

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "core/dtype.hpp"
+#include "core/integers.hpp"
 #include "sparse/cpu/machine.hpp"
 #include "sparse/problem.hpp"
 
@@ -30,7 +31,7 @@ class LaneBlocks {
 
   explicit LaneBlocks(const Values& values)
       : lanes_(values.lanes),
-        per_axis_((lanes_[0].size + most_lanes - 1) / most_lanes),
+        per_axis_(ceil_divide(lanes_[0].size, most_lanes)),
         count_(values.lane_count / lanes_[0].size * per_axis_) {}
 
   [[nodiscard]] std::int64_t count() const { return count_; }
