@@ -121,3 +121,23 @@ def test_a_call_is_one_operation_that_keeps_only_y():
     y, pull = jax.vjp(call, x, bias)
     (kept,) = jax.tree.leaves(pull)
     np.testing.assert_array_equal(kept, y)
+
+
+def test_jaxs_strict_settings_allow_every_call():
+    x, classes = jnp.zeros((2, 3, 5), jnp.bfloat16), jnp.zeros((2, 3), jnp.uint8)
+    biases = [jnp.zeros(x.shape[at:]) for at in range(3)]
+    options = {"bias": biases, "lengths": jnp.uint32(4), "temperature": jnp.int32(2)}
+
+    def total(x):
+        soft = jnp.full(x.shape, 0.25) * (np.arange(5) < 4).astype(np.float32)[None, None]
+        return (
+            sl.softmax(x, dropout=1.0, seed=jnp.int32(-3), dtype=jnp.float32, **options).sum()
+            + sl.cross_entropy(x, classes, dim=-1, weight=jnp.ones(5, jnp.float16), **options)
+            + sl.cross_entropy(x, soft, dim=-1, **options)
+            + sl.log_probs(x, classes, **options).mean()
+            + sl.segment_softmax(x, index=classes[0], num_segments=1, dim=1).sum(dtype=jnp.float32)
+        )
+
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        value, _ = jax.jit(jax.value_and_grad(total))(x)
+    np.testing.assert_allclose(value, np.log(4) + 10, rtol=1e-2)

@@ -115,7 +115,7 @@ def _narrowed(integers: Any) -> Any:
 
 
 def _signed(integers: Any) -> Any:
-    signed = np.dtype(np.int64 if integers.dtype.itemsize == 8 else np.int32)
+    signed: Any = np.dtype(np.int64 if integers.dtype.itemsize == 8 else np.int32)
     if integers.dtype.kind == "u" and integers.dtype.itemsize == signed.itemsize:
         integers = jnp.minimum(integers, integers.dtype.type(np.iinfo(signed).max))
     return integers.astype(signed)
@@ -123,6 +123,9 @@ def _signed(integers: Any) -> Any:
 
 def _add(first: Any, second: Any) -> Any:
     wide = arithmetic_type(first.dtype, second.dtype)
+    # The caller's settings may forbid broadcasting between ranks.
+    rank = max(first.ndim, second.ndim)
+    first, second = (jax.lax.broadcast_to_rank(each, rank) for each in (first, second))
     return first.astype(wide) + second.astype(wide)
 
 
