@@ -1,4 +1,4 @@
-/* Sparse and segment softmax from C, against values worked out by hand. */
+/* Sparse and segment softmax from C, against known values. */
 #include <softlight/sparse.h>
 #include <stdlib.h>
 
