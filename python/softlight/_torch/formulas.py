@@ -47,12 +47,6 @@ def inclusion(x: Tensor, dims: Sequence[int], scores: Scores) -> Tensor:
     return included
 
 
-def score_formula(x: Tensor, dims: Sequence[int], scores: Scores) -> tuple[Tensor, Tensor | None]:
-    """The scores, with -inf for the excluded; and the sink, which broadcasts to them, or None."""
-    terms = _terms(x, dims, scores, inclusion(x, dims, scores))
-    return terms.z, terms.sink
-
-
 def forward(
     x: Tensor, scores: Scores, settings: Settings, kept: Tensor | None
 ) -> tuple[Tensor, Tensor]:

@@ -61,11 +61,6 @@ def define(
     return op
 
 
-def is_differentiated() -> bool:
-    """In a backward pass: whether its results may be differentiated in turn."""
-    return torch.is_grad_enabled() or forward_ad._current_level >= 0
-
-
 def pullback(
     formula: _Function,
     arguments: Sequence[Any],
