@@ -125,15 +125,15 @@ def test_a_call_is_one_operation_that_keeps_only_y():
 
 def test_jaxs_strict_settings_allow_every_call():
     x, classes = jnp.zeros((2, 3, 5), jnp.bfloat16), jnp.zeros((2, 3), jnp.uint8)
-    biases = [jnp.zeros(x.shape[at:]) for at in range(3)]
+    biases, ones = [jnp.zeros(x.shape[at:]) for at in range(3)], jnp.ones(5, jnp.float16)
     options = {"bias": biases, "lengths": jnp.uint32(4), "temperature": jnp.int32(2)}
 
     def total(x):
         soft = jnp.full(x.shape, 0.25) * (np.arange(5) < 4).astype(np.float32)[None, None]
         return (
             sl.softmax(x, dropout=1.0, seed=jnp.int32(-3), dtype=jnp.float32, **options).sum()
-            + sl.cross_entropy(x, classes, dim=-1, weight=jnp.ones(5, jnp.float16), **options)
-            + sl.cross_entropy(x, soft, dim=-1, **options)
+            + sl.cross_entropy(x, classes, dim=-1, weight=ones, **options)
+            + sl.cross_entropy(x, soft + 0 * x.astype(soft.dtype), dim=-1, weight=ones, **options)
             + sl.log_probs(x, classes, **options).mean()
             + sl.segment_softmax(x, index=classes[0], num_segments=1, dim=1).sum(dtype=jnp.float32)
         )

@@ -155,7 +155,8 @@ def _soft_target_gradient(call: _Call, inputs: dict[str, Any], grad: Any) -> Any
     logs = ffi.call("dense", arrays, {"out": (logits.shape, grad.dtype)}, attributes)["out"]
     factor = jnp.expand_dims(grad, axis) * (call.terms.label_smoothing - 1)
     if weight is not None:
-        factor = factor * weight.reshape(-1, *(1,) * (logits.ndim - axis - 1))
+        along = [-1 if at == axis else 1 for at in range(logits.ndim)]
+        factor = factor * weight.astype(factor.dtype).reshape(along)
     return (jnp.where(logs == -jnp.inf, 0, logs) * factor).astype(inputs["target"].dtype)
 
 
