@@ -19,6 +19,10 @@ _TOLERANCE = {
 }
 
 
+def normal(*shape, dtype=np.float32, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
 def f64(array):
     if isinstance(array, torch.Tensor):
         return array.detach().cpu().double().resolve_neg().numpy()

@@ -9,13 +9,9 @@ import reference
 import scores_reference
 import softlight as sl
 from fresh_process import run_script
-from reference import FORWARD, assert_close, assert_forward
+from reference import FORWARD, assert_close, assert_forward, normal
 
 LONG_ROW = 1 << 22  # needs workspace
-
-
-def normal(*shape, dtype=np.float32, seed=0):
-    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
 
 
 def test_a_mock_is_asked_for_results_streams_and_workspace_on_the_arrays_device():

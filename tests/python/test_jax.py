@@ -8,13 +8,9 @@ import reference
 import scores_reference
 import softlight as sl
 from jax_support import jax, jax_device, jnp  # noqa: F401
-from reference import FORWARD, assert_close, assert_forward
+from reference import FORWARD, assert_close, assert_forward, normal
 
 SHAPE = 2, 3, 5, 9
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
 
 
 # A call, its options that have gradients, and its other options.

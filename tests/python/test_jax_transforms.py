@@ -5,11 +5,7 @@ import pytest
 
 import softlight as sl
 from jax_support import jax, jax_device, jnp  # noqa: F401
-from reference import assert_close, f64
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+from reference import assert_close, f64, normal
 
 
 def with_gradients(call):

@@ -8,13 +8,9 @@ from ml_dtypes import bfloat16
 
 import reference
 import softlight as sl
-from reference import ELEMENTWISE, FORWARD, assert_close, assert_forward
+from reference import ELEMENTWISE, FORWARD, assert_close, assert_forward, normal
 
 FLOATS = [np.float16, bfloat16, np.float32, np.float64]
-
-
-def normal(*shape, dtype=np.float32, seed=0):
-    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
 
 
 def misaligned(array):
