@@ -25,8 +25,8 @@ enum class Reduction : std::uint8_t { mean, sum, none };
 struct LossOptions {
   /// `dim` is the one class axis. The score options, `batch_invariant`, `lse`, `grad_lse` and the
   /// summed gradients mean what they do for log_softmax; `accumulate` and dropout are refused.
-  /// `Empty::nan` is PyTorch's way throughout: a mean over no counted row is NaN, and a NaN in an
-  /// ignored row reaches that row's gradient.
+  /// `Empty::nan` is PyTorch's way throughout: a mean over no counted row is NaN, and so is a
+  /// weight of 0 on a score of -inf; and a NaN in an ignored row reaches that row's gradient.
   Options scores = {};
   std::int64_t ignore_index = -100;
 

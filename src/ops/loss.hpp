@@ -43,21 +43,28 @@ struct LossRow {
 
   /// `included` is 1, or else 0 like `target` and `class_weight`.
   static SOFTLIGHT_INLINE void add_weighted(RowState& state, Real score, Real weight, Real target,
-                                            Real class_weight, Real included, Real pivot) {
+                                            Real class_weight, Real included, Real pivot,
+                                            const Numbers& numbers) {
     Plain::add_weighted(state, score, weight, zero(), pivot);
     if constexpr (recipe.uses(Field::moment)) {
       const Real depth = finite_depth(score, pivot);
       state.moment += weight * depth;
       if constexpr (has_second_moment) state.cross += weight * depth * depth;
     }
+    // A share of 0 adds nothing even at -inf, unless the call asks for PyTorch's way.
+    [[maybe_unused]] const auto depth_times = [&](Real share) SOFTLIGHT_LAMBDA {
+      const Real product = share * (score - pivot);
+      const Real at_zero = numbers.empty_fill == zero() ? zero() : times(included, product);
+      return share == zero() ? at_zero : product;
+    };
     if constexpr (recipe.soft) {
       const Real share = class_weight * target;
       state.dot += share;
-      state.cross += times(share, score - pivot);
+      state.cross += depth_times(share);
     }
     if constexpr (recipe.smooth) {
       state.mass += class_weight;
-      state.gap += times(class_weight, score - pivot);
+      state.gap += depth_times(class_weight);
       state.count += included;
     }
   }

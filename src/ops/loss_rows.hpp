@@ -195,10 +195,18 @@ class LossOfRow {
     const auto expected = [&](double mass, double gap) SOFTLIGHT_LAMBDA {
       return mass * offset_ - gap * numbers_.sharpness;
     };
-    double loss = job_.recipe.soft ? expected(state_.dot, state_.cross)
-                                   : times(target_weight(), -log_probability(0));
-    loss = times(1 - job_.smoothing, loss);
-    if (state_.count > 0) loss += job_.smoothing / state_.count * expected(state_.mass, state_.gap);
+    double loss = job_.smoothing == 0 || state_.count == 0
+                      ? 0
+                      : job_.smoothing / state_.count * expected(state_.mass, state_.gap);
+    if (job_.recipe.soft) {
+      // Smoothing gives each class a share, so an infinity in its part stands for the whole.
+      const bool settled = loss == Math::infinity();
+      if (!settled) loss += times(1 - job_.smoothing, expected(state_.dot, state_.cross));
+    } else {
+      const double share = (1 - job_.smoothing) * target_weight();
+      const bool like_pytorch = is_nan(numbers_.empty_fill);
+      if (share != 0 || like_pytorch) loss -= share * log_probability(0);
+    }
     const double lse = job_.z_loss == 0 ? 0 : Plain::logsumexp(whole_);
     // The last term keeps the NaN of a row whose target has no weight.
     return loss + job_.z_loss * lse * lse + (is_nan(offset_) ? offset_ : 0);

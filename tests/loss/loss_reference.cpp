@@ -141,13 +141,16 @@ class LossExpectation {
     });
   }
 
-  /// The loss is minus their sum. None has a weight of 0.
+  /// The loss is minus their sum. None has a weight of 0, unless it makes a NaN.
   [[nodiscard]] std::vector<LossTerm> cross_entropy_terms(std::size_t row,
                                                           const RowReference& exact) const {
     std::vector<LossTerm> terms;
     if (ignored_[row] || has_bad_class(row)) return terms;
     const auto add = [&](std::size_t index, Exact share) {
-      if (share * weight_[index] != 0) terms.push_back({index, share * weight_[index]});
+      // PyTorch's way, 0 times -inf is NaN.
+      const bool spoils =
+          scores_.options.empty == Empty::nan && std::isinf(exact.log_softmax(index).value);
+      if (share * weight_[index] != 0 || spoils) terms.push_back({index, share * weight_[index]});
     };
     const Exact smoothing = options_.label_smoothing;
     Exact included = 0;
@@ -155,7 +158,8 @@ class LossExpectation {
     for (std::size_t index = 0; index < rows_.width(); ++index) {
       if (!exact.includes(index)) continue;
       const double soft = places_[row].empty() ? target_[rows_.place(row, index)] : 0;
-      add(index, (1 - smoothing) * soft + smoothing / included);
+      if (places_[row].empty() || smoothing != 0)
+        add(index, (1 - smoothing) * soft + smoothing / included);
     }
     if (!places_[row].empty()) add(class_at(places_[row][0]), 1 - smoothing);
     return terms;

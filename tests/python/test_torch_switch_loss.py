@@ -53,6 +53,19 @@ def test_special_values(device, classes, smoothing):
     assert_close(*on_and_off(call), equal_nan=True)
 
 
+@pytest.mark.parametrize("smoothing", [0.0, 0.1, 1.0])
+@pytest.mark.parametrize("weight", [[1.0, 1, 1], [0.0, 1, 2]], ids=str)
+@pytest.mark.parametrize("target", [[0, 1], [[0, 0.5, 0.5], [0.2, 0.8, 0]]], ids=str)
+def test_a_weight_of_zero_on_minus_infinity(device, target, weight, smoothing):
+    def call():
+        x = torch.tensor([[-torch.inf, 0, 1]] * 2, device=device, requires_grad=True)
+        given = torch.tensor(target, device=device), torch.tensor(weight, device=device)
+        loss = functional.cross_entropy(x, *given, reduction="none", label_smoothing=smoothing)
+        return loss, *torch.autograd.grad(loss.sum(), x)
+
+    assert_close(*on_and_off(call), equal_nan=True)
+
+
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_tracers_make_the_same_graphs(device):
     model = torch.nn.CrossEntropyLoss()

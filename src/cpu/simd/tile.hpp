@@ -146,7 +146,7 @@ class TileKernel {
       if constexpr (recipe.is_loss()) {
         Row::add_weighted(state, value, weight, load_grad(grad, at),
                           load_for_loss(tile.class_weights, row, at),
-                          load_for_loss(tile.included, row, at), pivot);
+                          load_for_loss(tile.included, row, at), pivot, numbers);
       } else {
         Row::add_weighted(state, value, weight, load_grad(grad, at), pivot);
       }

@@ -45,7 +45,8 @@ SOFTLIGHT_INLINE StatesOf<plan> summarise(Share<plan>& share, const Rows<plan>& 
       if constexpr (plan.recipe.is_loss()) {
         const bool included = (group.included >> index & 1U) != 0;
         Row::add_weighted(state, element.value, element.weight, element.grad,
-                          included ? element.class_weight : 0, included ? 1 : 0, pivot);
+                          included ? element.class_weight : 0, included ? 1 : 0, pivot,
+                          rows.numbers(index % lanes));
       } else {
         Row::add_weighted(state, element.value, element.weight, element.grad, pivot);
       }
