@@ -14,13 +14,14 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-# The oldest that softlight serves, and the ones that it is developed on.
+# The oldest that softlight serves, and the newest.
 OLD_FRAMEWORKS = ["torch==2.10.*", "jax==0.10.0; python_version >= '3.11'"]
-NEW_FRAMEWORKS = ["torch==2.11.*", "jax; python_version >= '3.11'"]
+NEW_FRAMEWORKS = ["torch", "jax; python_version >= '3.11'"]
 
 REPORT = """
 import importlib.util, sys, softlight, torch
 assert softlight.__file__.startswith(sys.prefix), softlight.__file__
+assert torch.func.grad(softlight.logsumexp)(torch.zeros(4)).tolist() == [0.25] * 4
 print("PyTorch", torch.__version__)
 if importlib.util.find_spec("jax"):
     import jax
