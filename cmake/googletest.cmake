@@ -19,5 +19,8 @@ function(softlight_test name)
   # Tests take longer to optimise than to run.
   target_compile_options(${name} PRIVATE -O1)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+  set(discovery DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+  # Beside other tests, the huge ones would find too little memory and skip.
+  gtest_discover_tests(${name} ${discovery} TEST_FILTER *Huge*.* PROPERTIES RUN_SERIAL ON)
+  gtest_discover_tests(${name} ${discovery} TEST_FILTER -*Huge*.*)
 endfunction()
