@@ -1,11 +1,11 @@
-# Every target works in $(VENV), and installs there whatever is missing.
+# Every target works in $(VENV), and installs there the Python packages that are missing.
 PYTHON ?= python3
 VENV ?= .venv
 BUILD ?= build
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 # Each worker takes some of the GPU's memory.
 PYTEST_JOBS ?= $(shell echo $$(( $(JOBS) < 4 ? $(JOBS) : 4 )))
-# SANITIZE=full runs all the C++ tests that way, and not a sample.
+# SANITIZE=full runs all the GoogleTest cases for the host that way, and not a sample.
 SANITIZE ?= quick
 FUZZ_SECONDS ?= 600
 
