@@ -80,9 +80,12 @@ TEST_P(InSlices, BiasMaskAndDropoutAloneOnLongRows) {
 
 TEST_P(AsPlanned, BiasMaskAndDropoutTogetherOnLongRows) {
   for (const std::int64_t width : {1025, 70000}) {
-    check({.shape = {2, width},
-           .options = {.dropout = 0.1},
-           .extras = {{Role::bias, {}}, {Role::mask, {}}}});
+    for (const Form& form : {forms::softmax, forms::softmax_from_x}) {
+      check({.form = form,
+             .shape = {2, width},
+             .options = {.dropout = 0.1},
+             .extras = {{Role::bias, {}}, {Role::mask, {}}}});
+    }
   }
 }
 

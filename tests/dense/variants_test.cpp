@@ -61,16 +61,8 @@ TEST_P(EveryVariant, ThatTakesItsTurnsInALoop) {
   EXPECT_EQ(count > 0, target().family == Family::resident || target().family == Family::columns);
 }
 
-std::vector<Target> affordable_targets() {
-  std::vector<Target> targets = family_targets();
-  // Each variant is a kernel of its own.
-  std::erase_if(targets, [](const Target& target) {
-    return target.machine == Machine::emulation && effort() == 1;
-  });
-  return targets;
-}
-
-INSTANTIATE_TEST_SUITE_P(, EveryVariant, ::testing::ValuesIn(affordable_targets()), name_of_target);
+INSTANTIATE_TEST_SUITE_P(, EveryVariant, ::testing::ValuesIn(costly_family_targets()),
+                         name_of_target);
 
 }  // namespace
 }  // namespace softlight::test

@@ -52,15 +52,7 @@ TEST_P(HugeLossSchedules, OverTwoToThe31AndTwoToThe32Logits) {
 }
 
 /// With more effort the emulation runs a few repeats, which tests this file where there is no GPU.
-std::vector<Target> affordable_targets() {
-  std::vector<Target> targets = family_targets();
-  std::erase_if(targets, [](const Target& target) {
-    return target.machine == Machine::emulation && effort() == 1;
-  });
-  return targets;
-}
-
-INSTANTIATE_TEST_SUITE_P(, HugeLossSchedules, ::testing::ValuesIn(affordable_targets()),
+INSTANTIATE_TEST_SUITE_P(, HugeLossSchedules, ::testing::ValuesIn(costly_family_targets()),
                          target_name);
 
 }  // namespace

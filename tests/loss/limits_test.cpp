@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <iterator>
 
 #include "loss/fixture.hpp"
 
@@ -40,19 +41,41 @@ class LargeLosses : public LossTest {
   std::unique_ptr<Executor> on_cpu_ = cpu_executor(nullptr);
 };
 
-TEST_P(LargeLosses, APlateauAndARampOverAVocabulary) {
-  constexpr std::int64_t width = 151936;
-  for (const bool rises : {false, true}) {
-    const Call scores{.shape = {1, width}, .x = {.values = long_row(width, rises)}};
-    const Operand first{.values = {0}};
-    check({.scores = scores,
-           .options = {.label_smoothing = 0.1},
-           .operands = {{Role::target, first}}});
-    check({.scores = scores,
-           .loss = Loss::log_probs,
-           .operands = {{Role::target, first}, {Role::entropy, {}}, {Role::grad_entropy, {}}}});
+class LongRows : public LargeLosses {};
+
+TEST_P(LongRows, APlateauAndARampOverAVocabulary) {
+  // Some schedules cannot hold a vocabulary.
+  const std::optional<Family> family = target().family;
+  const std::int64_t width = family == Family::staged     ? 1001
+                             : family == Family::columns  ? 2048
+                             : family == Family::resident ? 16384
+                                                          : 151936;
+  Call scores{.shape = {2, width}, .x = {.values = long_row(width, false)}};
+  std::ranges::copy(long_row(width, true), std::back_inserter(scores.x.values));
+  if (target().transposed) scores.x.layout = transposed(scores.shape);
+  const Operand first{.values = {0, 0}};
+  const Operand dx{.layout = scores.x.layout};
+  for (const LossCase& call : {LossCase{.scores = scores,
+                                        .options = {.label_smoothing = 0.1},
+                                        .operands = {{Role::target, first}, {Role::dx, dx}}},
+                               LossCase{.scores = scores,
+                                        .loss = Loss::log_probs,
+                                        .operands = {{Role::target, first},
+                                                     {Role::dx, dx},
+                                                     {Role::entropy, {}},
+                                                     {Role::grad_entropy, {}}}}}) {
+    const std::string route = check(call).route;
+    EXPECT_FALSE(family && route.find("planned") != std::string::npos) << route;
   }
 }
+
+std::vector<Target> long_row_targets() {
+  std::vector<Target> targets = costly_family_targets();
+  targets.insert(targets.end(), {cpu_target(), Target{"gpu", Machine::gpu}});
+  return targets;
+}
+
+INSTANTIATE_TEST_SUITE_P(, LongRows, ::testing::ValuesIn(long_row_targets()), target_name);
 
 TEST_P(LargeLosses, APlateauAndARampOfTwoToThe24) {
   constexpr std::int64_t width = 1 << 24;

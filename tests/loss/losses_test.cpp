@@ -32,6 +32,23 @@ TEST_P(Losses, HardRows) {
   for (const LossCase& call : share()) check(with_hard_rows(call));
 }
 
+// The bound grows with the size of a scaled score, so it would let any value pass here.
+TEST_P(Losses, TheExponentAtAHugeMaximumIsZero) {
+  LossCase call = usual_losses(target())[0];
+  const std::int64_t rows = call.scores.shape[0];
+  const std::int64_t width = call.scores.shape[1];
+  call.scores.options.scale = 0.1;
+  call.scores.x.values.assign(rows * width, 1);
+  for (std::int64_t row = 0; row < rows; ++row) {
+    const std::int64_t place = row * (width - 1) / (rows - 1);
+    call.scores.x.values[row * width + place] = 1.1e12;
+    call.operands[Role::target].values.push_back(static_cast<double>(place));
+  }
+  const LossOutcome outcome = check(call);
+  EXPECT_EQ(outcome.of(Role::out), Values(rows, 0));
+  EXPECT_EQ(outcome.of(Role::dx), Values(rows * width, 0));
+}
+
 TEST_P(Losses, TheSameBitsOnEveryRun) {
   for (const LossCase& call : share(family_count)) EXPECT_TRUE(same_bits(check(call), check(call)));
 }
@@ -120,14 +137,6 @@ TEST_P(PlannedLosses, WeightsAndSmoothingMeanWhatPyTorchMeans) {
   expect_near(soft.of(Role::out), {1.230879});
   expect_near(soft.of(Role::dx), {-0.0266136, -0.0399209, 0.0665345, 0.0597019, -0.0777372,
                                   0.0180353, -0.0726269, 0.1776206, -0.1049937});
-}
-
-TEST_P(PlannedLosses, TheExponentAtAHugeMaximumIsZero) {
-  const LossOutcome outcome =
-      check({.scores = {.shape = {1, 1}, .options = {.scale = 0.1}, .x = {.values = {1.1e12}}},
-             .operands = {{Role::target, {.values = {0}}}}});
-  EXPECT_EQ(outcome.of(Role::out), Values{0});
-  EXPECT_EQ(outcome.of(Role::dx), Values{0});
 }
 
 TEST_P(PlannedLosses, ATemperatureKeepsItsDigitsBesideADominantSink) {

@@ -1,4 +1,4 @@
-"""Very many calls, and a GPU with no memory left."""
+"""Very many calls, and no memory left."""
 
 import os
 import sys
@@ -14,9 +14,14 @@ LEAK_SCRIPT = """
     x = torch.randn(4, 128, device=device, requires_grad=True)
     plain, array = x.detach(), np.zeros((4, 128), np.float32)
     long_row = torch.zeros(1 << 22 if device == "cuda" else 8, device=device)  # takes workspace
+    classes, offsets = torch.arange(4, device=device), torch.tensor([0, 1, 4], device=device)
+    graph = plain.to_sparse()
 
     def hundred_calls():
-        for _ in range(19):
+        torch.autograd.grad(sl.cross_entropy(x, classes), x)
+        sl.segment_softmax(plain, offsets=offsets), sl.softmax(graph, 0)
+        sl.segment_softmax(plain, index=classes, num_segments=4)
+        for _ in range(18):
             sl.softmax(plain), sl.logsumexp(plain)
             sl.log_softmax(plain, bias=plain, return_lse=True)
             sl.softmax_backward(plain, plain), sl.softmax(array, lengths=[1, 2, 3, 4])
@@ -46,6 +51,30 @@ LEAK_SCRIPT = """
 def test_calls_leak_no_memory(device):
     in_full = device == "cuda" or int(os.environ.get("SOFTLIGHT_TEST_EFFORT", "1")) > 1
     run_script(LEAK_SCRIPT.format(device=device, calls=1_000_000 if in_full else 100_000))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_running_out_of_host_memory_is_an_ordinary_error():
+    run_script(
+        """
+        import resource, numpy as np, pytest, softlight as sl
+        count = 1 << 23
+        values, spread = np.zeros(count), np.arange(count)[::-1] << 20
+        row = np.broadcast_to(np.float32(0), 1 << 40)
+        limits = resource.getrlimit(resource.RLIMIT_AS)
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + values.nbytes * 3 // 2, limits[1]))
+
+        with pytest.raises(MemoryError):
+            sl.softmax(row)  # for the result
+        with pytest.raises(MemoryError, match="working buffers"):
+            sl.segment_softmax(values, index=spread)  # for the sort
+        assert (sl.softmax(values[:4]) == 0.25).all()
+
+        resource.setrlimit(resource.RLIMIT_AS, limits)
+        assert (sl.segment_softmax(values, index=spread) == 1).all()
+        """
+    )
 
 
 @pytest.mark.gpu

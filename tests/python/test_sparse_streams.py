@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import softlight as sl
+from fresh_process import run_script
 from sparse_reference import COO, CSC, CSR, index_arrays, no_sync, random_mask, sparse
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore:(Sparse|Synchronization)")]
@@ -88,3 +89,20 @@ def test_an_index_with_no_count_gives_the_same_bits_in_a_graph(log, shape):
         index *= factor
         graph.replay()
         torch.testing.assert_close(captured, step(), rtol=0, atol=0)
+
+
+def test_a_capture_on_a_cold_cache(tmp_path):
+    run_script(
+        """
+        import torch, softlight as sl
+        values = torch.zeros(4, device="cuda")
+        index, offsets = torch.tensor([[1, 0, 1, 0], [0, 2, 2, 4]], device="cuda")
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            by_index = sl.segment_softmax(values, index=index, num_segments=2)
+            by_offsets = sl.segment_softmax(values, offsets=offsets)
+        graph.replay()
+        assert by_index.tolist() == by_offsets.tolist() == [0.5] * 4
+        """,
+        SOFTLIGHT_CACHE_DIR=str(tmp_path),
+    )

@@ -73,8 +73,9 @@ class HugeSparse : public ::testing::TestWithParam<Scale> {
   /// `describe` gives the pattern under which the first `entry_axes` of `shape`, repeated along
   /// `axis`, are entries whose segments are the rows along `dim`.
   template <class Describe>
-  void check(const Shape& shape, int entry_axes, int dim, int axis, const Describe& describe) {
-    const Call call{.shape = shape, .dtype = DType::bf16, .options = {.dim = dim}};
+  void check(const Shape& shape, int entry_axes, int dim, int axis, const Describe& describe,
+             const Form& form = forms::softmax) {
+    const Call call{.form = form, .shape = shape, .dtype = DType::bf16, .options = {.dim = dim}};
     const HostArrays small = make_arrays(call);
     const std::int64_t repeats = repeats_beyond(count(), shape, axis == dim);
     Shape values(shape.begin() + entry_axes, shape.end());
@@ -83,12 +84,14 @@ class HugeSparse : public ::testing::TestWithParam<Scale> {
     const std::string lack = lack_of_memory_in([&] {
       const Pattern pattern = describe(repeats);
       const Repeated& x = repeat(small.at(Role::x), axis, repeats);
-      const sparse::Call softmax = sparse::softmax_call(
-          Operation::softmax, pattern, {.x = x.view_as(values), .out = x.view_as(values)}, {});
+      const Repeated& out = form.is_backward() ? repeat(small.at(Role::grad), axis, repeats) : x;
+      Arrays arrays{.x = x.view_as(values), .out = out.view_as(values)};
+      if (form.is_backward()) arrays.grad = arrays.out;
+      const sparse::Call softmax = sparse::softmax_call(form.operation, pattern, arrays, {});
       with_workspace(sparse::measure(softmax, *backend_),
                      [&](const Context& context) { sparse::execute(softmax, *backend_, context); });
       const double share = axis == dim ? 1 / static_cast<double>(repeats) : 1;
-      EXPECT_EQ(x.judge(expected_of(call, small).at(Role::out), share), "") << text_of(call);
+      EXPECT_EQ(out.judge(expected_of(call, small).at(Role::out), share), "") << text_of(call);
     });
     arrays_.clear();
     if (!lack.empty()) GTEST_SKIP() << lack;
@@ -153,11 +156,18 @@ TEST_P(HugeSparse, FewerEntriesOfManyLanes) {
   check({2, 343, 24}, 2, 0, 0, [&](std::int64_t repeats) { return prepared(ids(repeats)); });
 }
 
-/// With an index for each value, these need up to 44 GB.
+/// With an index or a gradient for each value, these need up to 44 GB.
 class HugeIndices : public HugeSparse {};
 
 TEST_P(HugeIndices, ScatteredIds) {
   check({2, 8201}, 2, 0, 0, [&](std::int64_t repeats) { return cycling_ids(8201, 2 * repeats); });
+}
+
+TEST_P(HugeIndices, GradientsByOffsetsAndByIds) {
+  const auto offsets = [&](std::int64_t repeats) { return even_offsets(3 * repeats, 5001); };
+  check({3, 5001}, 2, 1, 0, offsets, forms::softmax_from_x);
+  const auto ids = [&](std::int64_t repeats) { return cycling_ids(343, 2 * repeats); };
+  check({2, 343, 24}, 2, 0, 0, ids, forms::softmax_from_x);
 }
 
 TEST_P(HugeIndices, SortedCoordinates) {

@@ -69,13 +69,15 @@ TEST_P(Sparse, Coalesces) {
 // Long f32 sums and many rescales fail on a plateau and on a ramp, where random scores pass.
 TEST_P(Sparse, KeepsItsBoundsOnAHub) {
   if (is_emulated()) GTEST_SKIP() << "too large to emulate";
-  constexpr std::int64_t hub = 10'000'000;
+  constexpr std::int64_t hub = 1 << 24;
   constexpr std::int64_t before = 500'001;
   Shape lengths(1'000'001, 1);
   lengths[before] = hub;
-  for (const bool is_ramp : {false, true}) {
-    const Structure structure =
-        segments_of(is_ramp ? Storage::segment_ids : Storage::segment_offsets, lengths);
+  for (const auto& [storage, is_ramp] : {std::pair{Storage::segment_offsets, false},
+                                         {Storage::segment_offsets, true},
+                                         {Storage::segment_ids, false},
+                                         {Storage::segment_ids, true}}) {
+    const Structure structure = segments_of(storage, lengths);
     const Shape shape{structure.entries};
     Values x(structure.entries, 7);
     for (std::int64_t at = 0; at < hub; ++at) {

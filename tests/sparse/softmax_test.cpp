@@ -135,6 +135,23 @@ TEST_P(Sparse, KeepsSpecialValuesToTheirSegment) {
   }
 }
 
+// The bound grows with the size of a scaled score, so it would let any value pass here.
+TEST_P(Sparse, GivesAHugeScaledMaximumExactlyOne) {
+  const Shape lengths{3, is_emulated() ? 301 : 2501};
+  Values x(lengths[0] + lengths[1], 1);
+  Values one_hot(x.size(), 0);
+  for (const std::size_t place : {std::size_t{1}, x.size() / 2}) {
+    x[place] = 1.1e12;
+    one_hot[place] = 1;
+  }
+  for (const Storage storage : both_segments) {
+    SparseCase call{.structure = segments_of(storage, lengths), .scale = 0.1, .x = x};
+    EXPECT_EQ(check(call), one_hot);
+    call.prepared = true;
+    EXPECT_EQ(check(call), one_hot);
+  }
+}
+
 TEST_P(Sparse, TakesAGradientOfAnotherPattern) {
   Random random(4);
   const Shape sizes{30, 70};

@@ -78,6 +78,14 @@ std::vector<Target> family_targets() {
   return targets;
 }
 
+std::vector<Target> costly_family_targets() {
+  std::vector<Target> targets = family_targets();
+  std::erase_if(targets, [](const Target& target) {
+    return target.machine == Machine::emulation && effort() == 1;
+  });
+  return targets;
+}
+
 std::vector<Target> schedule_targets() {
   std::vector<Target> targets = family_targets();
   for (const cpu::InstructionSet& set : cpu::supported_instruction_sets()) {

@@ -53,7 +53,9 @@ inline std::ostream& operator<<(std::ostream& out, const Target& target) {
 std::vector<Target> accelerated_targets();
 /// Each family on each of them.
 std::vector<Target> family_targets();
-/// Those, and each instruction set with rows either way.
+/// For tests that are slow to emulate: by default, only those on the GPU.
+std::vector<Target> costly_family_targets();
+/// Each family, and each instruction set with rows either way.
 std::vector<Target> schedule_targets();
 /// Each instruction set, the emulation and the GPU.
 std::vector<Target> planned_targets();

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 #include "sparse/trial.hpp"
@@ -118,8 +119,11 @@ TEST_P(SparseSchedules, ScattersThroughBuckets) {
   SparseCase call{shuffled(lengths)};
   const Shape& ids = call.structure.positions[0];
   call.x = random.normal(call.structure.entries, 8);
+  const Values shifts{-FLT_MAX, -245000, 1e8, 1.1e12};
   for (std::size_t entry = 0; entry < ids.size(); ++entry) {
     if (ids[entry] % 10 == 1) call.x[entry] = random.pick({-inf, -inf, 0.0, 0.0, inf, nan});
+    if (ids[entry] % 10 == 2) call.x[entry] = random.pick({0.0, -20.0});
+    if (ids[entry] % 10 == 3) call.x[entry] = shifts[ids[entry] / 10 % shifts.size()];
   }
   for (const Form& form :
        {forms::log_softmax, forms::softmax_from_y, forms::softmax, forms::log_from_y}) {
