@@ -1,4 +1,4 @@
-// Every tuned number of the planner. Written by tools/tune on an NVIDIA H100 80GB HBM3.
+// The planner's measured numbers. Written by tools/tune on an NVIDIA H100 80GB HBM3.
 // After each stand the shares of a copy's speed that it reached on the tuner's workloads.
 // A geometry lists: schedule, members, threads, cluster, kept, across, vector, repeats,
 // tile_packs, split_blocks.

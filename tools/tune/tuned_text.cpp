@@ -28,7 +28,7 @@ std::string tuned_text(const cuda::Tuning& tuning, const std::string& gpu,
     text << "    " << value << ",  // " << contest
          << (note == notes.end() ? "" : ": " + note->second) << '\n';
   };
-  text << "// Every tuned number of the planner. Written by tools/tune on an " << gpu << ".\n"
+  text << "// The planner's measured numbers. Written by tools/tune on an " << gpu << ".\n"
        << "// After each stand the shares of a copy's speed that it reached on the tuner's "
           "workloads.\n"
        << "// A geometry lists: schedule, members, threads, cluster, kept, across, vector, "
