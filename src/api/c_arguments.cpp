@@ -44,7 +44,7 @@ Axes to_axes(const sl_options& options) {
 }  // namespace
 
 void refuse(ErrorKind kind, const std::string& name, std::int64_t value,
-                         const std::string& allowed) {
+            const std::string& allowed) {
   throw Error(kind, name + " is " + std::to_string(value) + "; " + allowed);
 }
 

@@ -123,7 +123,8 @@ static void takes_compressed_rows_and_segments(void) {
   CHECK(sl_sparse_softmax(&pattern, &x, &out, NULL, NULL) == SL_OK);
   CHECK(y[0] == 0.5 && y[1] == 1 && y[2] == 0.5);
   pattern.segments = &two;
-  CHECK_REFUSED(sl_sparse_softmax(&pattern, &x, &out, NULL, NULL), SL_ERROR_VALUE, "index 2");
+  CHECK_REFUSED(sl_sparse_softmax(&pattern, &x, &out, NULL, NULL), SL_ERROR_VALUE,
+                "has 2 for entry 1");
 
   CHECK_REFUSED(sl_sparse_softmax(NULL, &x, &out, NULL, NULL), SL_ERROR_VALUE, "pattern");
   pattern.index_arrays = 17;
