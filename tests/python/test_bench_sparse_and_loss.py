@@ -1,6 +1,7 @@
 """The sparse and loss lines: their arrays, their ceilings and the check of their results."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -70,6 +71,17 @@ def test_each_line_is_checked_and_timed_eagerly(device, name):
     statuses = [line.outcomes[each].status for each in ("softlight", *names)]
     assert statuses == ["ok", "ok", "ok" if "sparse" in name else "refused", "refused"], line
     assert line.figure == pytest.approx(0.25, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "name", ["sparse uniform dim 0", "sparse back skewed 8 heads", "loss bf16 (8192, 50257)"]
+)
+def test_the_compiled_peer_traces_each_kind_of_line(name, monkeypatch):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+    own, compiled = peers.contenders(peers.GPU_PEERS, ["compile"])
+    libraries = [own, replace(compiled, modules=())]
+    (line,) = shares([small(LINES[name])], libraries, "cpu", seconds_each(1.0), seconds_each(1.0))
+    assert line.outcomes["compile"].status == "ok", line.outcomes["compile"].reason
 
 
 @pytest.mark.parametrize("name", [name for name in LINES if "50257" in name or "heads" in name])

@@ -15,16 +15,17 @@ def _forward(case: Case) -> Callable[[torch.Tensor], torch.Tensor]:
     from torch_geometric.utils import softmax
 
     x, segment_axis = case.inputs[-1], 1 - case.workload.dim
-    index, count = x.indices()[segment_axis], x.shape[segment_axis]
+    index, count = x.indices()[segment_axis].detach(), x.shape[segment_axis]
     return lambda values: softmax(values, index, num_nodes=count)
 
 
 def _call(case: Case, forward: Callable[[torch.Tensor], Any]) -> Call:
-    values = case.inputs[-1].values()
+    # torch.compile cannot trace a view of a sparse tensor.
+    values = case.inputs[-1].values().detach()
     if not case.workload.backward:
         return partial(forward, values)
     # It has no backward call, so autograd goes over one graph again and again.
-    leaf = values.detach().requires_grad_()
+    leaf = values.requires_grad_()
     y, grad = forward(leaf), case.inputs[0].values()
     return partial(torch.autograd.grad, y, leaf, grad, retain_graph=True)
 
