@@ -51,12 +51,19 @@ void widen(const std::int32_t* __restrict from, Index count, Index* __restrict t
 }
 
 std::uint64_t largest(const Index* positions, Index count) {
-  std::uint64_t most = 0;
-  for (Index at = 0; at < count; ++at) {
+  const auto with = [&](std::uint64_t most, Index at) SOFTLIGHT_LAMBDA {
     const auto position = static_cast<std::uint64_t>(positions[at]);
-    most = position > most ? position : most;
+    return position > most ? position : most;
+  };
+  // Two halves side by side, since one chain of comparisons would set the pace.
+  const Index half = count / 2;
+  std::uint64_t low = 0;
+  std::uint64_t high = count > 0 ? with(0, count - 1) : 0;
+  for (Index at = 0; at < half; ++at) {
+    low = with(low, at);
+    high = with(high, half + at);
   }
-  return most;
+  return low > high ? low : high;
 }
 
 /// A bit for each of a vector's worth of positions: whether `left` is above `right` there.
@@ -81,7 +88,7 @@ void compare(const Index* positions, int count, sparse::KeySteps& steps) {
           reinterpret_cast<std::uintptr_t>(positions) + sparse::tile_entries * sizeof(Index);
 #pragma GCC unroll 8
       for (int at = 0; at < word; at += lanes<Index>) {
-        __builtin_prefetch(reinterpret_cast<const void*>(ahead + at * sizeof(Index)), 0, 2);
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead + at * sizeof(Index)), 0, 3);
         rises |= above(positions + at + 1, positions + at) << at;
         falls |= above(positions + at, positions + at + 1) << at;
       }
