@@ -58,7 +58,8 @@ void run(const Problem& problem, const Context& context, const InstructionSet& s
   const Kernels& kernels = problem.real == DType::f64 ? *set.f64 : *set.f32;
   const Plan plan = make_plan(problem, kernels.lanes);
   const Access access(problem, plan, kernels);
-  const Job job{problem, plan, kernels, kernels.for_recipe(problem.recipe), access};
+  const Job job{
+      problem, plan, kernels, kernels.for_recipe(problem.recipe), access, set.has_distant_cache};
   const int threads = count_threads(
       context, problem.rows * std::max<std::int64_t>(problem.width, 1), plan.panels * plan.parts);
   // Where a few panels do not go evenly among the threads, those left over are split.

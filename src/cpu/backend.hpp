@@ -11,11 +11,13 @@ namespace softlight::cpu {
 
 struct Kernels;
 
-/// One build of the kernels.
+/// One build of the kernels, and how this processor should run it.
 struct InstructionSet {
   const char* name;  ///< "baseline", "avx2", "avx512" or "neon"
   const Kernels* f32;
   const Kernels* f64;
+  /// Whether the last cache is so far from a core that what it holds is worth fetching ahead.
+  bool has_distant_cache = false;
 };
 
 /// Those that this processor runs, from the narrowest to the widest.

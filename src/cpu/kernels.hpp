@@ -101,7 +101,10 @@ struct Course {
   Block out;
   std::uintptr_t source_ahead_bytes;  ///< From what is read to what is fetched.
   std::uintptr_t grad_ahead_bytes;
-  /// Room for a batch: a line of whole vectors for each row, and then a place for each.
+  std::uintptr_t out_ahead_bytes;
+  bool has_distant_cache;  ///< See InstructionSet.
+  /// Room for a batch: a line of whole vectors for each row, and then a place for each. Short rows
+  /// need only `scores`: three lines, each with a vector for every position.
   Block scores;
   Block weights;
   Block maxima;
@@ -132,6 +135,8 @@ struct RecipeKernels {
   /// Where it is not null: the pipeline for a type, if any. One that `adjusts` applies the gain and
   /// the bias. One that `streams` needs rows of whole vectors, aligned to `stream_piece_bytes`.
   Pipeline (*pipeline)(DType dtype, bool adjusts, bool streams);
+  /// The same for rows that lie across the lanes, with neither of those.
+  Pipeline (*short_row_pipeline)(DType dtype);
   double padding;     ///< What the source holds for an excluded element.
   bool uses_weights;  ///< `emit` reads the weights, and not the source.
 };

@@ -5,6 +5,7 @@
 #include "core/dtype.hpp"
 #include "core/integers.hpp"
 #include "cpu/scratch.hpp"
+#include "cpu/worker.hpp"
 
 namespace softlight::cpu {
 namespace {
@@ -52,23 +53,48 @@ bool streams(const Job& job) {
 }
 
 /// The same position in a later row. Unsigned, so that a guess out of range only wraps around.
-std::uintptr_t ahead_bytes(const Problem& problem, ops::Operand operand) {
+std::uintptr_t ahead_bytes(const Problem& problem, ops::Operand operand, std::int64_t bytes) {
   const std::int64_t stride = problem.batch[0].stride[operand];
-  if (stride == problem.width) return tuning::ahead_bytes;
+  if (stride == problem.width) return bytes;
   const std::int64_t size = size_of(problem.buffers[operand].dtype);
-  return static_cast<std::uintptr_t>(stride) * size *
-         ceil_divide(tuning::ahead_bytes, problem.width * size);
+  return static_cast<std::uintptr_t>(stride) * size * ceil_divide(bytes, problem.width * size);
+}
+
+void plan_fetches(const Job& job, Course& course) {
+  const std::int64_t in = job.has_distant_cache ? tuning::distant_ahead_bytes : tuning::ahead_bytes;
+  // Short rows have no streaming to fall back on when the output outgrows the caches.
+  const std::int64_t out = job.has_distant_cache || !job.along() ? tuning::out_ahead_bytes : 0;
+  course.source_ahead_bytes = ahead_bytes(job.problem, ops::source, in);
+  course.grad_ahead_bytes = ahead_bytes(job.problem, ops::grad, in);
+  course.out_ahead_bytes = ahead_bytes(job.problem, ops::out, out);
+  course.has_distant_cache = job.has_distant_cache;
+}
+
+/// Rows with gaps between them would be fetched in the wrong places, and tiles know better.
+Pipeline choose_for_short_rows(const Job& job) {
+  const Problem& problem = job.problem;
+  const Axis& rows = problem.batch[0];
+  const bool fills_squares =
+      problem.width >= stream_piece_bytes / size_of(problem.real) && rows.size >= job.kernels.lanes;
+  const bool is_one_run =
+      rows.stride[ops::source] == problem.width && rows.stride[ops::out] == problem.width;
+  if (job.recipe.short_row_pipeline == nullptr || adjusts(problem) || !fills_squares ||
+      !is_one_run) {
+    return nullptr;
+  }
+  return job.recipe.short_row_pipeline(problem.buffers[ops::out].dtype);
 }
 
 }  // namespace
 
 Pipeline choose_pipeline(const Job& job) {
   const Problem& problem = job.problem;
-  const bool has_whole_rows = job.along() && job.plan.tiles == 1 && job.plan.panel_axis == 0;
+  const bool has_whole_rows = job.plan.tiles == 1 && job.plan.panel_axis == 0;
   if (job.recipe.pipeline == nullptr || !has_whole_rows || !has_only_simple_options(problem) ||
       !rows_lie_alike(job)) {
     return nullptr;
   }
+  if (!job.along()) return choose_for_short_rows(job);
   if (job.access.streams() && !streams(job)) return nullptr;  // Tiles stream at any alignment.
   return job.recipe.pipeline(problem.buffers[ops::out].dtype, adjusts(problem), streams(job));
 }
@@ -82,12 +108,15 @@ void run_pipeline(const Job& job, Pipeline pipeline, std::int64_t first, std::in
   Course course{};
   course.width = problem.width;
   course.batch_rows = std::clamp<std::int64_t>(tuning::batch_bytes / real_size / pitch, 1, lanes);
-  course.source_ahead_bytes = ahead_bytes(problem, ops::source);
-  course.grad_ahead_bytes = ahead_bytes(problem, ops::grad);
+  plan_fetches(job, course);
 
   Block bias{};
   thread_local Scratch scratch;
   scratch.provide(real_size, [&](Layout& layout) {
+    if (!job.along()) {
+      course.scores = layout.take(3, problem.width * lanes);
+      return;
+    }
     course.maxima = layout.take(1, lanes);
     course.states = layout.take(state_fields, lanes);
     course.finishes = layout.take(finish_fields, lanes);
@@ -102,6 +131,11 @@ void run_pipeline(const Job& job, Pipeline pipeline, std::int64_t first, std::in
   const Numbers numbers{problem.coefficients};
   for (std::int64_t index = first; index < last;) {
     const Panel panel = access.panel(index, last - index);
+    index += ceil_divide(panel.rows, job.plan.panel_rows);
+    if (!job.along() && panel.rows < lanes) {  // Too few for a strip.
+      Worker(job, true).run_panel(panel);
+      continue;
+    }
     const Window window = access.window(panel, 0);
     course.rows = panel.rows;
     course.source = access.in_place(ops::source, window);
@@ -110,7 +144,6 @@ void run_pipeline(const Job& job, Pipeline pipeline, std::int64_t first, std::in
     if (problem.has(ops::grad_lse)) course.grad_lse = access.in_place(ops::grad_lse, window);
     course.out = access.in_place(ops::out, window);
     pipeline(course, numbers);
-    index += ceil_divide(panel.rows, job.plan.panel_rows);
   }
   if (access.suits_streaming()) job.kernels.fence();
 }

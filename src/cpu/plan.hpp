@@ -9,7 +9,7 @@
 
 namespace softlight::cpu {
 
-/// The tuned numbers, measured on Zen 4 and Zen 5.
+/// The tuned numbers, measured on Zen 4 and Zen 5, and for a distant cache on Ice Lake.
 namespace tuning {
 /// Scores and weights together fill L1. Half this size is 4% slower, and a quarter 15%.
 inline constexpr std::int64_t tile_bytes = 16384;
@@ -24,6 +24,10 @@ inline constexpr std::int64_t whole_columns_bytes = 32768;
 inline constexpr std::int64_t batch_bytes = 4096;
 /// How far it fetches ahead. From main memory, half as far is 25% slower.
 inline constexpr std::int64_t ahead_bytes = 8192;
+/// With a distant cache, that half is 3% faster.
+inline constexpr std::int64_t distant_ahead_bytes = 4096;
+/// How far it fetches an output that is not streamed: 10% faster, and less so at twice as far.
+inline constexpr std::int64_t out_ahead_bytes = 2048;
 /// A row this long with a length of its own makes a panel by itself.
 inline constexpr std::int64_t lone_row_bytes = 1024;
 /// So does a row this long that a loss may skip.

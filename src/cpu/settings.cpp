@@ -31,12 +31,14 @@ std::vector<InstructionSet> supported_instruction_sets() {
   std::vector<InstructionSet> sets{{"baseline", &baseline::f32, &baseline::f64}};
 #ifdef __x86_64__
   __builtin_cpu_init();
+  const bool has_distant_cache = __builtin_cpu_is("intel");
+  sets.front().has_distant_cache = has_distant_cache;
   // Every processor with these two has F16C, which Clang 14 cannot ask for.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return sets;
-  sets.push_back({"avx2", &avx2::f32, &avx2::f64});
+  sets.push_back({"avx2", &avx2::f32, &avx2::f64, has_distant_cache});
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
-    sets.push_back({"avx512", &avx512::f32, &avx512::f64});
+    sets.push_back({"avx512", &avx512::f32, &avx512::f64, has_distant_cache});
   }
 #endif
   return sets;

@@ -28,10 +28,15 @@ class CpuPipelines : public OnInstructionSet {
   /// An output with gaps between its elements needs tiles.
   static void check(Call call) {
     CpuBackend backend(GetParam(), {.threads = 2});
+    cpu::InstructionSet other_cache = GetParam();
+    other_cache.has_distant_cache = !other_cache.has_distant_cache;
+    CpuBackend other_backend(other_cache, {.threads = 3});
     const bool is_built = size_of(call.dtype) > 2 || GetParam().f32->lanes > 4;
     ASSERT_EQ(has_pipeline(call, GetParam()), is_built) << text_of(call);
-    const Outcome piped = Trial(call).run(backend);
+    const Trial trial(call);
+    const Outcome piped = trial.run(backend);
     ASSERT_EQ(piped.fault, "");
+    ASSERT_TRUE(same_bits(piped, trial.run(other_backend))) << text_of(call);
     call.in_place = false;
     call.out.layout = stepped(call.shape, 2);
     ASSERT_FALSE(has_pipeline(call, GetParam())) << text_of(call);
@@ -57,6 +62,29 @@ TEST_P(CpuPipelines, FillAndDrainAtAnyRowCount) {
   }
 }
 
+TEST_P(CpuPipelines, TransposeShortRowsOfEveryWidth) {
+  for (const DType dtype : {DType::f16, DType::bf16, DType::f32, DType::f64}) {
+    const std::int64_t lanes = (dtype == DType::f64 ? GetParam().f64 : GetParam().f32)->lanes;
+    const std::int64_t least = dtype == DType::f64 ? 2 : 4;
+    for (std::int64_t width = least; width < tuning::short_row_vectors * lanes; ++width) {
+      for (const std::int64_t rows : {lanes, lanes + 1, 4 * lanes - 1}) {
+        check({.shape = {rows, width}, .dtype = dtype, .in_place = (width + rows) % 2 == 1});
+      }
+    }
+  }
+}
+
+/// Each thread's share is one panel or a few, and the last has too few rows for a strip.
+TEST_P(CpuPipelines, LeaveTheLastFewShortRowsToTiles) {
+  constexpr std::int64_t width = 7;
+  constexpr std::int64_t run = tuning::most_panel_rows + 1;
+  for (const std::int64_t runs : {19, 29, 31}) {
+    Call call{.shape = {runs, run, width}, .options = {.temperature = 0.7}};
+    call.out.layout = {.strides = {(run + 1) * width, width, 1}};
+    check(call);
+  }
+}
+
 TEST_P(CpuPipelines, ScaleAndAddABias) {
   const Shape shape{2, 11, 261};
   for (const DType dtype : {DType::bf16, DType::f32, DType::f64}) {
@@ -75,16 +103,18 @@ TEST_P(CpuPipelines, ScaleAndAddABias) {
 
 TEST_P(CpuPipelines, KeepBadRowsApart) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
-  constexpr std::int64_t width = 515;
-  Values values(9 * width, 0.5);
-  values[2 * width - 1] = std::numeric_limits<double>::quiet_NaN();
-  values[3 * width] = infinity;
-  std::fill_n(values.begin() + 5 * width, width + 7, -infinity);
-  for (const Form& form : piped_forms) {
+  constexpr std::int64_t rows = 19;
+  const auto check_width = [&](const Form& form, std::int64_t width) {
+    Values values(rows * width, 0.5);
+    values[2 * width - 1] = std::numeric_limits<double>::quiet_NaN();
+    values[3 * width] = infinity;
+    std::fill_n(values.begin() + 5 * width, width + 7, -infinity);
     for (const Empty empty : {Empty::zero, Empty::nan}) {
-      check({form, {9, width}, DType::f32, {.empty = empty}, {.values = values}});
+      check({form, {rows, width}, DType::f32, {.empty = empty}, {.values = values}});
     }
-  }
+  };
+  for (const Form& form : piped_forms) check_width(form, 515);
+  check_width(forms::softmax, 10);
 }
 
 /// Outputs that are aligned to a vector, and to a piece alone.

@@ -6,10 +6,15 @@
 
 namespace softlight::cpu::SOFTLIGHT_SIMD {
 
-template <class T, ops::Recipe recipe, class Format, bool streams>
+/// One that `fetches` asks for its arrays ahead. For arrays in a near cache, that only costs.
+template <class T, ops::Recipe recipe, class Format, bool streams, bool fetches = streams>
 class GradientPipeline {
  public:
   static void run(const Course& given_course, const Numbers& given) {
+    if constexpr (!fetches) {
+      using Fetching = GradientPipeline<T, recipe, Format, streams, true>;
+      if (given_course.has_distant_cache) return Fetching::run(given_course, given);
+    }
     const Course course = given_course;
     const auto numbers = splat_numbers<T>(given);
     Finish finish{};
@@ -32,10 +37,11 @@ class GradientPipeline {
   using Stored = typename Format::Stored;
 
   static constexpr Index step = lanes<T>;
-  /// One loop over two rows hides conversions, exponentials and main memory. With only the caches
-  /// to wait for it gains 5% on an idle core, and loses 15% on one that another thread shares.
+  /// One loop over two rows hides conversions, exponentials and distant memory. With only a near
+  /// cache to wait for it gains 5% on an idle core, and loses 15% on one that another thread
+  /// shares.
   static constexpr bool overlaps =
-      streams || !std::is_same_v<Stored, T> || recipe.formula != ops::Formula::softmax_grad_from_y;
+      fetches || !std::is_same_v<Stored, T> || recipe.formula != ops::Formula::softmax_grad_from_y;
 
   /// Emits `row`, and gives the Finish of the one after it.
   template <bool sums, bool emits>
@@ -49,9 +55,9 @@ class GradientPipeline {
 
     const auto add = [&](State& state, Index at) SOFTLIGHT_LAMBDA {
       if constexpr (!sums) return;
-      if constexpr (streams) {  // For arrays in the caches, a fetch only costs.
-        fetch<3>(reinterpret_cast<std::uintptr_t>(next_y + at) + course.source_ahead_bytes);
-        fetch<3>(reinterpret_cast<std::uintptr_t>(next_grad + at) + course.grad_ahead_bytes);
+      if constexpr (fetches) {
+        fetch<3>(next_y + at, course.source_ahead_bytes);
+        fetch<3>(next_grad + at, course.grad_ahead_bytes);
       }
       Row::add_weighted(state, read<Format, T>(next_y + at), Real{},
                         read<Format, T>(next_grad + at), Real{});
@@ -63,6 +69,7 @@ class GradientPipeline {
       return Row::result(as_live, read<Format, T>(y + at), read<Format, T>(grad + at), numbers);
     };
     const auto emit = [&](Index at, Real results) SOFTLIGHT_LAMBDA {
+      if constexpr (emits && fetches && !streams) fetch<3>(out + at, course.out_ahead_bytes);
       if constexpr (emits) write<Format, streams>(out + at, results);
     };
 

@@ -6,6 +6,7 @@
 #include "cpu/simd/move.hpp"
 #include "cpu/simd/philox.hpp"
 #include "cpu/simd/pipeline.hpp"
+#include "cpu/simd/short_rows.hpp"
 #include "cpu/simd/stream.hpp"
 #include "cpu/simd/tile.hpp"
 
@@ -42,18 +43,32 @@ Pipeline pipeline_of(bool adjusts) {
   }
 }
 
-template <class T, Recipe recipe>
-Pipeline pipeline_for(DType dtype, bool adjusts, bool streams) {
-  if (dtype == (is_f32<T> ? DType::f32 : DType::f64)) {
-    return streams ? pipeline_of<T, recipe, OwnFormat<T>, true>(adjusts)
-                   : pipeline_of<T, recipe, OwnFormat<T>>(adjusts);
-  }
+/// What `choose` gives for the type's format, if pipelines take that.
+template <class T, class Choose>
+Pipeline for_piped_format(DType dtype, Choose choose) {
+  if (dtype == (is_f32<T> ? DType::f32 : DType::f64)) return choose(OwnFormat<T>{});
   // Narrower vectors take so long to convert that there is no waiting to hide.
   if constexpr (is_f32<T> && vector_bytes > 16) {
-    if (dtype == DType::bf16) return pipeline_of<T, recipe, BF16>(adjusts);
-    if (dtype == DType::f16) return pipeline_of<T, recipe, F16>(adjusts);
+    if (dtype == DType::bf16) return choose(BF16{});
+    if (dtype == DType::f16) return choose(F16{});
   }
   return nullptr;
+}
+
+template <class T, Recipe recipe>
+Pipeline pipeline_for(DType dtype, bool adjusts, bool streams) {
+  return for_piped_format<T>(dtype, [&]<class Format>(Format) {
+    if constexpr (std::is_same_v<Format, OwnFormat<T>>) {
+      if (streams) return pipeline_of<T, recipe, Format, true>(adjusts);
+    }
+    return pipeline_of<T, recipe, Format>(adjusts);
+  });
+}
+
+template <class T>
+Pipeline short_row_pipeline_for(DType dtype) {
+  return for_piped_format<T>(dtype,
+                             []<class Format>(Format) { return ShortRowPipeline<T, Format>::run; });
 }
 
 template <class T, Recipe recipe>
@@ -77,6 +92,7 @@ constexpr RecipeKernels recipe_kernels() {
   if constexpr (recipe == softmax_recipe || (recipe.is_backward() && !recipe.reads_scores())) {
     kernels.pipeline = pipeline_for<T, recipe>;
   }
+  if constexpr (recipe == softmax_recipe) kernels.short_row_pipeline = short_row_pipeline_for<T>;
   kernels.padding = ops::RowFor<Math<T>, recipe>::pads_with_zero ? 0 : -__builtin_inf();
   kernels.uses_weights = uses_weights<recipe>;
   return kernels;

@@ -7,6 +7,29 @@
 
 namespace softlight::cpu::SOFTLIGHT_SIMD {
 
+/// One vector of each of `piece` lines that lie side by side in the array. Lanes are `stride`
+/// apart.
+template <class Format, class T>
+SOFTLIGHT_INLINE Vectors<T, piece<T>> read_squares(const typename Format::Stored* array,
+                                                   Index stride) {
+  Vectors<T, piece<T>> vectors;
+  unrolled<piece<T>>([&](int i) SOFTLIGHT_LAMBDA {
+    vectors[i] =
+        unpack<Format, T>(load_pieces<piece<T>, lanes<T>>(array + i * stride, piece<T> * stride));
+  });
+  transpose_squares(vectors);
+  return vectors;
+}
+
+template <class Format, class T>
+SOFTLIGHT_INLINE void write_squares(typename Format::Stored* array, Index stride,
+                                    Vectors<T, piece<T>>& vectors) {
+  transpose_squares(vectors);
+  unrolled<piece<T>>([&](int i) SOFTLIGHT_LAMBDA {
+    store_pieces<piece<T>>(array + i * stride, piece<T> * stride, pack<Format, T>(vectors[i]));
+  });
+}
+
 enum class Direction : std::uint8_t { load, store };
 
 /// Touches no element outside the region, but may store one twice.
@@ -80,25 +103,15 @@ class Move {
     });
   }
 
-  /// One vector of each of `piece` lines that lie side by side in the array.
   static SOFTLIGHT_INLINE void squares(Stored* array, Index stride, T* tile, Index pitch) {
-    Vectors<T, piece<T>> vectors;
-    unrolled<piece<T>>([&](int i) SOFTLIGHT_LAMBDA {
-      if constexpr (loads) {
-        vectors[i] = unpack<Format, T>(
-            load_pieces<piece<T>, lanes<T>>(array + i * stride, piece<T> * stride));
-      } else {
-        vectors[i] = load(tile + i * pitch);
-      }
-    });
-    transpose_squares(vectors);
-    unrolled<piece<T>>([&](int i) SOFTLIGHT_LAMBDA {
-      if constexpr (loads) {
-        store(tile + i * pitch, vectors[i]);
-      } else {
-        store_pieces<piece<T>>(array + i * stride, piece<T> * stride, pack<Format, T>(vectors[i]));
-      }
-    });
+    if constexpr (loads) {
+      auto vectors = read_squares<Format, T>(array, stride);
+      unrolled<piece<T>>([&](int i) SOFTLIGHT_LAMBDA { store(tile + i * pitch, vectors[i]); });
+    } else {
+      Vectors<T, piece<T>> vectors;
+      unrolled<piece<T>>([&](int i) SOFTLIGHT_LAMBDA { vectors[i] = load(tile + i * pitch); });
+      write_squares<Format, T>(array, stride, vectors);
+    }
   }
 
   /// Too few lines for a square, taking turns in one unbroken run of the array.

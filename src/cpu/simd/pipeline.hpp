@@ -34,6 +34,7 @@ template <class T, class Format, Steps steps>
   const Index width = course.width;
   const Index whole = width & -step;
   const std::uintptr_t ahead = course.source_ahead_bytes;
+  const std::uintptr_t out_ahead = course.out_ahead_bytes;
   for (Index place = begin; place < end; ++place) {
     const Index row = first + place;
     const Stored* next = line_of<Stored>(course.source, steps.reads ? row + course.batch_rows : 0);
@@ -57,13 +58,14 @@ template <class T, class Format, Steps steps>
         store(weights + slot, weight);
       }
       if constexpr (steps.reads) {
-        fetch<3>(reinterpret_cast<std::uintptr_t>(next + at) + ahead);
+        fetch<3>(next + at, ahead);
         Real score = read<Format, T>(next + at);
         if constexpr (steps.adjusts) score = score * numbers.gain + load(bias + at);
         if constexpr (steps.keeps_scores) store(scores + slot, score);
         max = Math<T>::max(score, max);
       }
       if constexpr (steps.emits) {
+        if constexpr (!steps.streams) fetch<3>(out + at, out_ahead);
         write<Format, steps.streams>(
             out + at, Row::result_weighted(finish, last_weight, last_weight, Real{}, numbers));
       }

@@ -38,6 +38,11 @@ SOFTLIGHT_INLINE void fetch(std::uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, locality);
 }
 
+template <int locality>
+SOFTLIGHT_INLINE void fetch(const void* from, std::uintptr_t ahead_bytes) {
+  fetch<locality>(reinterpret_cast<std::uintptr_t>(from) + ahead_bytes);
+}
+
 /// Fetches the next tile's memory, a little with each vector of this one.
 template <Lanes lie, ops::Recipe recipe>
 class Prefetcher {
