@@ -117,10 +117,10 @@ TEST_P(CpuPipelines, KeepBadRowsApart) {
   check_width(forms::softmax, 10);
 }
 
-/// Outputs that are aligned to a vector, and to a piece alone.
+/// Outputs that are aligned to a vector, and to a piece alone. Rows end in part of a burst.
 TEST(CpuPipelineStreams, TakeAnyAlignedOutput) {
-  constexpr std::int64_t width = 256;
-  const Shape shape{tuning::least_streamed_bytes / 8 / width, width};
+  constexpr std::int64_t width = 216;
+  const Shape shape{tuning::least_streamed_bytes / 8 / width + 1, width};
   for (const auto& [form, offset] : {std::pair(forms::softmax, 2), {forms::softmax_from_y, 0}}) {
     const Trial trial(
         {.form = form, .shape = shape, .dtype = DType::f64, .out = {.layout = {.offset = offset}}});

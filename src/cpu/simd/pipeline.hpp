@@ -29,6 +29,7 @@ template <class T, class Format, Steps steps>
   using State = ops::State<Real>;
   using Stored = typename Format::Stored;
   constexpr Index step = lanes<T>;
+  constexpr Index burst_size = burst_vectors * step;
 
   const auto numbers = splat_numbers<T>(given);
   const Index width = course.width;
@@ -48,9 +49,13 @@ template <class T, class Format, Steps steps>
     const Real pivot = Row::pivot(start.max);
     const auto finish = load_finish<typename Row::Finish, T, Lanes::along>(course.finishes, place);
     Real max = -Math<T>::infinity();
+    const auto emit = [&](Index at, Real weight) SOFTLIGHT_LAMBDA {
+      if constexpr (!steps.streams) fetch<3>(out + at, out_ahead);
+      write<Format, steps.streams>(out + at,
+                                   Row::result_weighted(finish, weight, weight, Real{}, numbers));
+    };
     // Each stage takes what it needs out of `slot` before the one behind it writes there.
     const auto advance = [&](State& state, Index at, Index slot) SOFTLIGHT_LAMBDA {
-      const Real last_weight = load(weights + slot);
       if constexpr (steps.weighs) {
         const Real score = load(steps.keeps_scores ? scores + slot : source + at);
         const Real weight = Row::weight(score, pivot, numbers);
@@ -64,23 +69,28 @@ template <class T, class Format, Steps steps>
         if constexpr (steps.keeps_scores) store(scores + slot, score);
         max = Math<T>::max(score, max);
       }
-      if constexpr (steps.emits) {
-        if constexpr (!steps.streams) fetch<3>(out + at, out_ahead);
-        write<Format, steps.streams>(
-            out + at, Row::result_weighted(finish, last_weight, last_weight, Real{}, numbers));
-      }
+    };
+    const auto advance_and_emit = [&](State& state, Index at, Index slot) SOFTLIGHT_LAMBDA {
+      const Real last_weight = load(weights + slot);
+      advance(state, at, slot);
+      if constexpr (steps.emits) emit(at, last_weight);
     };
 
     State state = start;
     for (Index at = 0; at < whole;) {
       State part = start;
       const Index group_end = smaller(at + group_vectors * step, whole);
-      for (; at < group_end; at += step) advance(part, at, at);
+      while (steps.streams && at + burst_size <= group_end) {
+        burst<burst_vectors>(weights + at, [&](Index offset, Real weight)
+                                               SOFTLIGHT_LAMBDA { emit(at + offset, weight); });
+        for (const Index stop = at + burst_size; at < stop; at += step) advance(part, at, at);
+      }
+      for (; at < group_end; at += step) advance_and_emit(part, at, at);
       state = Row::join(state, part);
     }
     if (!steps.streams && whole != width) {
       State part = start;
-      advance(part, width - step, whole);
+      advance_and_emit(part, width - step, whole);
       state = Row::join(state, only_last<T, softmax_recipe>(width - whole, part));
     }
     if constexpr (steps.weighs) {

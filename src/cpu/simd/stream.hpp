@@ -7,6 +7,12 @@
 
 namespace softlight::cpu::SOFTLIGHT_SIMD {
 
+/// A load waits for an earlier streamed store to the same place in another page, and that store for
+/// all the arithmetic before it. Loops stream this many vectors at once, so that at worst they wait
+/// once for each burst, and not for each vector: that took over four times as long on Ice Lake.
+inline constexpr int burst_vectors = 8;
+static_assert(group_vectors % burst_vectors == 0);
+
 template <class T>
 SOFTLIGHT_INLINE void stream_vector(T* aligned, Vector<T> vector) {
 #ifdef __AVX512F__
@@ -50,14 +56,24 @@ inline void fence() {
 #endif
 }
 
-/// Streams one vector, if any is left.
-template <class T>
+/// Calls `put(at, vector)` for `count` vectors of `from`, all of which are loaded first.
+template <int count, class T, class Put>
+SOFTLIGHT_INLINE void burst(const T* from, Put put) {
+  Vectors<T, count> vectors;
+  unrolled<count>([&](int i) SOFTLIGHT_LAMBDA { vectors[i] = load(from + i * lanes<T>); });
+  unrolled<count>([&](int i) SOFTLIGHT_LAMBDA { put(i * lanes<T>, vectors[i]); });
+}
+
+/// Streams `count` vectors, if so many are left.
+template <class T, int count = 1>
 SOFTLIGHT_INLINE void work_off(Backlog& backlog) {
-  if (__builtin_expect(backlog.count == 0, 1)) return;
+  constexpr Index numbers = count * lanes<T>;
+  if (__builtin_expect(backlog.count < numbers, 1)) return;
   const auto* from = static_cast<const T*>(backlog.from);
   auto* to = static_cast<T*>(backlog.to);
-  stream_vector(to, load(from));
-  backlog = {from + lanes<T>, to + lanes<T>, backlog.count - lanes<T>};
+  burst<count>(
+      from, [&](Index at, Vector<T> vector) SOFTLIGHT_LAMBDA { stream_vector(to + at, vector); });
+  backlog = {from + numbers, to + numbers, backlog.count - numbers};
 }
 
 template <class T>

@@ -70,7 +70,7 @@ class TileKernel {
   static constexpr bool emit_fetches =
       along ? recipe.formula == ops::Formula::log_softmax_grad_from_y || recipe.is_loss()
             : !uses_weights<recipe>;
-  /// Streamed in a burst, stores would leave the arithmetic idle, and then the memory.
+  /// Streamed all at once, stores would leave the arithmetic idle, and then the memory.
   static constexpr bool takes_backlog = along && reads_scores && recipe.writes_elements();
 
   static SOFTLIGHT_INLINE Real load_grad(const Operand& grad, Index at) {
@@ -172,7 +172,13 @@ class TileKernel {
         part = Row::join(part, other);
       }
       if constexpr (takes_backlog) {
-        // The backlog may lie where the weights go, so it stays a vector ahead of them.
+        // The backlog may lie where the weights go, so it stays ahead of them.
+        constexpr Index burst_size = burst_vectors * step;
+        while (tile.backlog.count >= burst_size && at + burst_size <= end) {
+          work_off<T, burst_vectors>(tile.backlog);
+          for (const Index stop = at + burst_size; at < stop; at += step)
+            add(part, load(source[at]), at);
+        }
         for (; tile.backlog.count != 0 && at < end; at += step) {
           work_off<T>(tile.backlog);
           add(part, load(source[at]), at);
