@@ -135,8 +135,8 @@ struct RecipeKernels {
   /// Where it is not null: the pipeline for a type, if any. One that `adjusts` applies the gain and
   /// the bias. One that `streams` needs rows of whole vectors, aligned to `stream_piece_bytes`.
   Pipeline (*pipeline)(DType dtype, bool adjusts, bool streams);
-  /// The same for rows that lie across the lanes, with neither of those.
-  Pipeline (*short_row_pipeline)(DType dtype);
+  /// The same for rows that lie across the lanes. One that `scales` applies the gain.
+  Pipeline (*short_row_pipeline)(DType dtype, bool scales);
   double padding;     ///< What the source holds for an excluded element.
   bool uses_weights;  ///< `emit` reads the weights, and not the source.
 };

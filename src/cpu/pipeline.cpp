@@ -78,11 +78,11 @@ Pipeline choose_for_short_rows(const Job& job) {
       problem.width >= stream_piece_bytes / size_of(problem.real) && rows.size >= job.kernels.lanes;
   const bool is_one_run =
       rows.stride[ops::source] == problem.width && rows.stride[ops::out] == problem.width;
-  if (job.recipe.short_row_pipeline == nullptr || adjusts(problem) || !fills_squares ||
+  if (job.recipe.short_row_pipeline == nullptr || problem.has(ops::bias) || !fills_squares ||
       !is_one_run) {
     return nullptr;
   }
-  return job.recipe.short_row_pipeline(problem.buffers[ops::out].dtype);
+  return job.recipe.short_row_pipeline(problem.buffers[ops::out].dtype, adjusts(problem));
 }
 
 }  // namespace
@@ -124,7 +124,8 @@ void run_pipeline(const Job& job, Pipeline pipeline, std::int64_t first, std::in
     course.scores = layout.take(course.batch_rows, pitch);
     bias = {layout.take(1, pitch).data, 0};
   });
-  if (adjusts(problem) && !problem.has(ops::bias)) {  // Adding -0 changes nothing, not even a -0.
+  if (job.along() && adjusts(problem) && !problem.has(ops::bias)) {
+    // Adding -0 changes nothing, not even a -0.
     job.kernels.along.fill({1, problem.width, {}, bias}, {-0.0});
   }
 

@@ -89,6 +89,9 @@ TEST_P(CpuPipelines, ScaleAndAddABias) {
   const Shape shape{2, 11, 261};
   for (const DType dtype : {DType::bf16, DType::f32, DType::f64}) {
     check({.shape = shape, .dtype = dtype, .options = {.scale = -0.3}});
+    for (const double scale : {-0.3, 0.0, 2.0}) {
+      check({.shape = {37, 7}, .dtype = dtype, .options = {.scale = scale}});
+    }
     const DType real = dtype == DType::f64 ? dtype : DType::f32;
     for (const Operand& bias :
          {Operand{.dtype = DType::f16, .shape = Shape{2, 1, 261}}, Operand{.shape = Shape{2, 1, 1}},

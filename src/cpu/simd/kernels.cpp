@@ -66,9 +66,11 @@ Pipeline pipeline_for(DType dtype, bool adjusts, bool streams) {
 }
 
 template <class T>
-Pipeline short_row_pipeline_for(DType dtype) {
-  return for_piped_format<T>(dtype,
-                             []<class Format>(Format) { return ShortRowPipeline<T, Format>::run; });
+Pipeline short_row_pipeline_for(DType dtype, bool scales) {
+  return for_piped_format<T>(dtype, [&]<class Format>(Format) {
+    return scales ? ShortRowPipeline<T, Format, true>::run
+                  : ShortRowPipeline<T, Format, false>::run;
+  });
 }
 
 template <class T, Recipe recipe>

@@ -85,6 +85,10 @@ template <class T, class Format, Steps steps>
                                                SOFTLIGHT_LAMBDA { emit(at + offset, weight); });
         for (const Index stop = at + burst_size; at < stop; at += step) advance(part, at, at);
       }
+      if constexpr (steps.streams) {
+        for (Index rest = at; rest < group_end; rest += step) emit(rest, load(weights + rest));
+        for (; at < group_end; at += step) advance(part, at, at);
+      }
       for (; at < group_end; at += step) advance_and_emit(part, at, at);
       state = Row::join(state, part);
     }

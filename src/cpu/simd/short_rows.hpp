@@ -8,7 +8,7 @@
 namespace softlight::cpu::SOFTLIGHT_SIMD {
 
 /// Needs one unbroken run of at least a vector's lanes of rows, each at least a piece long.
-template <class T, class Format>
+template <class T, class Format, bool scales>
 class ShortRowPipeline {
  public:
   static void run(const Course& given_course, const Numbers& given) {
@@ -22,11 +22,11 @@ class ShortRowPipeline {
     T* next = line_of<T>(course.scores, 0);
     T* current = line_of<T>(course.scores, 1);
     T* last = line_of<T>(course.scores, 2);
-    Real max = read_strip(course, 0, current);
+    Real max = read_strip(course, 0, current, numbers);
     Finish finish{};
     for (Index strip = 0; strip < strips; ++strip) {
       const Real next_max =
-          strip + 1 < strips ? read_strip(course, first_row(strip + 1), next) : max;
+          strip + 1 < strips ? read_strip(course, first_row(strip + 1), next, numbers) : max;
       const State state = weigh_strip(course, first_row(strip), current, max, numbers);
       if (strip > 0) emit_strip(course, first_row(strip - 1), last, finish, numbers);
       finish = Whole::finish(Whole::settle(state, numbers), state.max, Real{}, numbers);
@@ -55,14 +55,16 @@ class ShortRowPipeline {
   }
 
   /// Gives the rows' maxima.
-  static SOFTLIGHT_INLINE Real read_strip(const Course& course, Index row, T* scores) {
+  static SOFTLIGHT_INLINE Real read_strip(const Course& course, Index row, T* scores,
+                                          const Coefficients& numbers) {
     const Stored* source = row_of(course.source, course, row);
     Real max = -Math<T>::infinity();
     cover(course.width, piece<T>, [&](Index at) SOFTLIGHT_LAMBDA {
       auto vectors = read_squares<Format, T>(source + at, course.width);
       unrolled<piece<T>>([&](int i) SOFTLIGHT_LAMBDA {
-        store(scores + (at + i) * step, vectors[i]);
-        max = Math<T>::max(vectors[i], max);
+        const Real score = scales ? vectors[i] * numbers.gain : vectors[i];
+        store(scores + (at + i) * step, score);
+        max = Math<T>::max(score, max);
       });
     });
     return max;

@@ -8,8 +8,8 @@
 namespace softlight::cpu::SOFTLIGHT_SIMD {
 
 /// A load waits for an earlier streamed store to the same place in another page, and that store for
-/// all the arithmetic before it. Loops stream this many vectors at once, so that at worst they wait
-/// once for each burst, and not for each vector: that took over four times as long on Ice Lake.
+/// all the arithmetic before it. So loops over scores stream up to this many vectors at once.
+/// Waiting for each vector instead took over four times as long on Ice Lake.
 inline constexpr int burst_vectors = 8;
 static_assert(group_vectors % burst_vectors == 0);
 

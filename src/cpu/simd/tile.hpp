@@ -179,9 +179,8 @@ class TileKernel {
           for (const Index stop = at + burst_size; at < stop; at += step)
             add(part, load(source[at]), at);
         }
-        for (; tile.backlog.count != 0 && at < end; at += step) {
+        for (Index early = at; tile.backlog.count != 0 && early < end; early += step) {
           work_off<T>(tile.backlog);
-          add(part, load(source[at]), at);
         }
         // The commonest loop of all takes a whole group with no test between its vectors.
         if (is_f32<T> && !reads_grad && at + group_vectors * step == end) {
