@@ -24,7 +24,9 @@ INSTALL_SOFTLIGHT := $(RUN) python -m pip install . --no-build-isolation --no-de
 WITH_NVRTC = SOFTLIGHT_NVRTC="$${SOFTLIGHT_NVRTC:-$$(python tools/find_nvrtc.py)}"
 CTEST := $(RUN) ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 # Idle OpenMP threads would spin on the cores that the other workers need.
-PYTEST := OMP_WAIT_POLICY=passive python -m pytest -n $(PYTEST_JOBS) --dist loadfile
+# Tests start many processes, each of which would compile PyTorch anew with no bytecode cache.
+PYTEST := OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(abspath $(BUILD))/pycache \
+  python -m pytest -n $(PYTEST_JOBS) --dist loadfile
 # The folders of tests/ that concern the CPU, and the tests in them that do not.
 CPU_TESTS := support core cpu dense loss sparse api fuzz
 NOT_CPU := [Gg]pu|emulated|Api.install
@@ -112,7 +114,7 @@ format: $(VENV)/ready
 	$(RUN) ruff format
 
 clean:
-	rm -rf $(BUILD)/demo $(BUILD)/test $(BUILD)/arm $(BUILD)/sanitize
+	rm -rf $(BUILD)/demo $(BUILD)/test $(BUILD)/arm $(BUILD)/sanitize $(BUILD)/pycache
 
 $(VENV)/ready:
 	$(OUTER_PYTHON) tools/make_venv.py $(VENV)

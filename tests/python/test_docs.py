@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+import softlight.torch
+
 ROOT = Path(__file__).resolve().parents[2]
 SAMPLE = re.compile(r"^(<!-- not run.*\n)?```python\n((?s:.*?))^```$", re.MULTILINE)
 
@@ -34,6 +36,7 @@ def test_samples_run(page, tmp_path, monkeypatch):
         importlib.import_module("jax_support")
     if "prepare(" in source:
         monkeypatch.setenv("SOFTLIGHT_CACHE_DIR", str(tmp_path))
+    softlight.torch.stats(reset=True)  # as in a new process
     monkeypatch.chdir(tmp_path)
     script = tmp_path / f"{page.stem}_samples.py"
     script.write_text(source)
