@@ -11,9 +11,22 @@ namespace softlight::cpu {
 
 namespace {
 
+/// Whether each run of rows that a tile writes starts a cache line.
+bool columns_start_lines(const Problem& problem, const Plan& plan) {
+  const std::int64_t line = cache_line_bytes / size_of(problem.real);
+  for (int axis = 0; axis < problem.batch.size(); ++axis) {
+    const std::int64_t step =
+        axis == plan.panel_axis ? plan.panel_rows : problem.batch[axis].stride[ops::out];
+    if (step % line != 0) return false;
+  }
+  const auto address = reinterpret_cast<std::uintptr_t>(problem.buffers[ops::out].data);
+  return address % cache_line_bytes == 0 && plan.row[0].stride[ops::out] % line == 0;
+}
+
 /// Streaming pays for an output that would not stay in the cache anyway, is not being read, and is
-/// written in long runs.
-bool suits_streaming(const Problem& problem, const Plan& plan) {
+/// written in long runs. With a distant cache, short runs of whole cache lines gain 15% or more
+/// too.
+bool suits_streaming(const Problem& problem, const Plan& plan, bool has_distant_cache) {
   const Buffer& out = problem.buffers[ops::out];
   const std::int64_t size = size_of(problem.real);
   if (!out.present || out.dtype != problem.real || problem.accumulate || plan.row.size() > 1 ||
@@ -28,7 +41,9 @@ bool suits_streaming(const Problem& problem, const Plan& plan) {
     run = plan.row[0].stride[ops::out] == 1 ? plan.tile_width : 0;
     if (row_stride == run) run *= plan.panel_rows;
   }
-  return run * size >= tuning::long_run_bytes;
+  const bool takes_short_runs =
+      has_distant_cache && plan.lanes == Lanes::across && columns_start_lines(problem, plan);
+  return run * size >= (takes_short_runs ? tuning::least_run_bytes : tuning::long_run_bytes);
 }
 
 /// Tiles stream well only behind exponentials, unless the row is too long for L2 anyway.
@@ -41,7 +56,8 @@ bool tiles_can_stream(const Problem& problem, const Plan& plan, const RecipeKern
 
 }  // namespace
 
-Access::Access(const Problem& problem, const Plan& plan, const Kernels& kernels)
+Access::Access(const Problem& problem, const Plan& plan, const Kernels& kernels,
+               bool has_distant_cache)
     : problem_(problem),
       plan_(plan),
       kernels_(kernels),
@@ -70,7 +86,7 @@ Access::Access(const Problem& problem, const Plan& plan, const Kernels& kernels)
     }
     if (index < ops::main_operand_count) ahead_[operand] = pattern_ahead(operand);
   }
-  suits_streaming_ = cpu::suits_streaming(problem, plan);
+  suits_streaming_ = cpu::suits_streaming(problem, plan, has_distant_cache);
   streams_ =
       suits_streaming_ && tiles_can_stream(problem, plan, kernels.for_recipe(problem.recipe));
   if (problem.accumulate || streams_) direct_[ops::out] = false;

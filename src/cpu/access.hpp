@@ -27,7 +27,7 @@ struct Window {
 
 class Access {
  public:
-  Access(const Problem& problem, const Plan& plan, const Kernels& kernels);
+  Access(const Problem& problem, const Plan& plan, const Kernels& kernels, bool has_distant_cache);
 
   /// Panels from `index` on as one: `most` of them, or as many as are left on the panel axis.
   [[nodiscard]] Panel panel(std::int64_t index, std::int64_t most = 1) const;

@@ -57,7 +57,7 @@ void run_split_panels(const Job& job, const Context& context, int threads, std::
 void run(const Problem& problem, const Context& context, const InstructionSet& set) {
   const Kernels& kernels = problem.real == DType::f64 ? *set.f64 : *set.f32;
   const Plan plan = make_plan(problem, kernels.lanes);
-  const Access access(problem, plan, kernels);
+  const Access access(problem, plan, kernels, set.has_distant_cache);
   const Job job{
       problem, plan, kernels, kernels.for_recipe(problem.recipe), access, set.has_distant_cache};
   const int threads = count_threads(

@@ -11,7 +11,7 @@ struct Job {
   const Kernels& kernels;
   const RecipeKernels& recipe;
   const Access& access;
-  bool has_distant_cache = false;
+  bool has_distant_cache;
 
   [[nodiscard]] bool along() const { return plan.lanes == Lanes::along; }
   /// One number of a block that holds a tile.

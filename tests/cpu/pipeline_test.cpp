@@ -18,8 +18,8 @@ bool has_pipeline(const Call& call, const cpu::InstructionSet& set) {
   const Problem problem = problem_of(make_arguments(call, arrays));
   const cpu::Kernels& kernels = problem.real == DType::f64 ? *set.f64 : *set.f32;
   const cpu::Plan plan = cpu::make_plan(problem, kernels.lanes);
-  const cpu::Access access(problem, plan, kernels);
-  const cpu::Job job{problem, plan, kernels, kernels.for_recipe(problem.recipe), access};
+  const cpu::Access access(problem, plan, kernels, false);
+  const cpu::Job job{problem, plan, kernels, kernels.for_recipe(problem.recipe), access, false};
   return cpu::choose_pipeline(job) != nullptr;
 }
 
@@ -28,9 +28,7 @@ class CpuPipelines : public OnInstructionSet {
   /// An output with gaps between its elements needs tiles.
   static void check(Call call) {
     CpuBackend backend(GetParam(), {.threads = 2});
-    cpu::InstructionSet other_cache = GetParam();
-    other_cache.has_distant_cache = !other_cache.has_distant_cache;
-    CpuBackend other_backend(other_cache, {.threads = 3});
+    CpuBackend other_backend(with_other_cache(GetParam()), {.threads = 3});
     const bool is_built = size_of(call.dtype) > 2 || GetParam().f32->lanes > 4;
     ASSERT_EQ(has_pipeline(call, GetParam()), is_built) << text_of(call);
     const Trial trial(call);

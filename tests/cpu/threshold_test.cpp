@@ -19,7 +19,7 @@ void check(const Call& call) {
     const Outcome alone = trial.run(one);
     ASSERT_EQ(alone.fault, "");
     if (count_of(call.shape) < 2 * tuning::least_thread_elements) continue;
-    CpuBackend three(set, {.threads = 3});
+    CpuBackend three(with_other_cache(set), {.threads = 3});
     const Outcome shared = trial.run(three);
     ASSERT_EQ(shared.fault, "");
     ASSERT_TRUE(same_bits(alone, shared)) << set.name << ": " << text_of(call);
@@ -114,6 +114,9 @@ TEST(CpuThresholds, StreamedOutputs) {
   const Operand out{.layout = {.offset = 3}};
   check({.shape = {least / 101 + 1, 101}, .dtype = DType::f64, .out = out});
   check({.shape = {least / 1001 + 1, 1001}, .dtype = DType::f64, .options = {.dim = 0}});
+  check({.shape = {3, 21, cpu::round_up(least / 63 + 1, 8)},
+         .dtype = DType::f64,
+         .options = {.dim = 1}});
   check({.shape = {2 * least + 1}, .out = out});
   check({.shape = {2 * least / 9001 + 1, 9001}, .out = out});
 }
