@@ -73,7 +73,9 @@ def test_running_out_of_host_memory_is_an_ordinary_error():
 
         resource.setrlimit(resource.RLIMIT_AS, limits)
         assert (sl.segment_softmax(values, index=spread) == 1).all()
-        """
+        """,
+        # After a failure, glibc may try a new arena, which takes 64 MB of the room.
+        MALLOC_ARENA_MAX="1",
     )
 
 
