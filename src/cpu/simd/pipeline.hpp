@@ -80,16 +80,17 @@ template <class T, class Format, Steps steps>
     for (Index at = 0; at < whole;) {
       State part = start;
       const Index group_end = smaller(at + group_vectors * step, whole);
-      while (steps.streams && at + burst_size <= group_end) {
-        burst<burst_vectors>(weights + at, [&](Index offset, Real weight)
-                                               SOFTLIGHT_LAMBDA { emit(at + offset, weight); });
-        for (const Index stop = at + burst_size; at < stop; at += step) advance(part, at, at);
-      }
       if constexpr (steps.streams) {
+        while (at + burst_size <= group_end) {
+          burst<burst_vectors>(weights + at, [&](Index offset, Real weight)
+                                                 SOFTLIGHT_LAMBDA { emit(at + offset, weight); });
+          for (const Index stop = at + burst_size; at < stop; at += step) advance(part, at, at);
+        }
         for (Index rest = at; rest < group_end; rest += step) emit(rest, load(weights + rest));
         for (; at < group_end; at += step) advance(part, at, at);
+      } else {
+        for (; at < group_end; at += step) advance_and_emit(part, at, at);
       }
-      for (; at < group_end; at += step) advance_and_emit(part, at, at);
       state = Row::join(state, part);
     }
     if (!steps.streams && whole != width) {
