@@ -1,0 +1,16 @@
+"""What is recorded of an exported program, and compared later."""
+
+import torch
+
+
+def results_and_gradients(program, inputs):
+    """Its results; then the gradient of each float input, under fixed upstream gradients."""
+    inputs = [each.detach().requires_grad_(each.is_floating_point()) for each in inputs]
+    results = program(*inputs)
+    total = sum(
+        (each.flatten() * torch.arange(each.numel()).cos()).sum()
+        for each in results
+        if each.is_floating_point()
+    )
+    leaves = [each for each in inputs if each.requires_grad]
+    return [*results, *torch.autograd.grad(total, leaves)]
