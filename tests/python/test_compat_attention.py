@@ -1,6 +1,8 @@
 """Uni-Core's, Apex's, Megatron's and MXNet's calls, against their formulas in f64."""
 
 import math
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import torch
 
 from reference import assert_close, f64
 from softlight.compat import apex, megatron, mxnet, unicore
+from test_distributed import torchrun
 
 
 @pytest.fixture
@@ -83,6 +86,8 @@ def test_apex_pad_mask_is_shared_by_consecutive_heads(randn, device, kind, is_tr
     [
         apex.scaled_masked_softmax,
         apex.generic_scaled_masked_softmax,
+        apex.ScaledMaskedSoftmax.apply,
+        apex.GenericScaledMaskedSoftmax.apply,
         megatron.ScaledMaskedSoftmax.apply,
     ],
 )
@@ -96,7 +101,11 @@ def test_scaled_masked_softmax_drops_where_true(randn, device, call, batch, dtyp
 
 def test_scaled_softmax_with_no_mask(randn):
     x = randn(2, 2, 5, 24)
-    for y in (megatron.ScaledSoftmax.apply(x, 0.5), apex.scaled_masked_softmax(x, None, 0.5)):
+    for y in (
+        megatron.ScaledSoftmax.apply(x, 0.5),
+        apex.ScaledSoftmax.apply(x, 0.5),
+        apex.scaled_masked_softmax(x, None, 0.5),
+    ):
         check(y, lambda x: (0.5 * x).softmax(-1), x)
 
 
@@ -105,6 +114,7 @@ def test_upper_triangle_is_dropped(randn, device):
     future = torch.ones(24, 24, dtype=torch.bool, device=device).triu(1)
     for y in (
         apex.scaled_upper_triang_masked_softmax(x, "unused", 0.5),
+        apex.ScaledUpperTriangMaskedSoftmax.apply(x.flatten(0, 1), 0.5).view_as(x),
         megatron.ScaledUpperTriangMaskedSoftmax.apply(x.flatten(0, 1), 0.5).view_as(x),
     ):
         check(y, lambda x: softmax_without(future, 0.5 * x), x)
@@ -185,3 +195,145 @@ def test_mxnet_on_numpy_arrays():
     logs = mxnet.log_softmax(x, length=np.array([2]), use_length=True, dtype="float16")
     assert logs.dtype == np.float16
     assert_close(logs, np.log([0.25, 0.75, 1]))
+
+
+def fused_module(library, fusion):
+    kind = library.AttnMaskType.causal
+    return library.FusedScaleMaskSoftmax(True, False, kind, fusion, lambda x, _: x, True, 0.5)
+
+
+CALLS = {
+    "unicore": lambda x: unicore.softmax_dropout(x, 0.1),
+    "apex pad": lambda x: apex.fast_mask_softmax_dropout_func(True, 2, x[0], None, False, 0.1),
+    "apex pad mask": lambda x: apex.fast_mask_softmax_dropout_func(
+        True, 2, x[0], x[0, 0, :2] > 1, False, 0.1
+    ),
+    "apex masked": lambda x: apex.scaled_masked_softmax(x, x > 1, 0.5),
+    "apex causal": lambda x: apex.scaled_upper_triang_masked_softmax(x, None, 0.5),
+    "apex fused": lambda x: fused_module(apex, True)(x, None),
+    "apex unfused": lambda x: fused_module(apex, False)(x, None),
+    "megatron": lambda x: megatron.ScaledSoftmax.apply(x, 0.5),
+    "megatron masked": lambda x: megatron.ScaledMaskedSoftmax.apply(x, x > 1, 0.5),
+    "megatron causal": lambda x: megatron.ScaledUpperTriangMaskedSoftmax.apply(x[0], 0.5),
+    "megatron unfused": lambda x: fused_module(megatron, False)(x, None),
+}
+MXNET_CALLS = {
+    "softmax": mxnet.softmax,
+    "softmin": mxnet.softmin,
+    "log_softmax": mxnet.log_softmax,
+    "lengths": lambda x: mxnet.log_softmax(x, length=abs(x[..., 0]) * 3, use_length=True),
+    "masked_softmax": lambda x: mxnet.masked_softmax(x, x < 9),
+    "masked_log_softmax": lambda x: mxnet.masked_log_softmax(x, x < 9),
+}
+
+
+@pytest.mark.parametrize("name", [*CALLS, *MXNET_CALLS])
+@pytest.mark.parametrize("axes", [(1, 2), (2, 3)])
+def test_results_are_contiguous(randn, name, axes):
+    x, call = randn(2, 4, 4, 4).transpose(*axes), (CALLS | MXNET_CALLS)[name]
+    results = []
+    for each in (x, x.contiguous()):
+        torch.manual_seed(1)
+        results.append(call(each))
+    assert results[0].is_contiguous()
+    assert_close(results[0], f64(results[1]))
+
+
+@pytest.mark.parametrize("name", MXNET_CALLS)
+def test_mxnet_arrays_are_row_major(name):
+    x = np.random.default_rng(0).standard_normal((3, 4, 5)).T
+    y = MXNET_CALLS[name](x)
+    assert y.flags.c_contiguous
+    assert_close(y, MXNET_CALLS[name](x.copy("C")))
+
+
+@pytest.mark.parametrize(
+    "kind", [torch.tensor, lambda value: torch.tensor([value]), np.array, np.float64]
+)
+def test_a_number_may_come_in_an_array(randn, device, kind):
+    x = randn(2, 2, 4, 4)
+    padding = torch.zeros(1, 4, dtype=torch.bool, device=device)
+    for call in (
+        lambda number: apex.scaled_masked_softmax(x, None, number(0.5)),
+        lambda number: apex.scaled_upper_triang_masked_softmax(x, None, number(2)),
+        lambda number: megatron.ScaledSoftmax.apply(x, number(0.5)),
+        lambda number: unicore.softmax_dropout(x, number(0.5), number(True)),
+        lambda number: apex.fast_mask_softmax_dropout_func(
+            number(True), number(2), x[0], padding, number(False), number(0.5)
+        ),
+    ):
+        torch.manual_seed(1)
+        expected = call(lambda value: value)
+        torch.manual_seed(1)
+        assert torch.equal(call(kind), expected)
+
+
+@pytest.mark.parametrize("scale", [0.3, np.float64(0.3)], ids=["float", "numpy"])
+def test_they_compile_as_one_graph(scale):
+    def calls(x, scale):
+        return (
+            apex.scaled_masked_softmax(x, x > 1, scale),
+            megatron.ScaledSoftmax.apply(x, x.shape[-1] ** -0.5),
+            unicore.softmax_dropout(x, 0.0, bias=x[0]),
+            mxnet.log_softmax(x, length=x[..., 0].abs() * 3, use_length=True, temperature=scale),
+            fused(x, None),
+            fused(x, None, x[0, :, 0, 0]),
+        )
+
+    x, fused = torch.randn(2, 3, 4, 4), fused_module(megatron, True)
+    compiled = torch.compile(calls, backend="eager", fullgraph=True, dynamic=True)
+    torch.testing.assert_close(compiled(x, scale), calls(x, scale))
+
+
+def test_unicore_adds_integers_but_no_booleans(randn, device):
+    x, mask = randn(2, 3, 4), torch.tensor([0, -10000, 1, 0], device=device)
+    check(unicore.softmax_dropout(x, 0.0, mask=mask), lambda x: (x + mask).softmax(-1), x)
+    with pytest.raises(TypeError, match="bool"):
+        unicore.softmax_dropout(x, 0.0, mask=mask < 0)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, None])
+def test_mxnet_cuts_a_float_length_to_a_whole_one(put, dtype):
+    x, length = put(np.zeros((4, 4), np.float32)), [2.0, 2.75, 0.5, math.inf]
+    options = {"length": put(np.array(length, dtype)) if dtype else length, "use_length": True}
+    expected = np.array([[0.5, 0.5, 0, 0], [0.5, 0.5, 0, 0], [0] * 4, [0.25] * 4])
+    assert_close(mxnet.softmax(x, **options), expected)
+    assert_close(mxnet.softmin(x, **options), expected)
+    assert_close(mxnet.log_softmax(x, **options), np.log(expected + (expected == 0)))
+
+
+def test_mxnet_settings_may_be_arrays_of_no_axes(put):
+    x, settings = put(np.log([[1.0], [9.0]])), {"axis": np.array(0), "temperature": np.array(2)}
+    assert_close(mxnet.softmax(x, **settings), [[0.25], [0.75]])
+    assert_close(mxnet.masked_log_softmax(x, None, **settings), np.log([[0.25], [0.75]]))
+
+
+RECIPE_CHECK = """
+import torch
+
+torch.distributed.init_process_group("gloo")
+torch.manual_seed(0)
+logits, rank = torch.randn(3, 2, 8, requires_grad=True), torch.distributed.get_rank()
+labels = torch.tensor([[7, -1], [-1, 0], [4, -100]])
+loss_mask = (labels >= 0).float()
+shard = logits.detach().chunk(2, -1)[rank].requires_grad_()
+ours = vocab_parallel_cross_entropy(shard, labels, group=None) * loss_mask
+
+# In Megatron, a label that no rank holds picks 0 from the logits less their maximum.
+shifted = logits - logits.detach().amax(-1, keepdim=True)
+picked = (shifted * (torch.arange(8) == labels[..., None])).sum(-1)
+theirs = (shifted.logsumexp(-1) - picked) * loss_mask
+
+ours.sum().backward()
+theirs.sum().backward()
+torch.testing.assert_close((ours, shard.grad), (theirs, logits.grad.chunk(2, -1)[rank]))
+torch.distributed.destroy_process_group()
+print("agrees")
+"""
+
+
+def test_the_manuals_recipe_for_megatrons_loss_takes_berts_labels(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/migration.md").read_text(encoding="utf-8")
+    recipe = re.search(r"```python\n([^`]*def vocab_parallel_cross_entropy[^`]*)```", page)[1]
+    (tmp_path / "loss.py").write_text(recipe + RECIPE_CHECK)
+    assert torchrun(2, tmp_path / "loss.py").count("agrees") == 2

@@ -106,3 +106,42 @@ def test_a_result_near_zero_keeps_its_digits(b, factor):
 def test_complex_input_is_refused(name):
     with pytest.raises(TypeError, match="complex"):
         getattr(ours, name)([1j, 2])
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("axis", [np.array(1), (np.array(0), 2)], ids=str)
+def test_an_axis_may_be_an_array(name, axis):
+    assert_as_scipy(name, normal(2, 3, 4), axis)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("axis", [0, 2, ()], ids=str)
+def test_contiguous_wherever_scipys_result_is(name, axis):
+    cube = normal(3, 3, 6)[:, ::-1, ::2]
+    views = [cube, cube.T, cube.swapaxes(0, 1), cube[:1], cube[:, :1], cube[0, 0], cube[0].T]
+    weights = [{}, {"b": abs(cube)}, {"b": cube.T}] if name == "logsumexp" else [{}]
+    for view, options in itertools.product(views, weights):
+        x = np.broadcast_to(view, (3, 3, 3))
+        got, wanted = (getattr(each, name)(x, axis, **options).flags for each in (ours, special))
+        assert got.c_contiguous >= wanted.c_contiguous, x.strides
+        assert got.f_contiguous >= wanted.f_contiguous, x.strides
+
+
+@pytest.mark.parametrize("wrap", [np.ma.asarray, list, lambda b: [list(row) for row in b]])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_masked_weight_hides_its_term(wrap, sign):
+    a = np.array([[1.0, 2.0, 3.0], [0.0, 1.0, np.inf], [1.0, 2.0, 3.0]])
+    b = np.ma.array(sign * np.full((3, 3), 2.0), mask=[[0, 1, 0], [0, 0, 1], [1, 1, 1]])
+    result, signs = ours.logsumexp(a, 1, wrap(b), return_sign=True)
+    sums = 2 * (np.e + np.e**3), 2 * (1 + np.e)
+    np.testing.assert_allclose(result, [*np.log(sums), -np.inf], rtol=1e-14)
+    assert signs.tolist() == [sign, sign, 0]
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("wrap", [np.ma.asarray, list])
+def test_masked_scores_count_as_in_scipy_but_with_a_warning(name, wrap):
+    x = np.ma.array(normal(2, 3), mask=[[0, 1, 0], [0, 0, 0]])
+    with pytest.warns(UserWarning, match="masked elements.*-inf") as caught:
+        assert_as_scipy(name, wrap(x), 1)
+    assert [warning.filename for warning in caught] == [__file__]

@@ -1,9 +1,17 @@
 """The scaled softmaxes that Apex and Megatron share."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
 import softlight
+
+
+def number(value: float | Tensor) -> float:
+    """Their kernels took anything that converts to a float, and gave it no gradient."""
+    if isinstance(value, Tensor):
+        return float(value.detach())
+    return value.item() if isinstance(value, np.ndarray) else value
 
 
 def kept(mask: Tensor) -> Tensor:
@@ -14,21 +22,46 @@ def kept(mask: Tensor) -> Tensor:
 
 
 def masked(
-    inputs: Tensor, mask: Tensor | None, scale: float, dtype: torch.dtype | None = None
+    inputs: Tensor, mask: Tensor | None, scale: float | Tensor, dtype: torch.dtype | None = None
 ) -> Tensor:
     dtype = dtype or inputs.dtype  # under autocast too
     included = None if mask is None else kept(mask)
-    result: Tensor = softlight.softmax(inputs, scale=scale, mask=included, dtype=dtype)
-    return result
+    result: Tensor = softlight.softmax(inputs, scale=number(scale), mask=included, dtype=dtype)
+    return result.contiguous()
 
 
-def causal(inputs: Tensor, scale: float, dtype: torch.dtype | None = None) -> Tensor:
+def causal(inputs: Tensor, scale: float | Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    check_square(inputs)
+    result: Tensor = softlight.softmax(
+        inputs, scale=number(scale), causal=True, dtype=dtype or inputs.dtype
+    )
+    return result.contiguous()
+
+
+def check_square(inputs: Tensor) -> None:
     if inputs.ndim < 2 or inputs.shape[-2] != inputs.shape[-1]:
         raise ValueError(
             f"inputs has shape {tuple(inputs.shape)}; it needs as many queries as keys. "
             "For other shapes, call softlight.softmax with causal and diagonal"
         )
-    result: Tensor = softlight.softmax(
-        inputs, scale=scale, causal=True, dtype=dtype or inputs.dtype
-    )
-    return result
+
+
+class ScaledSoftmax:
+    @staticmethod
+    def apply(inputs: Tensor, scale: float | Tensor) -> Tensor:
+        """`softmax(scale * inputs)` along the last axis."""
+        return masked(inputs, None, scale)
+
+
+class ScaledMaskedSoftmax:
+    @staticmethod
+    def apply(inputs: Tensor, mask: Tensor | None, scale: float | Tensor) -> Tensor:
+        """`softmax(scale * inputs)` along the last axis. `mask` broadcasts, and True drops."""
+        return masked(inputs, mask, scale)
+
+
+class ScaledUpperTriangMaskedSoftmax:
+    @staticmethod
+    def apply(inputs: Tensor, scale: float | Tensor) -> Tensor:
+        """`softmax(scale * inputs)` along the last axis; query i includes the keys up to i."""
+        return causal(inputs, scale)

@@ -1,12 +1,27 @@
 """The fused softmaxes of Apex's `contrib.multihead_attn` and `transformer.functional`."""
 
+from enum import Enum
+
 import torch
 from torch import Tensor
 
 import softlight
 from softlight.compat import _scaled
+from softlight.compat._scale_mask_softmax import MaskFunction, ScaleMaskSoftmax
+from softlight.compat._scaled import (
+    ScaledMaskedSoftmax,
+    ScaledSoftmax,
+    ScaledUpperTriangMaskedSoftmax,
+)
 
 __all__ = [
+    "AttnMaskType",
+    "FusedScaleMaskSoftmax",
+    "GenericFusedScaleMaskSoftmax",
+    "GenericScaledMaskedSoftmax",
+    "ScaledMaskedSoftmax",
+    "ScaledSoftmax",
+    "ScaledUpperTriangMaskedSoftmax",
     "fast_mask_softmax_dropout_func",
     "generic_scaled_masked_softmax",
     "scaled_masked_softmax",
@@ -20,7 +35,7 @@ def fast_mask_softmax_dropout_func(
     inputs: Tensor,
     pad_mask: Tensor | None,
     mask_additive: bool,
-    dropout_prob: float,
+    dropout_prob: float | Tensor,
 ) -> Tensor:
     """Softmax and dropout over the keys of `inputs`, which is (batch * heads, queries, keys).
 
@@ -29,28 +44,70 @@ def fast_mask_softmax_dropout_func(
     bias = mask = None
     scores = inputs
     if pad_mask is not None:
+        heads = int(heads)
         _check_pad_mask(heads, inputs, pad_mask)
         scores = inputs.view(len(pad_mask), heads, *inputs.shape[1:])
         keys = pad_mask[:, None, None, :]
         bias, mask = (keys, None) if mask_additive else (None, _scaled.kept(keys))
-    dropout = dropout_prob if is_training else 0.0
+    dropout = _scaled.number(dropout_prob) if is_training else 0.0
     result: Tensor = softlight.softmax(
         scores, bias=bias, mask=mask, dropout=dropout, dtype=inputs.dtype
     )
-    return result.reshape(inputs.shape)
+    return result.contiguous().view(inputs.shape)
 
 
-def scaled_masked_softmax(inputs: Tensor, mask: Tensor | None, scale: float) -> Tensor:
+def scaled_masked_softmax(inputs: Tensor, mask: Tensor | None, scale: float | Tensor) -> Tensor:
     """`softmax(scale * inputs)` along the last axis. `mask` broadcasts, and True drops."""
     return _scaled.masked(inputs, mask, scale, _autocast_dtype(inputs))
 
 
 generic_scaled_masked_softmax = scaled_masked_softmax
+GenericScaledMaskedSoftmax = ScaledMaskedSoftmax
 
 
-def scaled_upper_triang_masked_softmax(inputs: Tensor, _: object, scale: float) -> Tensor:
+def scaled_upper_triang_masked_softmax(inputs: Tensor, _: object, scale: float | Tensor) -> Tensor:
     """`softmax(scale * inputs)` along the last axis, where query i includes the keys up to i."""
     return _scaled.causal(inputs, scale, _autocast_dtype(inputs))
+
+
+class AttnMaskType(Enum):
+    padding = 1
+    causal = 2
+
+
+class FusedScaleMaskSoftmax(ScaleMaskSoftmax):
+    """Scale, mask and softmax over the keys of (batch, heads, queries, keys)."""
+
+    _MOST_FUSED_KEYS = 16384
+    _REFUSAL = RuntimeError
+
+    def forward(self, input: Tensor, mask: Tensor | None) -> Tensor:
+        """True in `mask` drops."""
+        if self._fuses(input, mask):
+            return self.forward_fused_softmax(input, mask)
+        return self.forward_torch_softmax(input, mask)
+
+    def _fused_dtype(self, input: Tensor) -> torch.dtype | None:
+        return _autocast_dtype(input)
+
+
+class GenericFusedScaleMaskSoftmax(FusedScaleMaskSoftmax):
+    """`FusedScaleMaskSoftmax` for padding, fused at any shape."""
+
+    def __init__(
+        self,
+        input_in_fp16: bool,
+        input_in_bf16: bool,
+        scaled_masked_softmax_fusion: bool,
+        mask_func: MaskFunction,
+        softmax_in_fp32: bool,
+        scale: float | Tensor | None,
+    ) -> None:
+        others = scaled_masked_softmax_fusion, mask_func, softmax_in_fp32, scale
+        super().__init__(input_in_fp16, input_in_bf16, AttnMaskType.padding, *others)
+
+    def is_kernel_available(self, mask: Tensor | None, b: int, np: int, sq: int, sk: int) -> bool:
+        return bool(self.scaled_masked_softmax_fusion)
 
 
 def _check_pad_mask(heads: int, inputs: Tensor, pad_mask: Tensor) -> None:

@@ -1,6 +1,7 @@
 """MXNet's softmax operators, on NumPy arrays and PyTorch tensors. MXNet is not needed."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,8 @@ def softmax(
     dtype: Any = None,
 ) -> Array:
     """`softmax(data / temperature)`. With `use_length`, 0 from each row's `length` on."""
-    return softlight.softmax(data, axis, **_options(data, length, temperature, use_length, dtype))
+    options = _options(data, length, temperature, use_length, dtype)
+    return _row_major(softlight.softmax(data, _plain(axis), **options))
 
 
 def log_softmax(
@@ -33,8 +35,9 @@ def log_softmax(
 ) -> Array:
     """The logarithm of `softmax`, but 0 and not -inf from each row's `length` on."""
     options = _options(data, length, temperature, use_length, dtype)
+    axis = _plain(axis)
     result = softlight.log_softmax(data, axis, **options)
-    return _zero_beyond(length, result, axis) if use_length else result
+    return _row_major(_zero_beyond(options["lengths"], result, axis) if use_length else result)
 
 
 def softmin(
@@ -46,7 +49,8 @@ def softmin(
     length: Array | None = None,
 ) -> Array:
     """`softmax` of `-data`."""
-    return softlight.softmin(data, axis, **_options(data, length, temperature, use_length, dtype))
+    options = _options(data, length, temperature, use_length, dtype)
+    return _row_major(softlight.softmin(data, _plain(axis), **options))
 
 
 def masked_softmax(
@@ -60,7 +64,7 @@ def masked_softmax(
 
     `normalize=False` let MXNet skip subtracting the maximum. Here it changes nothing.
     """
-    return softlight.softmax(data, axis, mask=_kept(mask), temperature=_or_one(temperature))
+    return _masked(softlight.softmax, data, mask, axis, temperature)
 
 
 def masked_log_softmax(
@@ -71,7 +75,13 @@ def masked_log_softmax(
     normalize: bool | None = True,
 ) -> Array:
     """The logarithm of `masked_softmax`, which is -inf where `mask` is false."""
-    return softlight.log_softmax(data, axis, mask=_kept(mask), temperature=_or_one(temperature))
+    return _masked(softlight.log_softmax, data, mask, axis, temperature)
+
+
+def _masked(
+    call: Callable[..., Array], data: Array, mask: Array, axis: int, temperature: float | None
+) -> Array:
+    return _row_major(call(data, _plain(axis), mask=_kept(mask), temperature=_or_one(temperature)))
 
 
 def _library(array: Array) -> Any:
@@ -79,8 +89,33 @@ def _library(array: Array) -> Any:
     return torch if torch and isinstance(array, torch.Tensor) else np
 
 
-def _or_one(temperature: float | None) -> float:
-    return 1.0 if temperature is None else temperature
+def _row_major(result: Array) -> Array:
+    """As all of MXNet's arrays are."""
+    if isinstance(result, np.ndarray):
+        return np.asarray(result, order="C")
+    return result if _library(result) is np else result.contiguous()
+
+
+def _plain(value: Any) -> Any:
+    """MXNet took its settings as text, in which a 0-d array reads as its number."""
+    return value.item() if isinstance(value, np.ndarray) and value.ndim == 0 else value
+
+
+def _or_one(temperature: float | None) -> Any:
+    return 1.0 if temperature is None else _plain(temperature)
+
+
+def _whole(length: Array | None) -> Array | None:
+    """MXNet's arrays hold floats by default, and its kernels cut off a length's fraction."""
+    if _library(length) is not np:
+        tensor: Any = length
+        return tensor.double().clamp(0, 2.0**62).long() if tensor.is_floating_point() else tensor
+    if isinstance(length, np.ndarray | np.floating | list | tuple | float):
+        array = np.asanyarray(length)
+        if array.dtype.kind == "f":
+            whole = array.astype(np.float64).clip(0, 2.0**62).astype(np.int64)
+            return whole if isinstance(length, np.ndarray) else whole.tolist()
+    return length
 
 
 def _kept(mask: Array | None) -> Array | None:
@@ -99,7 +134,7 @@ def _options(
     # MXNet names its types as NumPy does.
     if dtype is not None and library is not np and not isinstance(dtype, library.dtype):
         dtype = getattr(library, np.dtype(dtype).name, dtype)
-    return {"lengths": length, "temperature": _or_one(temperature), "dtype": dtype}
+    return {"lengths": _whole(length), "temperature": _or_one(temperature), "dtype": dtype}
 
 
 def _zero_beyond(length: Array, result: Array, axis: int) -> Array:

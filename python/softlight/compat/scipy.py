@@ -1,5 +1,7 @@
 """`scipy.special`'s softmax, log_softmax and logsumexp, for real input. SciPy is not needed."""
 
+import operator
+import warnings
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,18 +19,52 @@ def _names_no_axis(axis: _Axis) -> bool:
     return isinstance(axis, tuple) and not axis
 
 
+def _plain(axis: _Axis) -> _Axis:
+    """NumPy also takes a 0-d array for an axis."""
+    if isinstance(axis, tuple):
+        return tuple(map(operator.index, axis))
+    return operator.index(axis) if isinstance(axis, np.ndarray) else axis
+
+
+def _holds_masked(value: Any) -> bool:
+    if not isinstance(value, list | tuple):
+        return isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value))
+    nested = any(issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, value)))
+    return nested and any(map(_holds_masked, value))
+
+
+def _warn_if_masked(scores: ArrayLike, name: str) -> None:
+    if _holds_masked(scores):
+        warnings.warn(
+            f"{name} has masked elements, and they count like the others, as in SciPy; "
+            "to leave them out, fill them with -inf",
+            stacklevel=3,
+        )
+
+
+def _zero_where_masked(weights: Any) -> Any:
+    if not _holds_masked(weights):
+        return weights
+    if isinstance(weights, list | tuple):
+        return list(map(_zero_where_masked, weights))
+    return weights.filled(0)
+
+
 def softmax(x: ArrayLike, axis: _Axis = None) -> Any:
     """`exp(x) / sum(exp(x))` over `axis`, by default over all axes."""
+    _warn_if_masked(x, "x")
+    x, axis = np.asarray(x), _plain(axis)
     if _names_no_axis(axis):
-        return softmax(np.expand_dims(x, 0), 0)[0]
-    return softlight.softmax(np.asarray(x), axis, empty="nan")[()]
+        return softmax(x[None], 0)[0]
+    return softlight.softmax(x, axis, empty="nan")[()]
 
 
 def log_softmax(x: ArrayLike, axis: _Axis = None) -> Any:
     """The logarithm of `softmax(x, axis)`, without its loss of digits."""
+    _warn_if_masked(x, "x")
+    x, axis = np.asarray(x), _plain(axis)
     if _names_no_axis(axis):
-        return log_softmax(np.expand_dims(x, 0), 0)[0]
-    x = np.asarray(x)
+        return log_softmax(x[None], 0)[0]
     result, lse = softlight.log_softmax(x, axis, empty="nan", return_lse=True)
     if np.isposinf(lse).any():
         # Beside +inf SciPy gives -inf, where softlight makes the whole row NaN.
@@ -46,12 +82,17 @@ def logsumexp(
     """`log(sum(b * exp(a)))` over `axis`, by default over all axes.
 
     A negative sum gives NaN, unless `return_sign` asks for (log of its size, its sign).
+    A masked weight counts as 0.
     """
-    scores, *weights = _promoted(a) if b is None else _promoted(a, b)
+    _warn_if_masked(a, "a")
+    scores, *weights = _promoted(a) if b is None else _promoted(a, _zero_where_masked(b))
+    axis = _plain(axis)
     if _names_no_axis(axis):
         scores, weights = scores[None], [array[None] for array in weights]
         axis, keepdims = 0, False
     dtype = scores.dtype
+    if weights and 0 in scores.strides:
+        scores = +scores  # or the weights alone would decide the result's order in memory
     with np.errstate(all="ignore"):
         if weights and (weights[0] < 0).any():
             result, sign = _signed(scores, weights[0], axis, keepdims)

@@ -1,15 +1,17 @@
 """Uni-Core's `softmax_dropout`."""
 
+import torch
 from torch import Tensor
 
 import softlight
+from softlight.compat._scaled import number
 
 __all__ = ["softmax_dropout"]
 
 
 def softmax_dropout(
     input: Tensor,
-    dropout_prob: float,
+    dropout_prob: float | Tensor,
     is_training: bool = True,
     mask: Tensor | None = None,
     bias: Tensor | None = None,
@@ -22,8 +24,15 @@ def softmax_dropout(
     """
     result: Tensor = softlight.softmax(
         input,
-        bias=[term for term in (mask, bias) if term is not None] or None,
-        dropout=dropout_prob if is_training else 0.0,
+        bias=[_addable(term) for term in (mask, bias) if term is not None] or None,
+        dropout=number(dropout_prob) if is_training else 0.0,
         dtype=input.dtype,  # under autocast too
     )
-    return result
+    return result.contiguous()
+
+
+def _addable(term: Tensor) -> Tensor:
+    """Integers count as their values. Booleans stay, to be refused: True would add 1."""
+    if not isinstance(term, Tensor) or term.is_floating_point() or term.dtype is torch.bool:
+        return term
+    return term * 1.0
