@@ -5,6 +5,7 @@ import ast
 import contextlib
 import importlib
 import importlib.util
+import inspect
 import itertools
 import runpy
 import sys
@@ -26,11 +27,11 @@ class UsageError(Exception):
 
 
 @contextlib.contextmanager
-def refusals_as_usage_errors() -> Iterator[None]:
+def refusals_as_usage_errors(context: str = "") -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError, IndexError, RuntimeError, MemoryError) as error:
-        raise UsageError(error) from error
+        raise UsageError(f"{context}{error}") from error
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,16 +57,30 @@ def main(arguments: argparse.Namespace) -> None:
         raise UsageError("give either --shape, with what goes with it, or a script")
     if arguments.script and not Path(arguments.script[0]).is_file():
         raise UsageError(f"{arguments.script[0]} is not a file")
+    calls, options = arguments.call or ["softmax"], dict(arguments.option or ())
+    for call in calls:
+        _check_names(call, options)
     with contextlib.ExitStack() as blocks:
         with refusals_as_usage_errors():
             for gpu in arguments.gpu:
                 blocks.enter_context(softlight.prepare(gpu, compute=bool(arguments.script)))
-            lists = arguments.call or ["softmax"], arguments.shape or (), arguments.dtype or ["f32"]
-            for call, shape, dtype in itertools.product(*lists):
-                make_call = _train if arguments.backward else _infer
-                make_call(call, shape, _DTYPES.get(dtype, dtype), dict(arguments.option or ()))
+        make_call = _train if arguments.backward else _infer
+        lists = calls, arguments.shape or (), arguments.dtype or ["f32"]
+        for call, shape, dtype in itertools.product(*lists):
+            given = "".join(f" --option {name}={value}" for name, value in options.items())
+            with refusals_as_usage_errors(f"{call} of {dtype} {shape}{given and ' with'}{given}: "):
+                make_call(call, shape, _DTYPES.get(dtype, dtype), options)
         if arguments.script:
             _run_script(arguments.script)
+
+
+def _check_names(call: str, options: dict[str, Any]) -> None:
+    parameters = list(inspect.signature(getattr(softlight, call)).parameters)
+    known = parameters[2 if call in _LOSSES else 1 :]
+    for name in options:
+        if name not in known:
+            hint = "; --dtype gives the type of the logits" * (name == "dtype")
+            raise UsageError(f"{call} has no option {name!r}{hint}; it has {', '.join(known)}")
 
 
 def _run_script(command: list[str]) -> None:
@@ -81,11 +96,12 @@ def _run_script(command: list[str]) -> None:
 
 def _infer(call: str, shape: tuple[int, ...], dtype: str, options: dict[str, Any]) -> None:
     # The memory of x is never touched, so it is never really taken.
-    if dtype == "bfloat16" and importlib.util.find_spec("ml_dtypes") is None:
+    needs_bfloat16 = "bfloat16" in (dtype, options.get("dtype"))
+    if needs_bfloat16 and importlib.util.find_spec("ml_dtypes") is None:
         torch = _import("torch", "bfloat16 needs ml_dtypes or PyTorch")
-        _call(torch, call, torch.empty(shape, dtype=torch.bfloat16), options)
+        _call(torch, call, torch.empty(shape, dtype=getattr(torch, dtype)), options)
         return
-    if dtype == "bfloat16":
+    if needs_bfloat16:
         importlib.import_module("ml_dtypes")
     _call(np, call, np.empty(shape, dtype), options)
 
@@ -101,11 +117,17 @@ def _train(call: str, shape: tuple[int, ...], dtype: str, options: dict[str, Any
 
 
 def _call(library: Any, call: str, x: Any, options: dict[str, Any]) -> Any:
+    if library is not np and options.get("dtype"):
+        options = options | {"dtype": getattr(library, options["dtype"])}
     if call not in _LOSSES:
         return getattr(softlight, call)(x, **options)
-    options = {"dim": -1} | options
+    if options.get("dim") is None and options.get("axis") is None:
+        options = {name: value for name, value in options.items() if name != "axis"} | {"dim": -1}
+    dim = options["axis"] if options.get("axis") is not None else options["dim"]
+    if type(dim) is not int or not -x.ndim <= dim < x.ndim:
+        raise ValueError(f"dim is {dim}; it must be one axis, from {-x.ndim} to {x.ndim - 1}")
     rows = list(x.shape)
-    del rows[options["dim"]]
+    del rows[dim]
     return getattr(softlight, call)(x, library.zeros(rows, dtype=library.int64), **options)
 
 
@@ -127,6 +149,20 @@ def _option(text: str) -> tuple[str, Any]:
     if not equals:
         raise argparse.ArgumentTypeError(f"must be NAME=VALUE, not {text!r}")
     try:
-        return name, ast.literal_eval(value)
-    except (ValueError, SyntaxError):
-        return name, value  # a bare word, as in reduction=sum
+        parsed = ast.literal_eval(value)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        parsed = value  # a bare word, as in reduction=sum
+    return name, _result_type(parsed) if name == "dtype" and parsed is not None else parsed
+
+
+def _result_type(given: Any) -> str:
+    """The name that NumPy and PyTorch share, for those of --dtype and for NumPy's others."""
+    name = _DTYPES.get(str(given), str(given))
+    if name not in _DTYPES.values():
+        with contextlib.suppress(TypeError, ValueError, SyntaxError):
+            name = np.dtype(name).name
+    if name not in _DTYPES.values():
+        raise argparse.ArgumentTypeError(
+            f"dtype is {given!r}; the result's type must be one of {', '.join(_DTYPES)}"
+        )
+    return name

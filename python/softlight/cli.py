@@ -1,15 +1,19 @@
 """The `softlight` command."""
 
 import argparse
+import codecs
+import io
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from softlight import __version__, _core, _precompile
 from softlight.bench import command as bench
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    _print_any_text()
     options = vars(_parser().parse_args(arguments))
     command = options.pop("command")
     if command == "bench":
@@ -26,6 +30,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"softlight {command}: {error}", file=sys.stderr)
         return 2
     return 0
+
+
+def _print_any_text() -> None:
+    """What the locale cannot spell, such as a table's µ or a folder's name, goes out as UTF-8."""
+
+    def as_utf8(error: Any) -> tuple[bytes, int]:
+        return error.object[error.start : error.end].encode("utf-8", "surrogateescape"), error.end
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        codecs.register_error("softlight.utf8", as_utf8)
+        sys.stdout.reconfigure(errors="softlight.utf8")
 
 
 def _show_info() -> None:

@@ -1,5 +1,9 @@
 """Saved results, as Markdown and as a chart."""
 
+import json
+import os
+import subprocess
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -87,3 +91,88 @@ def test_bad_requests(show, arguments, runs, message):
     status, output = show(*arguments, runs=runs)
     assert (status, output.out) == (2, "")
     assert message in output.err
+
+
+@pytest.fixture
+def document(show, tmp_path):
+    show()
+    return json.loads((tmp_path / "0.json").read_bytes())
+
+
+@pytest.fixture
+def show_bytes(show, tmp_path):
+    def run(content, *arguments):
+        (tmp_path / "edited.json").write_bytes(content)
+        return show("--from", tmp_path / "edited.json", *arguments, runs=())
+
+    return run
+
+
+def places(part):
+    """Each value within `part`, as its container and its key."""
+    for key, value in list(part.items() if isinstance(part, dict) else enumerate(part)):
+        yield part, key
+        if isinstance(value, dict | list):
+            yield from places(value)
+
+
+def test_any_edit_is_shown_or_refused_by_its_place(document, show_bytes):
+    del document["machine"]["versions"], document["machine"]["softlight"]
+    for name, suite in document["suites"].items():
+        document["suites"][name] = {"lines": suite["lines"][:1]}
+    edits = [None, "1", "\ud800", True, 0, -1, 1e-320, 10**400, float("inf"), float("nan"), [], {}]
+    refusals = 0
+    for part, key in places(document):
+        before = part.copy()
+        for edit in [..., *edits]:
+            part[key] = edit
+            if edit is ...:
+                del part[key]
+            status, output = show_bytes(json.dumps(document).encode())
+            if status != 0 and "matches" not in output.err:
+                refusals += 1
+                assert (status, output.out) == (2, "")
+                assert f"{key} is " in output.err or f"{key}." in output.err or key == "format"
+            part.clear()
+            part.update(before) if isinstance(part, dict) else part.extend(before)
+    assert refusals > 500
+
+
+def test_a_refusal_names_the_cause(document, show_bytes):
+    def error(content):
+        status, output = show_bytes(content)
+        assert status == 2
+        return output.err
+
+    assert document["format"] == 1
+    assert "format 2, which needs a later" in error(json.dumps(document | {"format": 2}).encode())
+    assert "line 2 column 1" in error(b'{"suites": {},\n')
+    assert "not JSON" in error(b"[" * 100_000)
+    assert "not a JSON object" in error(b"[]")
+    assert "not UTF-8 at byte 2" in error('{"µ": 0}'.encode("latin-1"))
+    document["suites"]["gpu"]["lines"][1]["figure"] = "0.5"
+    assert 'suites.gpu.lines.1.figure is "0.5", but must be a number or null; correct it' in error(
+        json.dumps(document).encode()
+    )
+
+
+def test_a_chart_takes_any_name(document, show_bytes, tmp_path):
+    pytest.importorskip("matplotlib")
+    name = document["suites"]["gpu"]["lines"][0]["name"] = r"$\nonsense$ µ"
+    assert show_bytes(json.dumps(document).encode(), "--chart", tmp_path / "chart.svg")[0] == 0
+    assert name in ElementTree.parse(tmp_path / "chart.svg").getroot().itertext()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_any_text_under_an_ascii_locale(document, tmp_path, encoding):
+    document["machine"]["cpu"] = "Xeon®"
+    path = tmp_path / "é.json"
+    path.write_text(json.dumps(document, ensure_ascii=False), encoding=encoding)
+    done = subprocess.run(
+        [sys.executable, "-m", "softlight", "bench", "--from", path],
+        env=os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"},
+        capture_output=True,
+    )
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert "on Xeon®" in done.stdout.decode()
+    assert "time, µs" in done.stdout.decode()

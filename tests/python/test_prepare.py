@@ -81,13 +81,47 @@ def test_precompile_a_script(kernels, tmp_path, monkeypatch):
         ("--gpu sm_80", "either --shape"),
         ("--gpu sm_80 absent.py", "absent.py is not a file"),
         ("--gpu sm_80 --shape 4 --option dim=3", "dim 3 is out of range"),
-        ("--gpu sm_80 --shape 4 --option colour=red", "colour"),
+        ("--gpu sm_80 --shape 4 --option colour=red", "no option 'colour'; it has dim, axis,"),
+        ("--gpu sm_80 --shape 4 --option x=1", "no option 'x'"),
+        ("--gpu sm_80 --shape 4 --option scale={[1]}", "--option scale={[1]}: scale has type str"),
+        ("--gpu sm_80 --shape 4 --option causal=false", "it must be True or False"),
+        ("--gpu sm_80 --shape 4,8 --call cross_entropy --option dim=5", "one axis, from -2 to 1"),
+        ("--gpu sm_80 --shape 4,8 --call log_probs --option axis=0,1", "one axis, from -2 to 1"),
+        ("--gpu sm_80 --shape 4 --call softmax --call log_probs --option dtype=f32", "--dtype"),
     ],
 )
 def test_bad_requests(words, message, capsys, kernels):
     assert cli.main(["precompile", *words.split()]) == 2
     assert message in capsys.readouterr().err
     assert not kernels()
+
+
+@pytest.mark.parametrize("name", ["int8", "f33", "x,y", "3"])
+def test_a_bad_result_type_is_told_the_good_ones(name, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        cli.main(f"precompile --gpu sm_80 --shape 4 --option dtype={name}".split())
+    assert "one of f16, bf16, f32, f64" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("words", "call"),
+    [
+        ("--option dtype=f32", lambda x: sl.softmax(x, dtype=torch.float32)),
+        ("--option dtype=bf16", lambda x: sl.softmax(x, dtype=torch.bfloat16)),
+        ("--option dtype=double", lambda x: sl.softmax(x, dtype=torch.float64)),
+        ("--option dtype=f32 --backward", lambda x: sl.softmax(x, dtype=torch.float32)),
+        (
+            "--call log_probs --option axis=0",
+            lambda x: sl.log_probs(x, torch.zeros(8, dtype=torch.int64), axis=0),
+        ),
+    ],
+)
+def test_options_compile_what_the_call_needs(kernels, words, call):
+    assert cli.main(f"precompile --gpu sm_80 --shape 4,8 --dtype f16 {words}".split()) == 0
+    compiled = kernels()
+    with sl.prepare("sm_80"):
+        call(torch.zeros(4, 8, dtype=torch.float16))
+    assert kernels() == compiled
 
 
 @pytest.mark.gpu

@@ -28,10 +28,11 @@ _MARKS = {
 }
 _BAR_COLOUR = "#9fd0f0"
 _WIDTH_INCHES, _LINE_INCHES, _MARGIN_INCHES = 8.0, 0.26, 1.2
-# Text stays text, and the same results give the same file.
-_SVG: Any = {"svg.fonttype": "none", "svg.hashsalt": SOFTLIGHT}
+# Text stays text, with any $ in it, and the same results give the same file.
+_STYLE: Any = {"svg.fonttype": "none", "text.parse_math": False, "svg.hashsalt": SOFTLIGHT}
 
 
+@matplotlib.rc_context(_STYLE)
 def draw(suites: Sequence[SavedSuite], path: Path) -> None:
     if path.suffix not in (".svg", ".png"):
         raise UsageError(f"the chart's name must end in .svg or .png, not {path.name!r}")
@@ -44,8 +45,7 @@ def draw(suites: Sequence[SavedSuite], path: Path) -> None:
     for place, suite in enumerate(panels):
         _panel(figure.add_subplot(grid[place]), suite)
     try:
-        with matplotlib.rc_context(_SVG):
-            figure.savefig(path, metadata={"Date": None, "Creator": None})
+        figure.savefig(path, metadata={"Date": None, "Creator": None})
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from error
 

@@ -4,7 +4,7 @@ import json
 import time
 from datetime import datetime, timezone
 
-from softlight.bench import machine, summary
+from softlight.bench import machine, saved, summary
 from softlight.bench.results import Line
 from softlight.bench.settings import Settings, UsageError
 from softlight.bench.suites import SUITES
@@ -17,6 +17,7 @@ class Record:
         self.lines: dict[str, list[Line]] = {}
         self._path = settings.json
         self._head = {
+            "format": saved.FORMAT,
             "started": datetime.now(timezone.utc).isoformat(timespec="seconds"),
             "machine": machine.describe() if self._path else None,
             "seed": settings.seed,
@@ -38,7 +39,7 @@ class Record:
             return
         suites = {name: _suite(name, lines) for name, lines in self.lines.items()}
         document = self._head | {"complete": complete, "suites": suites}
-        self._path.write_text(json.dumps(document, default=vars) + "\n")
+        self._path.write_text(json.dumps(document, default=vars) + "\n", encoding="utf-8")
         self._saved = time.monotonic()
 
 

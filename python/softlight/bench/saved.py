@@ -1,12 +1,18 @@
 """Reads back what `record` wrote. It needs no PyTorch."""
 
 import json
-from dataclasses import dataclass, field
+import re
+import reprlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from softlight.bench.results import Line, Outcome
+from softlight.bench.results import SOFTLIGHT, Line, Outcome
 from softlight.bench.settings import Settings, UsageError
+
+# It rises when a file could no longer be read as before. New keys leave it as it is.
+FORMAT = 1
 
 
 @dataclass
@@ -35,26 +41,116 @@ def load(settings: Settings) -> list[SavedSuite]:
 
 def _read(path: Path) -> list[tuple[tuple[str, bool, str], Line]]:
     try:
-        document = json.loads(path.read_text())
-        return [
-            (
-                (
-                    name,
-                    name == "sweep" and document["batch_invariant"],
-                    document["machine"]["cpu" if name == "cpu" else "gpu"] or "no GPU",
-                ),
-                _line(line),
-            )
-            for name, suite in document["suites"].items()
-            for line in suite["lines"]
-        ]
+        # As bytes, so that the locale has no say, and an editor's byte order mark does no harm.
+        document = json.loads(path.read_bytes())
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise UsageError(f"{path} does not hold results saved with --json") from error
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8 at byte {error.start}; save it as that") from error
+    except (ValueError, RecursionError) as error:
+        raise _not_results(path, f"it is not JSON ({error})") from error
+    if not isinstance(document, dict):
+        raise _not_results(path, "it is not a JSON object")
+    top = _Part(path, "", document)
+    # The first files did not state their format.
+    if "format" in document and (version := top.take("format", _COUNT)) > FORMAT:
+        raise UsageError(f"{path} has format {version}, which needs a later softlight; upgrade it")
+    return [
+        (_key(top, name), _line(line, name))
+        for name, suite in top.part("suites").parts()
+        for _, line in suite.part("lines", _LIST).parts()
+    ]
 
 
-def _line(saved: dict[str, Any]) -> Line:
-    outcomes = {name: Outcome(**outcome) for name, outcome in saved["outcomes"].items()}
-    others = (saved[key] for key in ("unit", "figure", "target", "at_most", "details"))
-    return Line(saved["name"], outcomes, *others)
+def _key(top: "_Part", suite: str) -> tuple[str, bool, str]:
+    hardware = top.part("machine").take("cpu" if suite == "cpu" else "gpu", _TEXT, or_null=True)
+    return suite, suite == "sweep" and top.take("batch_invariant", _FLAG), hardware or "no GPU"
+
+
+def _line(saved: "_Part", suite: str) -> Line:
+    libraries, details = saved.part("outcomes"), saved.part("details")
+    libraries.part(SOFTLIGHT)
+    outcomes = {name: _outcome(each) for name, each in libraries.parts()}
+    timed = any(outcome.seconds for outcome in outcomes.values())
+    # The reports divide with these.
+    for name, needed_by in (("ceiling_seconds", "gpu"), ("elements", "cpu")):
+        if name in details.values or (timed and suite == needed_by):
+            details.take(name, _POSITIVE)
+    return Line(
+        saved.take("name", _TEXT),
+        outcomes,
+        saved.take("unit", _TEXT),
+        saved.take("figure", _NUMBER, or_null=True),
+        saved.take("target", _NUMBER, or_null=True),
+        saved.take("at_most", _FLAG),
+        details.values,
+    )
+
+
+def _outcome(saved: "_Part") -> Outcome:
+    full = replace(saved, values={"seconds": None, "reason": "", "figure": None} | saved.values)
+    return Outcome(
+        full.take("status", _TEXT),
+        full.take("seconds", _DURATION, or_null=True),
+        full.take("reason", _TEXT),
+        full.take("figure", _NUMBER, or_null=True),
+    )
+
+
+class _Kind(NamedTuple):
+    words: str
+    admits: Callable[[Any], bool]
+
+
+def _between(least: float, most: float) -> Callable[[Any], bool]:
+    return lambda value: type(value) in (int, float) and least <= value <= most
+
+
+def _is_text(value: Any) -> bool:
+    """JSON can spell half a surrogate pair, which no file can hold."""
+    return isinstance(value, str) and not re.search("[\ud800-\udfff]", value)
+
+
+# Far beyond any measurement, yet no ratio of two such numbers overflows.
+_LEAST, _MOST = 1e-100, 1e100
+_OBJECT = _Kind("an object", lambda value: isinstance(value, dict) and all(map(_is_text, value)))
+_LIST = _Kind("a list", lambda value: isinstance(value, list))
+_TEXT = _Kind("text", _is_text)
+_FLAG = _Kind("true or false", lambda value: isinstance(value, bool))
+_COUNT = _Kind("a whole number from 1 up", lambda value: type(value) is int and value >= 1)
+_NUMBER = _Kind("a number", lambda value: type(value) is float or _between(-_MOST, _MOST)(value))
+_POSITIVE = _Kind("a finite number above 0", _between(_LEAST, _MOST))
+_DURATION = _Kind("a finite number from 0 up", lambda value: value == 0 or _POSITIVE.admits(value))
+
+
+@dataclass(frozen=True)
+class _Part:
+    """An object or a list within a file. It knows its place, so a refusal can name it."""
+
+    path: Path
+    place: str
+    values: dict[str, Any]
+
+    def take(self, key: str, kind: _Kind, *, or_null: bool = False) -> Any:
+        value = self.values.get(key)
+        if key in self.values and (kind.admits(value) or (or_null and value is None)):
+            return value
+        found = reprlib.repr(value) if isinstance(value, dict | list) else json.dumps(value)
+        wanted = kind.words + " or null" * or_null
+        found = found if key in self.values else "missing"
+        raise _not_results(self.path, f"{self.place}{key} is {found}, but must be {wanted}")
+
+    def part(self, key: str, kind: _Kind = _OBJECT) -> "_Part":
+        values = self.take(key, kind)
+        if isinstance(values, list):
+            values = {str(at): each for at, each in enumerate(values)}
+        return _Part(self.path, f"{self.place}{key}.", values)
+
+    def parts(self) -> list[tuple[str, "_Part"]]:
+        return [(key, self.part(key)) for key in self.values]
+
+
+def _not_results(path: Path, cause: str) -> UsageError:
+    return UsageError(
+        f"{path} does not hold results saved with --json: {cause}; correct it, or measure again"
+    )
