@@ -48,6 +48,6 @@ def gpu_name() -> str | None:
 
 def cpu_name() -> str:
     listing = Path("/proc/cpuinfo")
-    text = listing.read_text() if listing.exists() else ""
+    text = listing.read_text(encoding="utf-8", errors="replace") if listing.exists() else ""
     model = re.search(r"^model name\s*: (.*)$", text, re.MULTILINE)
     return model[1] if model else platform.processor() or platform.machine()

@@ -131,7 +131,7 @@ def from_name(name: str) -> Workload:
 
 def gpu_table() -> list[Workload]:
     """Targets are shares of the ceiling on an H100 SXM."""
-    text = resources.files("softlight.bench").joinpath("targets.csv").read_text()
+    text = resources.files("softlight.bench").joinpath("targets.csv").read_text("utf-8")
     return [
         replace(from_name(line["workload"]), target=float(line["target_share"]))
         for line in csv.DictReader(text.splitlines())
