@@ -65,7 +65,7 @@ def add_arguments(bench: argparse.ArgumentParser) -> None:
         "suites",
         nargs="*",
         metavar="SUITE",
-        help="gpu, sweep, overheads, kernels, scaling, memory or cpu "
+        help="gpu, sweep, overheads, kernels, scaling, memory, switch, switch-cpu or cpu "
         "(default: gpu if there is one, else cpu)",
     )
     bench.add_argument(
@@ -89,7 +89,7 @@ def add_arguments(bench: argparse.ArgumentParser) -> None:
         "--jobs", type=_count, metavar="N", help="compile GPU kernels ahead in N processes"
     )
     bench.add_argument("--batch-invariant", action="store_true", help="sweep with that option")
-    bench.add_argument("--seed", type=int, help="draws the widths of the sweep (default: 0)")
+    bench.add_argument("--seed", type=int, help="draws the shapes of a sweep (default: 0)")
     bench.add_argument(
         "--from",
         dest="saved",

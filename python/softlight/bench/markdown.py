@@ -9,7 +9,8 @@ from softlight.bench.wording import duration, library, number
 
 
 def document(suites: Sequence[SavedSuite]) -> str:
-    tables = {"gpu": _shares, "sweep": _spreads, "cpu": _speed_ups}
+    tables = {"gpu": _shares, "cpu": _speed_ups}
+    tables |= dict.fromkeys(("sweep", "switch", "switch-cpu"), _spreads)
     return "\n\n".join(
         f"`{suite.command}` on {suite.hardware}\n\n"
         + tables.get(suite.name, _figures)(list(suite.lines.values()))

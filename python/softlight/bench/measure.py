@@ -25,12 +25,7 @@ def measure(case: Case, libraries: Sequence[Library], clock: Clock) -> dict[str,
     checked = checked_calls(case, libraries)
     outcomes = {name: each for name, each in checked.items() if isinstance(each, Outcome)}
     calls = {name: each for name, each in checked.items() if not isinstance(each, Outcome)}
-    for name, seconds in clock(calls).items():
-        outcomes[name] = (
-            Outcome.from_error(seconds)
-            if isinstance(seconds, Exception)
-            else Outcome("ok", seconds)
-        )
+    outcomes |= {name: Outcome.from_time(seconds) for name, seconds in clock(calls).items()}
     return {library.name: outcomes[library.name] for library in libraries}
 
 

@@ -17,6 +17,13 @@ class Outcome:
     figure: float | None = None  # in the line's unit, where the line measures no time
 
     @staticmethod
+    def from_time(seconds: float | Exception) -> "Outcome":
+        """Of what a clock gave."""
+        if isinstance(seconds, Exception):
+            return Outcome.from_error(seconds)
+        return Outcome("ok", seconds)
+
+    @staticmethod
     def from_error(error: Exception) -> "Outcome":
         summary = str(error).strip().partition("\n")[0]
         return Outcome("failed", reason=f"{type(error).__name__}: {summary}")

@@ -20,15 +20,20 @@ class Spread:
 
 def worst_first(lines: Sequence[Line]) -> list[Line]:
     """Lines with no figure, where softlight failed, are the worst of all."""
-    return sorted(lines, key=_figure)
+    return sorted(_judged(lines), key=_figure)
 
 
 def spreads(lines: Sequence[Line]) -> dict[str, Spread]:
-    """For each kind of line (its name without the width), and for all of them."""
+    """For each kind of line (its name without the last word), and for all that have a target."""
+    lines = _judged(lines)
     groups: dict[str, list[Line]] = {}
     for line in lines:
         groups.setdefault(line.name.rpartition(" ")[0], []).append(line)
     return {name: _spread(group) for name, group in (groups | {ALL: list(lines)}).items() if group}
+
+
+def _judged(lines: Sequence[Line]) -> list[Line]:
+    return [line for line in lines if line.target is not None or line.broken]
 
 
 def _spread(lines: Sequence[Line]) -> Spread:
@@ -38,7 +43,7 @@ def _spread(lines: Sequence[Line]) -> Spread:
         median=statistics.median(map(_figure, lines)),
         worst=_figure(worst),
         worst_line=worst.name,
-        under_target=sum(not line.met for line in lines),
+        under_target=sum(line.broken or line.met is False for line in lines),
     )
 
 

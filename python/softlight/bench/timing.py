@@ -132,12 +132,12 @@ def wait_until_idle() -> None:
 
 
 def host_clock(
-    calls: Mapping[str, Call], settle: Call = wait_until_idle
+    calls: Mapping[str, Call], settle: Call = wait_until_idle, rounds: int = _HOST_ROUNDS
 ) -> dict[str, float | Exception]:
     """The calls take turns, so that drift in the machine's speed falls on all alike."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
     errors: dict[str, Exception] = {}
-    for _, (name, call) in itertools.product(range(_HOST_ROUNDS), calls.items()):
+    for _, (name, call) in itertools.product(range(rounds), calls.items()):
         if name in errors:
             continue
         try:

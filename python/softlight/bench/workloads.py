@@ -30,6 +30,7 @@ class Loss:
 
     entropy: bool = False  # instead: one log-probability and the entropy of each row, forward only
     in_place: bool = False  # softlight may write the gradient over the logits
+    per_row: bool = False  # with no reduction
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,9 @@ class Workload:
     log: bool = False
     backward: bool = False  # from the saved output
     sliced: bool = False  # the input is `[:, :-1]` of a larger array
+    channels_last: bool = False
     attention: Attention | None = None
-    train: bool = False  # an attention's forward and backward, through PyTorch's autograd
+    train: bool = False  # forward and backward, through PyTorch's autograd
     batch_invariant: bool = False
     threads: int = 1  # on the CPU
     target: float | None = None

@@ -1,7 +1,9 @@
 """The suites, by the names that the command line takes."""
 
+from functools import partial
+
 from softlight.bench import workloads
-from softlight.bench.suites import cpu, memory, overheads, scaling, shares
+from softlight.bench.suites import cpu, memory, overheads, scaling, shares, switch
 from softlight.bench.suites.suite import Suite
 
 SUITES = {
@@ -20,6 +22,19 @@ SUITES = {
     "kernels": Suite("GPU: kernels compiled", lambda _: overheads.KERNELS, overheads.run_kernels),
     "scaling": Suite("GPU: sparse calls against each other", lambda _: scaling.LINES, scaling.run),
     "memory": Suite("GPU: a loss's peak extra memory", lambda _: memory.LINES, memory.run),
+    "switch": Suite(
+        "GPU: PyTorch's calls under the switch, over their own speed",
+        partial(switch.workloads, "cuda"),
+        partial(switch.run, "cuda"),
+        summarised=True,
+    ),
+    "switch-cpu": Suite(
+        "CPU: PyTorch's calls under the switch, over their own speed",
+        partial(switch.workloads, "cpu"),
+        partial(switch.run, "cpu"),
+        needs_gpu=False,
+        summarised=True,
+    ),
     "cpu": Suite(
         "CPU: time an element, and speed over the fastest peer",
         lambda _: workloads.cpu_table(),

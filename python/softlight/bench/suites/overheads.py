@@ -2,7 +2,6 @@
 
 import statistics
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,13 +11,14 @@ import torch
 
 import softlight as sl
 from softlight.bench import compiling
-from softlight.bench.arrays import Buffers
+from softlight.bench.arrays import Buffers, Case
 from softlight.bench.compiling import FirstCall
 from softlight.bench.measure import measure, speed_over_peers
 from softlight.bench.peers.library import Library
 from softlight.bench.results import SOFTLIGHT, Line, Outcome
 from softlight.bench.settings import Settings
-from softlight.bench.timing import host_clock
+from softlight.bench.suites.switch import on_and_off
+from softlight.bench.timing import Call, host_clock
 from softlight.bench.workloads import Workload, rows
 
 _HOST = Workload("host time", "f32", (4, 128), target=1.1)
@@ -74,35 +74,17 @@ def _host_line(workload: Workload, device: str) -> Line:
     case = Buffers(device).case(workload)
     x = case.inputs[0].clone().requires_grad_(workload in (_HOST_GRAD, _SWITCHED_GRAD))
     clock = partial(host_clock, settle=torch.get_device_module(device).synchronize)
-    with _switched() if workload in (_SWITCHED, _SWITCHED_GRAD) else nullcontext(_EAGER) as both:
+    with on_and_off(partial(torch.softmax, x, -1)) as calls:
+        switched = [Library(name, partial(_always, call)) for name, call in calls.items()]
+        both = switched if workload in (_SWITCHED, _SWITCHED_GRAD) else _EAGER
         outcomes = measure(replace(case, inputs=(x,)), both, clock)
     speed = speed_over_peers(outcomes)
     figure = 1 / speed if speed else None
     return Line(workload.name, outcomes, "x pytorch", figure, workload.target, at_most=True)
 
 
-@contextmanager
-def _switched() -> Iterator[tuple[Library, Library]]:
-    """`torch.softmax` with the switch on, and off. A turn's warm-up call throws it."""
-    from softlight import torch as switch
-
-    enabled = False
-
-    def call(x: torch.Tensor, wanted: bool) -> torch.Tensor:
-        nonlocal enabled
-        if enabled is not wanted:
-            (switch.enable if wanted else switch.disable)()
-            enabled = wanted
-        return torch.softmax(x, -1)
-
-    try:
-        yield (
-            Library(SOFTLIGHT, lambda case: partial(call, case.inputs[0], True)),
-            Library("pytorch", lambda case: partial(call, case.inputs[0], False)),
-        )
-    finally:
-        if enabled:
-            switch.disable()
+def _always(call: Call, _: Case) -> Call:
+    return call
 
 
 def first_call_line(
