@@ -16,6 +16,21 @@ constexpr int chain_count(const Plan& plan) {
   return chains;
 }
 
+/// Not written where it is used: in a generic lambda, NVRTC before 12.4 checks the branch that
+/// `if constexpr` discards.
+template <Plan plan, class Element>
+SOFTLIGHT_INLINE void add_weighted(
+    ops::State<RealOf<plan>>& state, const Element& element, [[maybe_unused]] bool included,
+    RealOf<plan> pivot, [[maybe_unused]] const ops::Coefficients<RealOf<plan>>& numbers) {
+  using Row = RowOf<plan>;
+  if constexpr (plan.recipe.is_loss()) {
+    Row::add_weighted(state, element.value, element.weight, element.grad,
+                      included ? element.class_weight : 0, included ? 1 : 0, pivot, numbers);
+  } else {
+    Row::add_weighted(state, element.value, element.weight, element.grad, pivot);
+  }
+}
+
 /// The states of the warp's part of each row. The weights are left in the share.
 template <Plan plan>
 SOFTLIGHT_INLINE StatesOf<plan> summarise(Share<plan>& share, const Rows<plan>& rows) {
@@ -41,15 +56,8 @@ SOFTLIGHT_INLINE StatesOf<plan> summarise(Share<plan>& share, const Rows<plan>& 
       auto& element = group.at[index];
       const auto pivot = Row::pivot(max[index % lanes]);
       element.weight = Row::weight(element.value, pivot, rows.numbers(index % lanes));
-      auto& state = running[(group.sum + index) % sums];
-      if constexpr (plan.recipe.is_loss()) {
-        const bool included = (group.included >> index & 1U) != 0;
-        Row::add_weighted(state, element.value, element.weight, element.grad,
-                          included ? element.class_weight : 0, included ? 1 : 0, pivot,
-                          rows.numbers(index % lanes));
-      } else {
-        Row::add_weighted(state, element.value, element.weight, element.grad, pivot);
-      }
+      add_weighted<plan>(running[(group.sum + index) % sums], element,
+                         (group.included >> index & 1U) != 0, pivot, rows.numbers(index % lanes));
     }
   });
 

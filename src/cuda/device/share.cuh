@@ -47,10 +47,7 @@ class Share {
       const Inputs<Access> edge(access, rows, reach.edge);
       edge.finish_fetch(edge_, edge.template fetch<1>(0, reach.has_edge), 0);
     }
-    SOFTLIGHT_UNROLL
-    for (int pack = 0; pack < kept; ++pack) {
-      inputs.finish_fetch(kept_[pack], raw[pack], pack * step);
-    }
+    finish_fetches(inputs, raw);
     if constexpr (plan.parked > 0) ptx::await_copies();
   }
 
@@ -122,6 +119,16 @@ class Share {
 
   template <class Access>
   using Inputs = InputCursors<plan, Access>;
+
+  /// With several options, NVRTC up to 12.6 would not unroll this as a loop, and the whole share
+  /// would leave the registers.
+  template <int pack = 0, class Cursors>
+  SOFTLIGHT_INLINE void finish_fetches(const Cursors& inputs, const Raw<vector>* raw) {
+    if constexpr (pack < kept) {
+      inputs.finish_fetch(kept_[pack], raw[pack], pack * step);
+      finish_fetches<pack + 1>(inputs, raw);
+    }
+  }
 
   [[nodiscard]] SOFTLIGHT_INLINE bool has(int pack) const { return pack * step < reach_.left; }
 

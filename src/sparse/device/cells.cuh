@@ -33,7 +33,8 @@ class Cell {
   static constexpr bool forward = plan.recipe.reads_scores();
   static constexpr bool ranks_two = plan.recipe.counts_ties();
 
-  using Peak = WordOf<forward ? plan.real : Type::f32>;
+  // NVRTC up to 12.6 takes a bare `plan.real` here for a type other than Type.
+  using Peak = WordOf<forward ? Type{plan.real} : Type::f32>;
   static constexpr int peak_count = plan.peak_bytes() / sizeof(Peak);
   using Peaks = PerLane<Peak, peak_count>;  // 0 before any element
   using Sum = PerLane<Wide, plan.words>;
