@@ -1,11 +1,9 @@
 #include "cuda/backend.hpp"
 
-#include <array>
-#include <atomic>
-#include <memory>
 #include <string>
 
 #include "cuda/jit/stand_in.hpp"
+#include "cuda/jit/system_gpu.hpp"
 #include "cuda/planner.hpp"
 #include "cuda/runner.hpp"
 
@@ -16,19 +14,12 @@ constexpr int max_devices = 256;
 
 }  // namespace
 
-// Runners are never destroyed: a captured graph may launch their kernels until the process ends.
 Runner& runner_for(const Context& context) {
   const int index = context.device.index;
-  static std::array<std::atomic<Runner*>, max_devices> runners{};
-  if (index < 0 || index >= max_devices) {
-    if (Runner* stand_in = jit::stand_in_runner(index)) return *stand_in;
-    throw Error(ErrorKind::value, "device index is " + std::to_string(index) + "; 0 to " +
-                                      std::to_string(max_devices - 1) + " are allowed");
-  }
-  Runner* runner = runners[index].load(std::memory_order_acquire);
-  if (runner != nullptr) return *runner;
-  auto fresh = std::make_unique<Runner>(system_gpu(index));
-  return runners[index].compare_exchange_strong(runner, fresh.get()) ? *fresh.release() : *runner;
+  if (index >= 0 && index < max_devices) return jit::system_runner(index, context.stream);
+  if (Runner* stand_in = jit::stand_in_runner(index)) return *stand_in;
+  throw Error(ErrorKind::value, "device index is " + std::to_string(index) + "; 0 to " +
+                                    std::to_string(max_devices - 1) + " are allowed");
 }
 
 Registry& registry_for(const Context& context) { return runner_for(context).registry(); }

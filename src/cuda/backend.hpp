@@ -11,8 +11,8 @@ namespace softlight::cuda {
 class Registry;
 class Runner;
 
-/// Those of the context's device, which is opened on first use. Every kernel is reached through
-/// them, which is what lets `prepare` stand in for a GPU.
+/// Those for the context's stream on its device, which is opened on first use. Every kernel is
+/// reached through them, which is what lets `prepare` stand in for a GPU.
 Runner& runner_for(const Context& context);
 Registry& registry_for(const Context& context);
 

@@ -8,13 +8,13 @@
 
 namespace softlight::cuda {
 
-/// What the planner may know of a device.
+/// What the planner may know of a device, or of the part of it that a context has.
 struct DeviceInfo {
   int arch = 0;  // 90 for sm_90
   int multiprocessors = 0;
   int threads_per_multiprocessor = 0;
   int shared_per_block = 0;  // bytes, with the opt-in
-  int max_cluster = 1;       // blocks; 1 without clusters
+  int max_cluster = 1;       // blocks, a power of two; 1 without clusters
   std::int64_t max_grid = 0;
 };
 
@@ -50,8 +50,8 @@ class Gpu {
   virtual std::unique_ptr<Kernel> load(const KernelSource& source) = 0;
 };
 
-/// The real GPU of that index, opened on first use and kept for the life of the process. Throws an
-/// Error that says what is missing and how to get it.
+/// The whole real GPU of that index, opened on first use and kept for the life of the process.
+/// Throws an Error that says what is missing and how to get it.
 Gpu& system_gpu(int index);
 
 }  // namespace softlight::cuda

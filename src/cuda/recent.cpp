@@ -96,7 +96,7 @@ class RecentCalls::Form {
 struct RecentCalls::Call {
   Form form;
   Problem problem;
-  Runner* runner = nullptr;
+  const Runner* runner = nullptr;  // that the plan is for
   Plan plan = {};
   std::array<Extent, ops::main_operand_count> extents = {};
 
@@ -145,8 +145,6 @@ bool RecentCalls::run(Operation operation, const Arrays& arrays, const Options& 
     std::unique_ptr<Call> fresh(new Call{form, make_problem(operation, arrays, options)});
     if (fresh->problem.rows == 0) return true;
     const Buffers& buffers = fresh->problem.buffers;
-    fresh->runner = &find_runner_(context);
-    fresh->plan = make_plan(fresh->problem, fresh->runner->device());
     fresh->extents = {Extent(source, buffers[ops::source]),
                       grad ? Extent(*grad, buffers[ops::grad]) : Extent(),
                       Extent(*out, buffers[ops::out])};
@@ -155,7 +153,13 @@ bool RecentCalls::run(Operation operation, const Arrays& arrays, const Options& 
   } else if (!call->move_to(at)) {
     return false;
   }
-  call->runner->run(call->problem, call->plan, context);
+  // The same call may come in another CUDA context, with other limits.
+  Runner& runner = find_runner_(context);
+  if (call->runner != &runner) {
+    call->plan = make_plan(call->problem, runner.device());
+    call->runner = &runner;
+  }
+  runner.run(call->problem, call->plan, context);
   return true;
 }
 

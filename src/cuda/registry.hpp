@@ -25,7 +25,7 @@ class Registry {
   /// its KernelSource, and is called only on a miss.
   ///
   /// A hit takes no lock. A miss holds up only the threads that want that same kernel, and a load
-  /// that fails is tried again by the next call.
+  /// that fails is tried again by the next call; it is the compiler that remembers its failures.
   template <class Key, class MakeSource>
   const Kernel& kernel(const Key& key, const MakeSource& make_source) {
     static_assert(std::has_unique_object_representations_v<Key>, "padding would enter the hash");

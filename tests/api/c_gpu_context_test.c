@@ -31,7 +31,8 @@ static void test_prepare(void) {
 }
 
 int main(int count, char** words) {
-  if (count != 2 || dlopen(words[1], RTLD_NOW) == NULL) {
+  void* driver = count == 2 ? dlopen(words[1], RTLD_NOW) : NULL;
+  if (driver == NULL) {
     puts("give the path of the mock libcuda.so.1");
     return 1;
   }
@@ -52,10 +53,9 @@ int main(int count, char** words) {
   asked = 0;
   CHECK(sl_run(SL_SOFTMAX, &arrays, NULL, &context) == SL_OK && asked == 0);
 
-  /* To the mock, a stream points to its context, and a context holds its device's index. */
-  int on_device_1 = 1;
-  int* stream = &on_device_1;
-  context.stream = (void*)&stream;
+  void* (*stream_of_device_1)(void) = NULL;
+  *(void**)&stream_of_device_1 = dlsym(driver, "mock_stream_of_device_1");
+  context.stream = stream_of_device_1();
   CHECK_REFUSED(sl_run(SL_SOFTMAX, &arrays, NULL, &context), SL_ERROR_VALUE, "belongs to GPU 1");
   context.device.index = 1;
   context.workspace.size = 0;

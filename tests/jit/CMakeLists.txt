@@ -13,6 +13,7 @@ endfunction()
 softlight_test(jit_test SOURCES
   cache_test.cpp
   compiler_test.cpp
+  contexts_test.cpp
   install_test.cpp
   launch_test.cpp
   prepare_test.cpp

@@ -7,6 +7,7 @@
 
 #include "cuda/jit/nvrtc_places.hpp"
 #include "jit/sandbox.hpp"
+#include "support/required.hpp"
 
 namespace softlight::test {
 namespace {
@@ -96,6 +97,40 @@ TEST_F(FindNvrtc, GivesEachReleaseOnlyTheOptionsThatItKnows) {
       EXPECT_EQ(contains(cubin, "--no-cache"), major == 13);
     });
   }
+}
+
+using MockNvrtc = Sandbox;
+
+TEST_F(MockNvrtc, CompilesTheNewestCubinThatRunsOnTheGpu) {
+  in_child([] {
+    use_mock_nvrtc();
+    for (const auto& [gpu, cubin] :
+         {std::pair{121, 120}, {120, 120}, {103, 100}, {101, 101}, {89, 89}, {88, 86}, {87, 87}}) {
+      EXPECT_PRED2(contains, jit::cached_cubin(small_kernel(), {.arch = gpu}),
+                   "=sm_" + std::to_string(cubin) + " ");
+    }
+    expect_error(ErrorKind::unavailable, {"cannot compile for sm_110"},
+                 [] { jit::cached_cubin(small_kernel(), {.arch = 110}); });
+  });
+}
+
+TEST_F(MockNvrtc, CompilesABadKernelOnceUnlessMemoryRanOut) {
+  in_child([] {
+    use_mock_nvrtc();
+    use_mock_driver();
+    const auto compiles_in_three_loads = [](const std::string& text, ErrorKind kind) {
+      const int before = mock_compiles();
+      for (int load = 0; load < 3; ++load) {
+        expect_error(kind, {"failed on kernel bad"},
+                     [&] { cuda::system_gpu(1).load({.name = "bad", .text = text}); });
+      }
+      return mock_compiles() - before;
+    };
+    EXPECT_EQ(compiles_in_three_loads("#error one", ErrorKind::device), 1);
+    EXPECT_EQ(compiles_in_three_loads("#error another", ErrorKind::device), 1);
+    EXPECT_EQ(compiles_in_three_loads("#exhaust", ErrorKind::memory), 3);
+    EXPECT_NE(cuda::system_gpu(1).load(small_kernel()), nullptr);
+  });
 }
 
 class RealNvrtc : public Sandbox {

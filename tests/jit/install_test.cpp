@@ -48,6 +48,7 @@ TEST_F(Install, DriverDoesNotStart) {
   in_child([] {
     use_mock_driver().init_result = 803;
     expect_missing("driver", "did not start: MOCK_ERROR", "nvidia-smi");
+    EXPECT_EQ(use_mock_driver().starts, 1) << "a failure is remembered";
   });
 }
 
@@ -66,14 +67,31 @@ TEST_F(Install, GpuTooOld) {
   });
 }
 
-TEST_F(Install, NoNvrtcUntilItIsInstalled) {
+TEST_F(Install, NoNvrtcAndNoSecondSearchOfTheSamePlaces) {
   in_child([&] {
     use_mock_driver();
     const fs::path file = folder / "libnvrtc.so.13";
     setenv("SOFTLIGHT_NVRTC", file.c_str(), 1);
     expect_missing("nvrtc", file, "pip install -U \"nvidia-cuda-nvrtc==13.*\"");
     fs::copy_file(mock_nvrtc(13), file);
+    expect_missing("nvrtc", file, "pip install");
+    use_mock_nvrtc();
     EXPECT_EQ(cuda::system_gpu(0).info().max_cluster, 16);
+  });
+}
+
+TEST_F(Install, NvrtcTooOld) {
+  in_child([] {
+    use_mock_driver();
+    use_mock_nvrtc(12);
+    set_mock_minor(0);
+    expect_missing("nvrtc", "(12.0) is older than 12.1", "pip install -U");
+  });
+  in_child([] {
+    use_mock_driver();
+    use_mock_nvrtc(12);
+    set_mock_minor(1);
+    EXPECT_EQ(info_item("nvrtc").value, "12.1 at " + mock_nvrtc(12).string());
   });
 }
 

@@ -1,4 +1,4 @@
-// system_gpu against the mock driver: what it asks, which context it binds and how it launches.
+// system_gpu against the mock driver: what it asks and how it launches.
 #include <thread>
 
 #include "cuda/jit/driver.hpp"
@@ -10,16 +10,6 @@ namespace {
 using Triple = std::array<unsigned, 3>;
 
 constexpr int arguments = 0;
-
-class MockGpu : public Sandbox {
- protected:
-  void with_mocks(const std::function<void(mock::Driver&)>& body) const {
-    in_child([&] {
-      use_mock_nvrtc();
-      body(use_mock_driver());
-    });
-  }
-};
 
 TEST_F(MockGpu, DescribesEachDevice) {
   with_mocks([](mock::Driver&) {
@@ -87,38 +77,32 @@ TEST_F(MockGpu, StartsAKernelEarlyOnlyIfItAsksAndTheGpuCan) {
   });
 }
 
-TEST_F(MockGpu, RunsDefaultStreamsInThePrimaryContextAndRestoresTheCallers) {
-  with_mocks([](mock::Driver& driver) {
-    const auto kernel = cuda::system_gpu(1).load(small_kernel());
-    mock::Context own = {.device = 1};
-    for (mock::Context* callers :
-         {static_cast<mock::Context*>(nullptr), &driver.primary[0], &driver.primary[1], &own}) {
-      const jit::BoundContext bound(jit::driver(), callers);
-      for (const std::uintptr_t stream : {0, 1, 2}) {
-        kernel->launch(1, &arguments, reinterpret_cast<void*>(stream));
-        EXPECT_EQ(driver.launches.back().current, &driver.primary[1]);
-        EXPECT_EQ(driver.launches.back().config.stream, reinterpret_cast<void*>(stream));
-        EXPECT_EQ(current_context(), callers);
+TEST_F(MockGpu, StartsAKernelEarlyInAGraphOnlyFromCuda123On) {
+  for (const int version : {12000, 12020, 12030, 13000}) {
+    with_mocks([&](mock::Driver& driver) {
+      use_mock_nvrtc(12);
+      driver.version = version;
+      cuda::KernelSource source = small_kernel();
+      source.starts_early = true;
+      source.cluster = 2;
+      const auto kernel = cuda::system_gpu(0).load(source);
+      for (const bool capturing : {false, true, false}) {
+        mock::Stream stream{&driver.primary[0], capturing};
+        kernel->launch(2, &arguments, &stream);
+        EXPECT_EQ(driver.launches.back().starts_early, !capturing || version >= 12030) << version;
+        EXPECT_EQ(driver.launches.back().cluster[0], 2);
       }
-    }
-  });
+    });
+  }
 }
 
-TEST_F(MockGpu, RunsAStreamInItsOwnContextIfThatIsOnTheDevice) {
-  with_mocks([](mock::Driver& driver) {
-    const auto kernel = cuda::system_gpu(0).load(small_kernel());
-    mock::Context own = {.device = 0};
-    for (mock::Stream stream : {mock::Stream{&own}, {&driver.primary[0]}}) {
-      kernel->launch(1, &arguments, &stream);
-      EXPECT_EQ(driver.launches.back().current, stream.context);
-      EXPECT_EQ(driver.launches.back().config.stream, &stream);
-    }
-    mock::Stream elsewhere = {&driver.primary[1]};
-    expect_error(ErrorKind::value, {"stream belongs to GPU 1", "GPU 0"},
-                 [&] { kernel->launch(1, &arguments, &elsewhere); });
-    EXPECT_EQ(driver.launches.size(), 2);
-    EXPECT_EQ(current_context(), nullptr);
-  });
+TEST_F(MockGpu, RoundsTheLargestClusterDownToAPowerOfTwo) {
+  for (const auto& limits : {std::pair{3, 2}, {7, 4}, {12, 8}, {18, 16}}) {
+    with_mocks([&](mock::Driver& driver) {
+      driver.devices[0].largest_cluster = limits.first;
+      EXPECT_EQ(cuda::system_gpu(0).info().max_cluster, limits.second);
+    });
+  }
 }
 
 TEST_F(MockGpu, OpensLoadsAndLaunchesFromThreadsThatNeverTouchedCuda) {

@@ -11,12 +11,20 @@
 
 namespace softlight::cuda::jit::mock {
 
+/// A green context has limits of its own, and is its own green handle.
 struct Context {
   int device = 0;
+  int multiprocessors = 0;  // 0 unless it is green
+  int largest_cluster = 0;
+  ContextId id = 0;  // given when it is first asked for
+  bool destroyed = false;
+
+  [[nodiscard]] bool is_green() const { return multiprocessors > 0; }
 };
 
 struct Stream {
   Context* context = nullptr;
+  bool capturing = false;
 };
 
 struct Module {
@@ -27,7 +35,8 @@ struct Module {
 
 struct Launch {
   const Module* module;
-  Context* current;
+  Context* context;  // that it ran in
+  bool by_function;  // and not by the kernel, which the driver has to look up
   LaunchConfig config;
   std::array<unsigned, 3> cluster;  // zeros without the attribute
   const void* arguments;
@@ -53,6 +62,11 @@ struct Driver {
   std::array<Context, 2> primary = {Context{0}, Context{1}};
   std::mutex mutex;
   std::vector<Launch> launches;
+  int starts = 0;  // calls of cuInit
+  int cluster_queries = 0;
+
+  /// As cudaDeviceReset does. The primary context keeps its handle, and stays current.
+  void reset(int device) { primary.at(device) = {.device = device, .destroyed = true}; }
 };
 
 }  // namespace softlight::cuda::jit::mock

@@ -1,5 +1,5 @@
 // A libnvrtc of release MOCK_MAJOR.MOCK_MINOR. Its "cubin" is text: the release, options and
-// source.
+// source. It fails on a source with #error, and runs out of memory on one with #exhaust.
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -7,7 +7,12 @@
 
 namespace {
 
-constexpr std::array archs = {75, 80, 86, 89, 90, MOCK_MAJOR < 13 ? 70 : 100};
+#if MOCK_MAJOR < 13
+constexpr std::array archs = {70, 75, 80, 86, 89, 90};
+#else
+constexpr std::array archs = {75, 80, 86, 87, 89, 90, 100, 101, 120};
+#endif
+int minor_release = MOCK_MINOR;
 std::atomic<int> compiles;
 
 std::string& text_of(void* program) { return *static_cast<std::string*>(program); }
@@ -18,10 +23,11 @@ std::string& text_of(void* program) { return *static_cast<std::string*>(program)
 extern "C" {
 
 int mock_compiles() { return compiles; }
+void mock_set_minor(int minor) { minor_release = minor; }
 
 int nvrtcVersion(int* major, int* minor) {
   *major = MOCK_MAJOR;
-  *minor = MOCK_MINOR;
+  *minor = minor_release;
   return 0;
 }
 
@@ -51,7 +57,8 @@ int nvrtcCompileProgram(void* program, int count, const char* const* options) {
   for (int index = 0; index < count; ++index) head.append(" ").append(options[index]);
   text_of(program) = head + "\n" + text_of(program);
   ++compiles;
-  return 0;
+  if (text_of(program).find("#exhaust") != std::string::npos) return 1;
+  return text_of(program).find("#error") == std::string::npos ? 0 : 6;
 }
 
 int nvrtcGetProgramLogSize(void*, std::size_t* size) {

@@ -30,6 +30,8 @@ constexpr bool stands_for() {
     return sizeof(A) == sizeof(B);
   } else if constexpr (std::is_same_v<A, LaunchConfig>) {
     return std::is_same_v<B, CUlaunchConfig>;
+  } else if constexpr (std::is_same_v<A, DeviceResource>) {
+    return sizeof(A) == sizeof(B);
   } else {
     return std::is_same_v<A, B> || (std::is_void_v<A> && std::is_class_v<B>);
   }
@@ -59,6 +61,19 @@ TEST(Prototypes, MatchTheToolkit) {
 #undef SOFTLIGHT_CHECK
 }
 
+#if CUDA_VERSION >= 12050
+TEST(Prototypes, MatchTheToolkitForGreenContexts) {
+#define SOFTLIGHT_CHECK(member, name, since, ...) \
+  EXPECT_TRUE((same_call<Result (*)(__VA_ARGS__), PFN_##name##_v##since>)) << #name;
+  SOFTLIGHT_LATER_DRIVER_FUNCTIONS(SOFTLIGHT_CHECK)
+  SOFTLIGHT_GREEN_DRIVER_FUNCTIONS(SOFTLIGHT_CHECK)
+#undef SOFTLIGHT_CHECK
+  EXPECT_EQ(resource_multiprocessors, CU_DEV_RESOURCE_TYPE_SM);
+  EXPECT_EQ(test::green_default_stream, CU_GREEN_CTX_DEFAULT_STREAM);
+  EXPECT_EQ(offsetof(DeviceResource, multiprocessors), offsetof(CUdevResource, sm.smCount));
+}
+#endif
+
 TEST(Prototypes, AreTheOnesThatTheDriverHandsOut) {
   std::ifstream header(SOFTLIGHT_CUDA_INCLUDE "/cudaTypedefs.h");
   if (!header) GTEST_SKIP() << "the CUDA toolkit's headers are not on this machine";
@@ -86,6 +101,8 @@ TEST(Prototypes, HaveTheToolkitsConstants) {
   EXPECT_EQ(error_out_of_memory, CUDA_ERROR_OUT_OF_MEMORY);
   EXPECT_EQ(error_not_initialized, CUDA_ERROR_NOT_INITIALIZED);
   EXPECT_EQ(error_no_device, CUDA_ERROR_NO_DEVICE);
+  EXPECT_EQ(error_context_destroyed, CUDA_ERROR_CONTEXT_IS_DESTROYED);
+  EXPECT_EQ(capture_status_none, CU_STREAM_CAPTURE_STATUS_NONE);
   EXPECT_EQ(last_default_stream, reinterpret_cast<std::uintptr_t>(CU_STREAM_PER_THREAD));
   EXPECT_GT(last_default_stream, reinterpret_cast<std::uintptr_t>(CU_STREAM_LEGACY));
   EXPECT_EQ(device_max_threads_per_block, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK);

@@ -7,7 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "cuda/jit/system_gpu.hpp"
+#include "cuda/jit/driver.hpp"
 
 namespace softlight::test {
 namespace {
@@ -29,16 +29,6 @@ int wait_for(pid_t child) {
   int status = 0;
   EXPECT_EQ(waitpid(child, &status, 0), child);
   return status;
-}
-
-std::string why_unavailable(const std::function<void()>& open) {
-  try {
-    open();
-    return "";
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::unavailable) throw;
-    return error.what();
-  }
 }
 
 }  // namespace
@@ -97,6 +87,13 @@ std::vector<fs::path> Sandbox::cache_files() const {
   return {fs::directory_iterator(folder / "kernels", none_yet), fs::directory_iterator()};
 }
 
+void MockGpu::with_mocks(const std::function<void(mock::Driver&)>& body) const {
+  in_child([&] {
+    use_mock_nvrtc();
+    body(use_mock_driver());
+  });
+}
+
 fs::path mock_wheel(int major) { return mock_folder() / ("wheel" + std::to_string(major)); }
 
 fs::path mock_nvrtc(int major) {
@@ -108,16 +105,12 @@ void use_mock_nvrtc(int major) { setenv("SOFTLIGHT_NVRTC", mock_nvrtc(major).c_s
 
 int mock_compiles() { return symbol<int()>(std::getenv("SOFTLIGHT_NVRTC"), "mock_compiles")(); }
 
+void set_mock_minor(int minor) {
+  symbol<void(int)>(std::getenv("SOFTLIGHT_NVRTC"), "mock_set_minor")(minor);
+}
+
 mock::Driver& use_mock_driver() {
   return *symbol<mock::Driver*()>(mock_folder() / "libcuda.so.1", "mock_driver")();
-}
-
-std::string lacks_nvrtc() {
-  return why_unavailable([] { jit::find_nvrtc({}); });
-}
-
-std::string lacks_gpu() {
-  return why_unavailable([] { jit::find_nvrtc(jit::target_of(jit::driver().device(0))); });
 }
 
 void* current_context() {

@@ -40,18 +40,21 @@ class Sandbox : public testing::Test {
   [[nodiscard]] pid_t start(const std::function<void()>& body) const;
 };
 
+class MockGpu : public Sandbox {
+ protected:
+  void with_mocks(const std::function<void(mock::Driver&)>& body) const;
+};
+
 /// A folder for `sys.path` that holds the mock NVRTC of CUDA 12 or 13, laid out like its wheel.
 fs::path mock_wheel(int major);
 fs::path mock_nvrtc(int major);
 void use_mock_nvrtc(int major = 13);
+/// Both for the mock in use.
 int mock_compiles();
+void set_mock_minor(int minor);
 
 /// Loads the mock, so that it is what "libcuda.so.1" opens.
 mock::Driver& use_mock_driver();
-
-/// Why the real one cannot be used; empty if it can.
-std::string lacks_nvrtc();
-std::string lacks_gpu();
 
 void* current_context();
 

@@ -7,9 +7,11 @@
 #include <latch>
 #include <thread>
 
+#include "cuda/runner.hpp"
 #include "jit/extra_driver_api.hpp"
 #include "jit/sandbox.hpp"
 #include "softlight/softlight.hpp"
+#include "support/required.hpp"
 
 namespace softlight::test {
 namespace {
@@ -90,6 +92,21 @@ struct Gate {
   std::atomic<bool> gave_up = false;
 };
 
+void expect_queued_behind_a_gate(const Job& job, void* stream) {
+  // The input arrives behind the gate, so a kernel on any other stream would read NaN.
+  const Buffer late(job.x.bytes / sizeof(float));
+  job.run(stream, late);  // The driver may wait for the GPU when it loads code.
+  cu::cuCtxSynchronize();
+  Gate gate;
+  cu::cuLaunchHostFunc(stream, Gate::hold, &gate);
+  cu::cuMemcpyDtoDAsync(late.address, job.x.address, late.bytes, stream);
+  job.run(stream, late);
+  std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  gate.open.set_value();
+  job.expect_done();
+  EXPECT_FALSE(gate.gave_up) << "the call waited for the stream";
+}
+
 class RealGpu : public Sandbox {
  protected:
   void with_gpu(const std::function<void()>& body, int processes = 1) const {
@@ -105,20 +122,7 @@ class RealGpu : public Sandbox {
 TEST_F(RealGpu, QueuesOnASideStreamWithNoSync) {
   with_gpu([] {
     void* stream = new_stream();
-    for (const Job& job : jobs()) {
-      // The input arrives behind the gate, so a kernel on any other stream would read NaN.
-      const Buffer late(job.x.bytes / sizeof(float));
-      job.run(stream, late);  // The driver may wait for the GPU when it loads code.
-      cu::cuCtxSynchronize();
-      Gate gate;
-      cu::cuLaunchHostFunc(stream, Gate::hold, &gate);
-      cu::cuMemcpyDtoDAsync(late.address, job.x.address, late.bytes, stream);
-      job.run(stream, late);
-      std::this_thread::sleep_for(std::chrono::milliseconds(10));
-      gate.open.set_value();
-      job.expect_done();
-      EXPECT_FALSE(gate.gave_up) << "the call waited for the stream";
-    }
+    for (const Job& job : jobs()) expect_queued_behind_a_gate(job, stream);
   });
 }
 
@@ -177,23 +181,68 @@ TEST_F(RealGpu, IsCapturedInAGraph) {
   });
 }
 
-TEST_F(RealGpu, UsesTheStreamsContextOrThePrimaryOneAndKeepsTheCallers) {
+TEST_F(RealGpu, UsesTheStreamsContextOrTheCurrentOneAndKeepsTheCallers) {
   with_gpu([] {
     void* const primary = current_context();
-    const Job in_primary(8, 1000);
     void* own = nullptr;
     cu::cuCtxCreate(&own, nullptr, 0, 0, jit::driver().device(0));
+    for (const Job& job : jobs()) expect_queued_behind_a_gate(job, nullptr);
+    EXPECT_EQ(current_context(), own);
     void* stream = new_stream();
     const std::vector<Job> in_own = jobs();
-    in_primary.run(nullptr);
-    EXPECT_EQ(current_context(), own);
     {
       const jit::BoundContext bound(jit::driver(), primary);
-      in_primary.expect_done();
       for (const Job& job : in_own) job.run(stream);
       EXPECT_EQ(current_context(), primary);
     }
     for (const Job& job : in_own) job.expect_done();
+  });
+}
+
+TEST_F(RealGpu, FollowsEachOfASeriesOfGreenContexts) {
+  with_gpu([] {
+    const jit::Driver& driver = jit::driver();
+    if (driver.version() < 12040) GTEST_SKIP() << "this driver has no green contexts";
+    const jit::DeviceHandle device = driver.device(0);
+    jit::DeviceResource all;
+    cu::cuDeviceGetDevResource(device, &all, jit::resource_multiprocessors);
+    // Each is destroyed before the next, which may then get its handle.
+    for (const unsigned multiprocessors : {32, 8, 16}) {
+      if (multiprocessors > all.multiprocessors) continue;
+      jit::DeviceResource part;
+      unsigned parts = 1;
+      void* description = nullptr;
+      void* green = nullptr;
+      void* context = nullptr;
+      cu::cuDevSmResourceSplitByCount(&part, &parts, &all, nullptr, 0, multiprocessors);
+      cu::cuDevResourceGenerateDesc(&description, &part, 1);
+      cu::cuGreenCtxCreate(&green, description, device, green_default_stream);
+      driver.check(driver.cuCtxFromGreenCtx(&context, green), "cuCtxFromGreenCtx");
+      const std::vector<Job> work = jobs();
+      {
+        const jit::BoundContext bound(driver, context);
+        EXPECT_EQ(jit::system_runner(0, nullptr).device().multiprocessors, part.multiprocessors);
+        for (const Job& job : work) expect_queued_behind_a_gate(job, nullptr);
+      }
+      cu::cuGreenCtxDestroy(green);
+    }
+  });
+}
+
+TEST_F(RealGpu, WorksAfterAReset) {
+  with_gpu([] {
+    const jit::Driver& driver = jit::driver();
+    for (int life = 0; life < 3; ++life) {
+      const jit::BoundContext bound(driver, driver.primary_context(driver.device(0)));
+      // Kernels from before the reset, and one that is new after it.
+      std::vector<Job> work = jobs();
+      work.emplace_back(8, 16 << life);
+      for (const Job& job : work) {
+        job.run(life == 1 ? new_stream() : nullptr);
+        job.expect_done();
+      }
+      cu::cuDevicePrimaryCtxReset(driver.device(0));  // what cudaDeviceReset does
+    }
   });
 }
 

@@ -35,7 +35,7 @@ inline constexpr cuda::DeviceInfo h100{.arch = 90,
                                        .max_cluster = 16,
                                        .max_grid = 2147483647};
 
-/// The first GPU. Without one, throws an Error of kind `unavailable`.
+/// The first GPU. Without one, throws an Error of kind `unavailable`; but see required.hpp.
 std::unique_ptr<Accelerator> real_accelerator();
 
 std::unique_ptr<Accelerator> emulated_accelerator(const cuda::DeviceInfo& device = h100);

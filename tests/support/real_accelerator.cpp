@@ -4,6 +4,7 @@
 #include "cuda/jit/driver.hpp"
 #include "softlight/error.hpp"
 #include "support/accelerator.hpp"
+#include "support/required.hpp"
 
 namespace softlight::test {
 namespace {
@@ -56,6 +57,9 @@ class RealAccelerator : public Accelerator {
 
 }  // namespace
 
-std::unique_ptr<Accelerator> real_accelerator() { return std::make_unique<RealAccelerator>(); }
+std::unique_ptr<Accelerator> real_accelerator() {
+  if (const std::string why = lacks_gpu(); !why.empty()) throw Error(ErrorKind::unavailable, why);
+  return std::make_unique<RealAccelerator>();
+}
 
 }  // namespace softlight::test

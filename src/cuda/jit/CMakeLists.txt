@@ -19,10 +19,13 @@ target_sources(softlight_internal PRIVATE
   cache.cpp
   cache_entry.cpp
   compiler.cpp
+  contexts.cpp
   driver.cpp
+  failures.cpp
   nvrtc.cpp
   nvrtc_places.cpp
   stand_in.cpp
   system_gpu.cpp
+  system_kernel.cpp
   ${PROJECT_SOURCE_DIR}/src/api/prepare.cpp
   ${embedded})

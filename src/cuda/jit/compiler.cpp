@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cuda/jit/cache.hpp"
+#include "cuda/jit/failures.hpp"
 #include "cuda/jit/headers.hpp"
 #include "cuda/jit/missing.hpp"
 
@@ -11,9 +12,9 @@ namespace softlight::cuda::jit {
 namespace {
 
 std::vector<std::string> compiler_options(const Nvrtc& nvrtc, int arch) {
-  std::vector<std::string> options = {"--gpu-architecture=sm_" + std::to_string(arch),
-                                      "--std=c++20", "-default-device", "--no-source-include",
-                                      "--ptxas-options=-v"};
+  std::vector<std::string> options = {
+      "--gpu-architecture=sm_" + std::to_string(nvrtc.cubin_arch(arch)), "--std=c++20",
+      "-default-device", "--no-source-include", "--ptxas-options=-v"};
   // Kernels must agree bit for bit, so the source says where it fuses, not the optimiser.
   options.emplace_back("--fmad=false");
   // Leaves out textures and the device runtime, which take time to parse.
@@ -103,10 +104,12 @@ Compiled compile(const KernelSource& source, Target target) {
 std::string cached_cubin(const KernelSource& source, Target target) {
   const DiskCache cache = DiskCache::from_environment();
   const std::string key = cache_key(source, find_nvrtc(target), target.arch);
-  if (std::optional<std::string> cubin = cache.read(key)) return std::move(*cubin);
-  std::string cubin = compile(source, target).cubin;
-  cache.write(key, cubin);
-  return cubin;
+  return unless_failed_before(key, [&] {
+    if (std::optional<std::string> cubin = cache.read(key)) return std::move(*cubin);
+    std::string cubin = compile(source, target).cubin;
+    cache.write(key, cubin);
+    return cubin;
+  });
 }
 
 }  // namespace softlight::cuda::jit

@@ -19,7 +19,8 @@ struct Compiled {
 /// Always compiles. An error in the source is thrown with the compiler's log.
 Compiled compile(const KernelSource& source, Target target);
 
-/// The cubin from the disk cache, or else compiled and put there.
+/// The cubin from the disk cache, or else compiled and put there. A compile that fails is not tried
+/// again.
 std::string cached_cubin(const KernelSource& source, Target target);
 
 }  // namespace softlight::cuda::jit

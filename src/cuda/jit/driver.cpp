@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "cuda/jit/failures.hpp"
 #include "cuda/jit/missing.hpp"
 
 namespace softlight::cuda::jit {
@@ -43,12 +44,16 @@ Driver::Driver() {
                       : "Check that nvidia-smi works; a driver update needs a reboot");
   }
   check(cuDriverGetVersion(&version_), "cuDriverGetVersion");
+#define SOFTLIGHT_RESOLVE(member, name, since, ...) \
+  if (version_ >= (since)) member = function<Result(__VA_ARGS__)>(#name, since);
+  SOFTLIGHT_LATER_DRIVER_FUNCTIONS(SOFTLIGHT_RESOLVE)
+#undef SOFTLIGHT_RESOLVE
 }
 
-void* Driver::address(const char* name) const {
+void* Driver::address(const char* name, int release) const {
   void* found = nullptr;
   int status = 0;
-  if (get_proc_address_(name, &found, api_version, 0, &status) != success || found == nullptr) {
+  if (get_proc_address_(name, &found, release, 0, &status) != success || found == nullptr) {
     throw Missing(std::string("libcuda.so.1 lacks ") + name + ", so it is a stub or too old",
                   install_driver);
   }
@@ -107,7 +112,7 @@ ContextHandle Driver::primary_context(DeviceHandle device) const {
 }
 
 const Driver& driver() {
-  static const Driver instance;
+  static const Driver instance = unless_failed_before("driver", [] { return Driver(); });
   return instance;
 }
 

@@ -16,10 +16,10 @@ class Driver : public DriverApi {
   [[nodiscard]] int device_count() const { return device_count_; }
 
   /// Any entry point, by its name without a `_v2` suffix, with the signature that it had in CUDA
-  /// 12.0: `driver().function<Result(void**, std::size_t)>("cuMemAlloc")`.
+  /// 12.0, or in `release`: `driver().function<Result(void**, std::size_t)>("cuMemAlloc")`.
   template <class Signature>
-  [[nodiscard]] Signature* function(const char* name) const {
-    return reinterpret_cast<Signature*>(address(name));
+  [[nodiscard]] Signature* function(const char* name, int release = api_version) const {
+    return reinterpret_cast<Signature*>(address(name, release));
   }
 
   /// Throws an Error that names `call`, unless it succeeded.
@@ -35,11 +35,17 @@ class Driver : public DriverApi {
   [[nodiscard]] std::string name(DeviceHandle device) const;
   /// 90 for sm_90.
   [[nodiscard]] int arch(DeviceHandle device) const;
-  /// The context that the CUDA runtime uses too. It is kept for the life of the process.
+  /// The context that the CUDA runtime uses too. It is kept until the device is reset.
   [[nodiscard]] ContextHandle primary_context(DeviceHandle device) const;
+  /// Unlike a handle, it is never used again.
+  [[nodiscard]] ContextId id(ContextHandle context) const {
+    ContextId id = 0;
+    check(cuCtxGetId(context, &id), "cuCtxGetId");
+    return id;
+  }
 
  private:
-  [[nodiscard]] void* address(const char* name) const;
+  [[nodiscard]] void* address(const char* name, int release) const;
   [[nodiscard]] std::string describe(Result result) const;
   [[noreturn]] void fail(Result result, const char* call) const;
 
@@ -48,7 +54,8 @@ class Driver : public DriverApi {
   int device_count_ = 0;
 };
 
-/// Starts CUDA on first use. Throws Missing without a driver for CUDA 12 or newer, or a GPU.
+/// Starts CUDA on first use. Throws Missing without a driver for CUDA 12 or newer, or a GPU, and
+/// then does not look again.
 const Driver& driver();
 
 /// Makes a context current for a scope, then restores the thread's own, or its lack of one.

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "core/environment.hpp"
+#include "cuda/jit/failures.hpp"
 #include "cuda/jit/missing.hpp"
 #include "cuda/jit/nvrtc_places.hpp"
 
@@ -20,7 +21,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int first_with_cpp20 = 12000;
+/// The first that knows `st.async`.
+constexpr int oldest_release = 12010;
 
 struct Search {
   std::mutex mutex;
@@ -69,13 +71,14 @@ bool describe(void* library, Nvrtc& nvrtc) {
 /// Why that NVRTC does not suit the target; empty if it does.
 std::string objection(const Nvrtc& nvrtc, Target target) {
   const std::string subject = nvrtc.path + " (" + release_name(nvrtc.version) + ")";
-  if (nvrtc.version < first_with_cpp20) return subject + " is older than 12.0";
+  if (nvrtc.version < oldest_release)
+    return subject + " is older than " + release_name(oldest_release);
   // A driver runs the cubins of every compiler of its own major release, and of older ones.
   if (target.driver_version != 0 && nvrtc.version / 1000 > target.driver_version / 1000) {
     return subject + " is newer than the driver, which supports CUDA " +
            release_name(target.driver_version);
   }
-  if (target.arch != 0 && std::count(nvrtc.archs.begin(), nvrtc.archs.end(), target.arch) == 0) {
+  if (target.arch != 0 && nvrtc.cubin_arch(target.arch) == 0) {
     return subject + " cannot compile for sm_" + std::to_string(target.arch);
   }
   return "";
@@ -98,19 +101,11 @@ std::string how_to_install(Target target) {
          " toolkit, or set SOFTLIGHT_NVRTC to the path of its libnvrtc.so";
 }
 
-}  // namespace
-
-const Nvrtc& find_nvrtc(Target target) {
-  Search& state = search();
-  const std::scoped_lock lock(state.mutex);
-  for (const Nvrtc& nvrtc : state.taken) {
-    if (objection(nvrtc, target).empty()) return nvrtc;
-  }
-
-  const std::string chosen = environment("SOFTLIGHT_NVRTC");
+Nvrtc open_nvrtc(Target target, const std::string& chosen,
+                 const std::vector<std::string>& python_path) {
   std::set<std::string> objections;
   for (const std::string& place :
-       chosen.empty() ? nvrtc_places(state.python_path) : std::vector{chosen}) {
+       chosen.empty() ? nvrtc_places(python_path) : std::vector{chosen}) {
     Library library(dlopen(place.c_str(), RTLD_LAZY | RTLD_LOCAL));
     if (library == nullptr) {
       const bool only_a_guess = chosen.empty() && fs::path(place).is_relative();
@@ -118,12 +113,13 @@ const Nvrtc& find_nvrtc(Target target) {
       continue;
     }
     Nvrtc nvrtc;
-    const std::string fault = describe(library.get(), nvrtc) ? objection(nvrtc, target)
-                                                             : place + " is not NVRTC 12 or newer";
+    const std::string fault = describe(library.get(), nvrtc)
+                                  ? objection(nvrtc, target)
+                                  : place + " is not NVRTC 12.1 or newer";
     if (fault.empty()) {
       load_builtins(nvrtc);
       [[maybe_unused]] const void* const kept_open = library.release();
-      return state.taken.emplace_back(std::move(nvrtc));
+      return nvrtc;
     }
     objections.insert(fault);
   }
@@ -132,6 +128,34 @@ const Nvrtc& find_nvrtc(Target target) {
                                        : "SOFTLIGHT_NVRTC names no usable NVRTC";
   for (const std::string& fault : objections) problem += "; " + fault;
   throw Missing(problem, how_to_install(target));
+}
+
+}  // namespace
+
+int Nvrtc::cubin_arch(int arch) const {
+  int newest = 0;
+  for (const int known : archs) {
+    // A cubin runs on the later GPUs of its major version, unless it is for a Tegra.
+    const bool is_tegra = known == 87 || known == 101;
+    if (known == arch || (known < arch && known / 10 == arch / 10 && !is_tegra)) {
+      newest = std::max(newest, known);
+    }
+  }
+  return newest;
+}
+
+const Nvrtc& find_nvrtc(Target target) {
+  Search& state = search();
+  const std::scoped_lock lock(state.mutex);
+  for (const Nvrtc& nvrtc : state.taken) {
+    if (objection(nvrtc, target).empty()) return nvrtc;
+  }
+  const std::string chosen = environment("SOFTLIGHT_NVRTC");
+  std::string key = "search " + std::to_string(target.arch) + " " +
+                    std::to_string(target.driver_version) + " " + chosen;
+  for (const std::string& folder : state.python_path) key.append("\n").append(folder);
+  return state.taken.emplace_back(
+      unless_failed_before(key, [&] { return open_nvrtc(target, chosen, state.python_path); }));
 }
 
 void set_python_path(std::vector<std::string> folders) {

@@ -37,6 +37,9 @@ struct Nvrtc {
   /// Tells the builds of one release apart and, unlike a date, is the same on every machine.
   std::uintmax_t file_size = 0;
   std::vector<int> archs;
+
+  /// The newest of `archs` whose cubins run on a GPU of `arch`; 0 if there is none.
+  [[nodiscard]] int cubin_arch(int arch) const;
 };
 
 /// What a compiler has to suit; 0 stands for any.
@@ -46,7 +49,8 @@ struct Target {
 };
 
 /// The first NVRTC that suits the target, kept for the life of the process. Throws Missing with
-/// each one that was passed over, and why. Safe from any thread and in a forked child.
+/// each one that was passed over, and why; it then searches again only for another target, setting
+/// or Python path. Safe from any thread and in a forked child.
 const Nvrtc& find_nvrtc(Target target);
 
 /// Gives the search the folders of `sys.path`, where pip wheels put NVRTC. It opens nothing.
