@@ -8,6 +8,8 @@ PYTEST_JOBS ?= $(shell echo $$(( $(JOBS) < 4 ? $(JOBS) : 4 )))
 # SANITIZE=full runs all the GoogleTest cases for the host that way, and not a sample.
 SANITIZE ?= quick
 FUZZ_SECONDS ?= 600
+# The oldest NVRTC that is supported, those of PyTorch's CUDA 12 builds, and the newest.
+NVRTC_RELEASES ?= 12.1 12.6 12.8 13
 
 OUTER_PYTHON := $(shell $(PYTHON) -c 'import sys; print(sys.executable)')
 OUTER_SCRIPTS := $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("scripts"))')
@@ -30,12 +32,14 @@ PYTEST := OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$
 # The folders of tests/ that concern the CPU, and the tests in them that do not.
 CPU_TESTS := support core cpu dense loss sparse api fuzz
 NOT_CPU := [Gg]pu|emulated|Api.install
+# The tests that together compile a kernel of every schedule and family.
+EVERY_KERNEL := CompilesEverySchedule/sm_90|^DenseKernels|^SparseKernels.(All|TheUsual)
 
 SOURCE_FOLDERS := include src python tests examples tools
 UNITS = $(shell find $(SOURCE_FOLDERS) -name '*.c' -o -name '*.cpp')
 HEADERS = $(shell find $(SOURCE_FOLDERS) -name '*.h' -o -name '*.hpp' -o -name '*.cuh')
 
-.PHONY: demo test test-build test-x86 test-arm sanitize-gpu check-packages lint format clean
+.PHONY: demo test test-build test-compilers test-x86 test-arm sanitize-gpu check-packages lint format clean
 .PHONY: sanitize sanitize-build fuzz races
 .NOTPARALLEL:
 
@@ -47,6 +51,16 @@ demo: $(VENV)/ready
 test: test-build
 	$(WITH_NVRTC) $(CTEST) --test-dir $(BUILD)/test
 	$(PYTEST)
+
+test-compilers: test-build $(NVRTC_RELEASES:%=$(BUILD)/nvrtc/%/ready)
+	for release in $(NVRTC_RELEASES); do echo "NVRTC $$release"; \
+	  SOFTLIGHT_NVRTC=$$(echo $(abspath $(BUILD))/nvrtc/$$release/nvidia/*/lib/libnvrtc.so.1?) \
+	  SOFTLIGHT_REQUIRE_NVRTC=1 $(CTEST) --test-dir $(BUILD)/test -R '$(EVERY_KERNEL)' || exit; done
+
+$(BUILD)/nvrtc/%/ready: | $(VENV)/ready
+	$(RUN) python -m pip install --disable-pip-version-check --no-deps --upgrade --target $(@D) \
+	  'nvidia-cuda-nvrtc$(if $(filter 12.%,$*),-cu12)==$*.*'
+	touch $@
 
 # `make test` gives the public API the widest instruction set; this gives it the others.
 test-x86: test-build
@@ -114,7 +128,7 @@ format: $(VENV)/ready
 	$(RUN) ruff format
 
 clean:
-	rm -rf $(BUILD)/demo $(BUILD)/test $(BUILD)/arm $(BUILD)/sanitize $(BUILD)/pycache
+	rm -rf $(BUILD)/demo $(BUILD)/test $(BUILD)/arm $(BUILD)/sanitize $(BUILD)/nvrtc $(BUILD)/pycache
 
 $(VENV)/ready:
 	$(OUTER_PYTHON) tools/make_venv.py $(VENV)

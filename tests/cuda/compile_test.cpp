@@ -3,35 +3,34 @@
 
 #include <map>
 
+#include "core/shard.hpp"
 #include "cuda/candidates.hpp"
+#include "cuda/compiling_gpu.hpp"
 #include "cuda/fitting.hpp"
-#include "cuda/jit/compiler.hpp"
 #include "cuda/planner.hpp"
 #include "cuda/problems.hpp"
+#include "cuda/registry.hpp"
+#include "loss/rows.hpp"
 
 namespace softlight::test {
 namespace {
 
-class Nvrtc : public ::testing::TestWithParam<int> {
+class Nvrtc : public NeedsNvrtc, public ::testing::WithParamInterface<int> {
  protected:
-  void SetUp() override {
-    try {
-      cuda::jit::find_nvrtc({.arch = devices.back().arch});
-    } catch (const Error& error) {
-      GTEST_SKIP() << error.what();
-    }
+  static void expect_clean(const Call& call, const cuda::Plan& plan,
+                           const cuda::DeviceInfo& device) {
+    expect_clean(text_of(call), plan, device);
   }
 
-  static void expect_clean(const Call& call, const cuda::Plan& plan, int arch) {
-    expect_clean(text_of(call), plan, arch);
+  static void expect_clean(const std::string& call, const cuda::Plan& plan,
+                           const cuda::DeviceInfo& device) {
+    SCOPED_TRACE(call + "\nsm_" + std::to_string(device.arch) + " " + to_string(plan));
+    CompilingGpu(device).load(cuda::kernel_source(plan));
   }
 
-  static void expect_clean(const std::string& call, const cuda::Plan& plan, int arch) {
-    const auto [cubin, log] = cuda::jit::compile(cuda::kernel_source(plan), {.arch = arch});
-    EXPECT_TRUE(cubin.starts_with("\177ELF") && log.find("warning") == std::string::npos &&
-                log.find(" 0 bytes stack frame, 0 bytes spill stores") != std::string::npos)
-        << call << "\nsm_" << arch << " " << to_string(plan) << "\n"
-        << log;
+  static cuda::DeviceInfo random_device(Random& random) {
+    const cuda::DeviceInfo device = random.one_in(4) ? random.pick(devices) : h100;
+    return knows(device) ? device : h100;
   }
 };
 
@@ -39,6 +38,7 @@ class EveryArchitecture : public Nvrtc {};
 
 TEST_P(EveryArchitecture, CompilesEverySchedule) {
   const cuda::DeviceInfo& device = devices[GetParam()];
+  if (!knows(device)) GTEST_SKIP() << "this NVRTC is older than that GPU";
   const Call rows{.form = forms::log_softmax.and_lse(), .shape = {64, 1001}, .dtype = DType::bf16};
   const Call columns{.form = forms::softmax_from_y,
                      .shape = {500, 64},
@@ -50,7 +50,7 @@ TEST_P(EveryArchitecture, CompilesEverySchedule) {
       if ((plan.schedule == cuda::Schedule::columns) != (call.dtype == DType::f16)) continue;
       const bool parks = plan.parked > 0 || plan.schedule == cuda::Schedule::staged;
       if (parks && compiled[{plan.schedule, plan.split, plan.cluster > 1}]++ == 0) {
-        expect_clean(call, plan, device.arch);
+        expect_clean(call, plan, device);
       }
     }
   }
@@ -59,7 +59,7 @@ TEST_P(EveryArchitecture, CompilesEverySchedule) {
                        .dtype = DType::bf16,
                        .options = {.softcap = 30, .causal = true, .dropout = 0.1},
                        .extras = {{Role::mask, {.dtype = DType::boolean, .shape = Shape{512}}}}};
-  expect_clean(attention, cuda::make_plan(imagined(attention), device), device.arch);
+  expect_clean(attention, cuda::make_plan(imagined(attention), device), device);
   // Parked 16-bit pairs beside f64 arithmetic.
   const Call widening{.shape = {512, 65536}, .dtype = DType::bf16, .out = {.dtype = DType::f64}};
   const Problem problem = imagined(widening);
@@ -67,8 +67,8 @@ TEST_P(EveryArchitecture, CompilesEverySchedule) {
                cuda::Fitting(problem, device)
                    .fit({.members = 256, .kept = 0, .vector = 2, .tile_packs = 4})
                    .value(),
-               device.arch);
-  EXPECT_FALSE(cuda::jit::compile(cuda::mask_kernel_source(), {.arch = device.arch}).spills());
+               device);
+  CompilingGpu(device).load(cuda::mask_kernel_source());
 
   // Three schedules, two of them split too, and each in a cluster where there are any.
   EXPECT_EQ(compiled.size(), device.max_cluster > 1 ? 8 : 5);
@@ -79,6 +79,68 @@ INSTANTIATE_TEST_SUITE_P(, EveryArchitecture, ::testing::Range(0, static_cast<in
                            return "sm_" + std::to_string(devices[info.param].arch);
                          });
 
+/// With the schedules above, these reach every header of the dense calls and the losses.
+class DenseKernels : public Nvrtc {};
+
+TEST_F(DenseKernels, CompileForEveryFormula) {
+  std::set<ops::Formula> compiled;
+  const auto compile = [&](const Problem& problem) {
+    if (!compiled.insert(problem.recipe.formula).second) return;
+    expect_clean("a plain call", cuda::make_plan(problem, h100), h100);
+  };
+  for (const Form& form : forms::all) compile(imagined({.form = form, .shape = {4096, 128}}));
+  Problem sum = imagined({.form = forms::logsumexp, .shape = {4096, 128}});
+  sum.recipe = {.formula = ops::Formula::sum};
+  compile(sum);
+  for (int seed = 0; seed < 20; ++seed) {
+    Random random(seed);
+    compile(random_loss_pass(random));
+  }
+  EXPECT_EQ(compiled.size(), static_cast<std::size_t>(ops::Formula::loss_grad) + 1);
+}
+
+TEST_F(DenseKernels, CompileForEveryOptionAndStage) {
+  const Shape shape{64, 8, 128};
+  const Operand per_row{.dtype = DType::f32, .shape = Shape{64, 8}};
+  const Operand bias{.shape = Shape{1, 8, 128}};
+  Call call{.form = forms::softmax.and_lse(),
+            .shape = shape,
+            .dtype = DType::f16,
+            .options = {.softcap = 30, .causal = true, .dropout = 0.1},
+            .extras = {{Role::bias, bias},
+                       {Role::second_bias, bias},
+                       {Role::mask, {.dtype = DType::boolean, .shape = shape}},
+                       {Role::lengths, {.dtype = DType::i64, .shape = per_row.shape}},
+                       {Role::temperature, per_row},
+                       {Role::sink, per_row},
+                       {Role::undropped, {.shape = shape}}}};
+  expect_clean(call, cuda::make_plan(imagined(call), h100), h100);
+  call.form = forms::softmax_from_x.and_lse();
+  call.extras.erase(Role::undropped);
+  call.extras.insert(
+      {{Role::grad_bias, bias}, {Role::grad_sink, per_row}, {Role::grad_temperature, per_row}});
+  expect_clean(call, cuda::make_plan(imagined(call), h100), h100);
+
+  for (const ops::Stage stage : {ops::Stage::partial, ops::Stage::finish}) {
+    Problem problem = imagined({.shape = shape, .dtype = DType::f64});
+    problem.buffers[ops::record] = problem.buffers[ops::source];
+    enter_stage(problem, stage);
+    expect_clean("a stage", cuda::make_plan(problem, h100), h100);
+  }
+}
+
+TEST_F(DenseKernels, CompileForEveryStepBesideThePasses) {
+  CompilingGpu gpu(h100);
+  cuda::Registry registry(gpu);
+  ops::LossRows rows;
+  for (const bool backward : {false, true}) {
+    rows.backward = backward;
+    cuda::run(rows, registry, nullptr);
+  }
+  gpu.load(cuda::jit::cluster_probe());
+  EXPECT_EQ(gpu.names.size(), 3);
+}
+
 class PlannedKernels : public Nvrtc {};
 
 constexpr int slices = 16;
@@ -87,8 +149,8 @@ TEST_P(PlannedKernels, DoNotSpill) {
   for (int turn = 0; turn < 8 * effort(); ++turn) {
     Random random(turn * slices + GetParam());
     const Call call = random_call(random);
-    const cuda::DeviceInfo device = random.one_in(4) ? random.pick(devices) : h100;
-    expect_clean(call, cuda::make_plan(imagined(call), device), device.arch);
+    const cuda::DeviceInfo device = random_device(random);
+    expect_clean(call, cuda::make_plan(imagined(call), device), device);
   }
 }
 
@@ -96,9 +158,9 @@ TEST_P(PlannedKernels, OfLossesDoNotSpill) {
   for (int turn = 0; turn < 2 * effort(); ++turn) {
     const int seed = turn * slices + GetParam();
     Random random(seed);
-    const cuda::DeviceInfo device = random.one_in(4) ? random.pick(devices) : h100;
+    const cuda::DeviceInfo device = random_device(random);
     const cuda::Plan plan = cuda::make_plan(random_loss_pass(random), device);
-    expect_clean("seed " + std::to_string(seed), plan, device.arch);
+    expect_clean("seed " + std::to_string(seed), plan, device);
   }
 }
 

@@ -1,3 +1,6 @@
+import os
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -34,3 +37,23 @@ def _seeded():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no CUDA device")
+
+
+def _refuse_skip(report):
+    """Under SOFTLIGHT_REQUIRE_GPU=1, fails a skip for want of a GPU, CuPy or JAX."""
+    if os.environ.get("SOFTLIGHT_REQUIRE_GPU") == "1" and isinstance(report.longrepr, tuple):
+        reason = report.longrepr[2]
+        if re.search(r"no CUDA|'(cupy|jax)'", reason):
+            report.outcome = "failed"
+            report.longrepr = f"SOFTLIGHT_REQUIRE_GPU is 1. {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _refuse_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _refuse_skip((yield))

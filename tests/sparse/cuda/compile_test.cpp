@@ -1,42 +1,13 @@
 // NVRTC builds the sparse kernels with no warning and no spill, and they fit the device.
 #include <gtest/gtest.h>
 
-#include <set>
-
-#include "cuda/jit/compiler.hpp"
+#include "cuda/compiling_gpu.hpp"
 #include "cuda/problems.hpp"
 #include "sparse/calls.hpp"
 #include "sparse/cuda/backend.hpp"
 
 namespace softlight::test {
 namespace {
-
-/// Compiles what it is asked to load, and runs nothing.
-class CompilingGpu final : public cuda::Gpu {
- public:
-  explicit CompilingGpu(const cuda::DeviceInfo& device) : device_(device) {}
-
-  [[nodiscard]] const cuda::DeviceInfo& info() const override { return device_; }
-
-  std::unique_ptr<cuda::Kernel> load(const cuda::KernelSource& source) override {
-    const std::string log = cuda::jit::compile(source, {.arch = device_.arch}).log;
-    EXPECT_TRUE(log.find("warning") == std::string::npos &&
-                log.find(" 0 bytes stack frame, 0 bytes spill stores") != std::string::npos)
-        << source.text << log;
-    EXPECT_LE(source.shared_bytes, device_.shared_per_block) << source.text;
-    names.insert(source.name);
-    return std::make_unique<Idle>();
-  }
-
-  std::set<std::string> names;
-
- private:
-  struct Idle final : cuda::Kernel {
-    void launch(std::int64_t, const void*, void*) const override {}
-  };
-
-  cuda::DeviceInfo device_;
-};
 
 /// Calls on a large tensor, at addresses that are never touched.
 class Imagined {
@@ -87,16 +58,7 @@ class Imagined {
   std::uintptr_t arrays_ = 0;
 };
 
-class SparseKernels : public ::testing::Test {
- protected:
-  void SetUp() override {
-    try {
-      cuda::jit::find_nvrtc({.arch = devices.back().arch});
-    } catch (const Error& error) {
-      GTEST_SKIP() << error.what();
-    }
-  }
-};
+using SparseKernels = NeedsNvrtc;
 
 TEST_F(SparseKernels, AllCompileForTheOldestGpu) {
   Imagined calls(devices.front(), DType::bf16, 6);
@@ -117,6 +79,7 @@ TEST_F(SparseKernels, SeededOnesDoNotSpill) {
   for (int seed = 0; seed < 6 * effort() - 5; ++seed) {
     Random random(seed);
     const cuda::DeviceInfo device = random.pick(devices);
+    if (!knows(device)) continue;
     const DType type = random.pick(all_dtypes);
     Imagined calls(device, type, random.pick({1, 1, 3, 8, 32, 100}));
     const Pattern pattern = random.one_in(2) ? calls.coo() : calls.csr();
