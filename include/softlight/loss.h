@@ -24,7 +24,8 @@ enum { SL_REDUCTION_MEAN = 0, SL_REDUCTION_SUM = 1, SL_REDUCTION_NONE = 2 };
 /* A backward call takes the same options, logits and target as its forward call. */
 typedef struct sl_loss_options {
   size_t size;
-  /* `dim` is the one class axis; `accumulate` and dropout are refused. NULL means the defaults. */
+  /* `dim` is the one class axis; `accumulate` and dropout are refused. NULL means the defaults.
+   * Log-probabilities also take a temperature of 0, as softmax does; every gradient is then 0. */
   const sl_options* scores;
   int64_t ignore_index;
 

@@ -25,6 +25,7 @@ enum class Reduction : std::uint8_t { mean, sum, none };
 struct LossOptions {
   /// `dim` is the one class axis. The score options, `batch_invariant`, `lse`, `grad_lse` and the
   /// summed gradients mean what they do for log_softmax; `accumulate` and dropout are refused.
+  /// Log-probabilities also take a temperature of 0, as softmax does; every gradient is then 0.
   /// `Empty::nan` is PyTorch's way throughout: a mean over no counted row is NaN, and so is a
   /// weight of 0 on a score of -inf; and a NaN in an ignored row reaches that row's gradient.
   Options scores = {};

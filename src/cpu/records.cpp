@@ -135,7 +135,9 @@ void subtract_picks(const Job& job, const Elements& elements, const Window& span
         const auto position = static_cast<std::int64_t>(position_in(job, span, given));
         const Real* factors = record_of<Real>(job, span.panel, row);
         if (factors[fate_place] != 1 || !elements.includes<Real>(row, position)) continue;
-        job.element<Real>(gradients, row, position) -= factors[ops::loss_factor_count + pick];
+        const Real* own = factors + ops::pick_factor_place(pick);
+        Real& gradient = job.element<Real>(gradients, row, position);
+        gradient = ops::PickFactor<Real>{own[0], own[1]}.applied_to(gradient);
       }
     }
   });

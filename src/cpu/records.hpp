@@ -23,7 +23,7 @@ void load_loss_factors(const Job& job, const Panel& panel, Block finishes);
 void record_picks(const Job& job, const Elements& elements, const Window& window,
                   const Window& span, Block scores);
 
-/// Takes the factors of the picks in `span` off its gradients.
+/// Applies the factors of the picks in `span` to its gradients.
 void subtract_picks(const Job& job, const Elements& elements, const Window& span, Block gradients);
 
 /// Whether a loss has no use for a row's elements.

@@ -5,7 +5,7 @@
 #include "core/workspace.hpp"
 #include "loss/call.hpp"
 #include "loss/rows.hpp"
-#include "ops/loss.hpp"
+#include "ops/loss_rows.hpp"
 
 namespace softlight {
 namespace {
@@ -81,13 +81,14 @@ void LossCall::place_forward(Placer& placer, const LossArrays& arrays, const Los
   placer.place(ops::record, {.dtype = DType::f64, .present = true},
                placer.record_strides(record_.size));
   if (runs_rows_ && rows_.total != LossRows::Total::none && count_groups(rows_) > 1) {
-    reserve(&LossRows::group_sums, DType::f64, 2 * count_groups(rows_));
+    reserve(&LossRows::group_sums, DType::f64, ops::LossTerms::count * count_groups(rows_));
   }
 }
 
 void LossCall::place_backward(Placer& placer, const LossArrays& arrays, const Options& options) {
   pass_.recipe.formula = ops::Formula::loss_grad;
   pass_.recipe.weighs_scores = false;
+  pass_.recipe.greedy = false;  // the factors settle such rows
   // The scores must round as they did in the forward pass, which knew only the inputs.
   const DType real = pass_.real;
   placer.add(ops::out, "dx", arrays.dx, Fit::same);
@@ -101,7 +102,7 @@ void LossCall::place_backward(Placer& placer, const LossArrays& arrays, const Op
   place_per_row(placer, LossRows::lse, "grad_lse", options.grad_lse);
   rows_.partials = place_state(placer, arrays.state.value());
 
-  const std::int64_t factors = ops::loss_factor_count + record_.picks;
+  const std::int64_t factors = ops::pick_factor_place(record_.picks);
   reserve(&LossRows::factors, real, count_numbers(shape_, record_.axis, factors));
   placer.place(ops::record, {.dtype = real, .present = true}, placer.record_strides(factors));
   place_sum(placer, "grad_sink", options.grad_sink, ops::sink, &LossRows::sink_terms);

@@ -26,8 +26,10 @@ LossCall::LossCall(Loss loss, const LossArrays& arrays, const LossOptions& optio
       least_terms_(least_terms) {
   check_combination(loss, arrays, options);
   const Options& scores = options.scores;
-  pass_.recipe = record_.recipe;
+  pass_.recipe.formula = ops::Formula::loss;
+  pass_.recipe.greedy = !is_cross_entropy(loss);  // says which temperatures are allowed
   set_numbers(pass_, Operation::log_softmax, scores);
+  pass_.recipe = record_.recipe;
   pass_.batch_invariant = scores.batch_invariant;
 
   rows_.recipe = record_.recipe;

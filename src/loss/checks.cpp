@@ -84,6 +84,8 @@ LossRecord::LossRecord(Loss loss, const LossArrays& arrays, const LossOptions& o
   axis = std::countr_zero(axes.to_ulong());
 
   recipe = {.formula = ops::Formula::loss,
+            .greedy = !is_cross_entropy(loss) &&
+                      (options.scores.temperature == 0 || options.scores.row_temperature),
             .weighs_scores = options.scores.row_temperature.has_value(),
             .stage = ops::Stage::partial,
             .soft = is_cross_entropy(loss) && arrays.target && arrays.target->dtype <= DType::f64,

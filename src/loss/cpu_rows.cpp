@@ -69,10 +69,6 @@ struct HostMemory {
   }
 };
 
-LossTerms operator+(const LossTerms& left, const LossTerms& right) {
-  return {left.loss + right.loss, left.weight + right.weight};
-}
-
 /// Adds `terms(index)` up as a tree.
 template <class Terms>
 // NOLINTNEXTLINE(misc-no-recursion): as deep as the logarithm of the count
@@ -116,7 +112,7 @@ void run(const LossRows& job, const Context& context) {
   LossTerms total;
   if (sums != nullptr)
     total = add_up(0, groups, [sums](std::int64_t group) { return sums[group]; });
-  ops::store_total<HostMemory>(job, total);
+  ops::store_total<ScalarMath, HostMemory>(job, total);
 }
 
 void check_classes(const LossRows& job) {

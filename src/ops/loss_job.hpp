@@ -51,7 +51,7 @@ struct LossRows {
   Records records;
   RowArray state;  // and where they go when merged, if elsewhere
   RowArray denominator;
-  RowArray group_sums;  // two for each group
+  RowArray group_sums;  // LossTerms for each group
   RowArray factors;
   RowArray sink_terms;
   RowArray temperature_terms;

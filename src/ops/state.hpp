@@ -19,7 +19,7 @@ struct State {
   Real moment{};
   Real cross{};
   /// Label smoothing: over the included classes, the sums of the class weight, of that times
-  /// (s - max), and of 1.
+  /// (s - max), and of 1. Losses scale some of their sums; see ops/loss.hpp.
   Real mass{};
   Real gap{};
   Real count{};

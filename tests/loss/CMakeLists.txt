@@ -2,6 +2,7 @@ softlight_test(loss_tests
   SOURCES
     cases.cpp
     executor.cpp
+    extremes_test.cpp
     huge_test.cpp
     limits_test.cpp
     loss_case.cpp

@@ -7,8 +7,6 @@
 namespace softlight::test {
 namespace {
 
-constexpr std::int64_t usual_rows = 24;
-
 Call with_every_option(Call call) {
   const std::int64_t width = call.shape[1];
   call.options.scale = 0.7;
@@ -90,6 +88,15 @@ std::vector<HardRow> hard_rows(std::int64_t width) {
 
 }  // namespace
 
+LossCase laid_out(LossCase call, const Target& target) {
+  if (!target.transposed) return call;
+  transpose(call.scores);
+  call.operands[Role::dx].layout = transposed(call.scores.shape);
+  if (call.targets == Targets::probabilities)
+    call.operands[Role::target].layout = transposed(call.scores.shape);
+  return call;
+}
+
 std::vector<LossCase> usual_losses(const Target& target) {
   const Shape shape{usual_rows, target.width};
   const Call plain{.shape = shape};
@@ -139,13 +146,7 @@ std::vector<LossCase> usual_losses(const Target& target) {
       {.scores = {.shape = shape, .options = {.empty = Empty::nan}},
        .options = {.reduction = Reduction::none, .label_smoothing = 1},
        .forward_only = true}};
-  for (LossCase& call : calls) {
-    if (!target.transposed) break;
-    transpose(call.scores);
-    call.operands[Role::dx].layout = transposed(shape);
-    if (call.targets == Targets::probabilities)
-      call.operands[Role::target].layout = transposed(shape);
-  }
+  for (LossCase& call : calls) call = laid_out(call, target);
   return calls;
 }
 

@@ -8,6 +8,11 @@
 
 namespace softlight::test {
 
+inline constexpr std::int64_t usual_rows = 24;
+
+/// A call on two axes, as the target's schedule needs it.
+LossCase laid_out(LossCase call, const Target& target);
+
 /// On two axes, with the target's usual width, and laid out as its schedule needs. The first
 /// `family_count` have no score option with an array.
 std::vector<LossCase> usual_losses(const Target& target);

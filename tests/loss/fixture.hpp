@@ -63,6 +63,15 @@ class LossTest : public ::testing::TestWithParam<Target> {
   std::vector<std::unique_ptr<Executor>> executors_;
 };
 
+/// For cases that each have kernels of their own.
+inline std::vector<Target> cheap_targets() {
+  std::vector<Target> targets = machine_targets();
+  std::erase_if(targets, [](const Target& target) {
+    return target.machine == Machine::emulation && effort() == 1;
+  });
+  return targets;
+}
+
 inline constexpr ::testing::PrintToStringParamName target_name;
 
 }  // namespace softlight::test

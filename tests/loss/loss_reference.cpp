@@ -12,6 +12,13 @@ Values values_of(const HostArrays& arrays, Role role) {
   return arrays.contains(role) ? arrays.at(role).values() : Values{};
 }
 
+/// Log-probabilities take the temperatures that softmax takes.
+Call scores_of(const LossCase& call) {
+  Call scores = call.log_softmax();
+  if (call.loss == Loss::log_probs) scores.form = forms::softmax;
+  return scores;
+}
+
 class LossExpectation {
  public:
   LossExpectation(const LossCase& call, const HostArrays& arrays)
@@ -20,7 +27,7 @@ class LossExpectation {
         arrays_(arrays),
         arithmetic_(arithmetic_of(call)),
         eps_(format_of(arithmetic_).eps),
-        scores_(call.log_softmax()),
+        scores_(scores_of(call)),
         rows_(scores_),
         source_(scores_, arrays, rows_, arithmetic_),
         places_(class_places(call)),
@@ -41,6 +48,8 @@ class LossExpectation {
   void forward(Expected& expected) const {
     std::vector<Allowed>& out = expected[Role::out];
     out.resize(call_.targets == Targets::none ? 0 : count_of(shape_of(call_, Role::out)));
+    const Values temperatures =
+        rows_.per_row(arrays_, Role::temperature, scores_.options.temperature);
     Sum total;
     Exact error = 0;
 
@@ -58,7 +67,9 @@ class LossExpectation {
           const Bounded log_y = is_ignored(place) ? Bounded{}
                                 : bad             ? Bounded{nan}
                                                   : exact.log_softmax(class_at(place));
-          out[place] = allow(Role::out, log_y);
+          const bool is_open = temperatures[row] == 0 && !is_ignored(place) && !bad &&
+                               is_undecided(exact.softmax(class_at(place)));
+          out[place] = is_open ? open : allow(Role::out, log_y);
         }
         continue;
       }
@@ -124,6 +135,10 @@ class LossExpectation {
 
  private:
   static bool is_nan(const RowReference& exact) { return std::isnan(exact.entropy().value); }
+  /// In a greedy row, rounding may decide whether a score is a maximum.
+  static bool is_undecided(const Bounded& y) {
+    return y.below == y.value && y.above == 1 - y.value;
+  }
 
   [[nodiscard]] bool is_weightless_mean() const {
     return denominator_ == 0 && std::ranges::count(ignored_, false) > 0;
@@ -146,22 +161,32 @@ class LossExpectation {
                                                           const RowReference& exact) const {
     std::vector<LossTerm> terms;
     if (ignored_[row] || has_bad_class(row)) return terms;
-    const auto add = [&](std::size_t index, Exact share) {
+    // The part of a share that is `summed` with the others meets their sum at the peak, after
+    // both have been rounded.
+    const auto add = [&](std::size_t index, Exact share, Exact summed) {
       // PyTorch's way, 0 times -inf is NaN.
       const bool spoils =
           scores_.options.empty == Empty::nan && std::isinf(exact.log_softmax(index).value);
-      if (share * weight_[index] != 0 || spoils) terms.push_back({index, share * weight_[index]});
+      if (share * weight_[index] == 0 && !spoils) return;
+      terms.push_back(
+          {index, share * weight_[index], 32 * eps_ * std::abs(summed * weight_[index])});
     };
     const Exact smoothing = options_.label_smoothing;
+    const auto soft = [&](std::size_t index) {
+      return places_[row].empty() ? target_[rows_.place(row, index)] : 0;
+    };
     Exact included = 0;
-    for (std::size_t index = 0; index < rows_.width(); ++index) included += exact.includes(index);
+    int hot = 0;
     for (std::size_t index = 0; index < rows_.width(); ++index) {
-      if (!exact.includes(index)) continue;
-      const double soft = places_[row].empty() ? target_[rows_.place(row, index)] : 0;
-      if (places_[row].empty() || smoothing != 0)
-        add(index, (1 - smoothing) * soft + smoothing / included);
+      included += exact.includes(index);
+      hot += exact.includes(index) && soft(index) != 0;
     }
-    if (!places_[row].empty()) add(class_at(places_[row][0]), 1 - smoothing);
+    for (std::size_t index = 0; index < rows_.width(); ++index) {
+      if (!exact.includes(index) || (!places_[row].empty() && smoothing == 0)) continue;
+      const Exact share = (1 - smoothing) * soft(index) + smoothing / included;
+      add(index, share, hot > 1 ? share : smoothing / included);
+    }
+    if (!places_[row].empty()) add(class_at(places_[row][0]), 1 - smoothing, 0);
     return terms;
   }
 
@@ -207,7 +232,9 @@ class LossExpectation {
     const Exact upstream = grad_[call_.is_reduced() ? 0 : row] / denominator_;
     if (upstream == 0) return terms;
     terms = cross_entropy_terms(row, exact);
-    for (LossTerm& term : terms) term.weight *= -upstream;
+    for (LossTerm& term : terms) {
+      term = {term.index, term.weight * -upstream, term.doubt * std::abs(upstream)};
+    }
     if (options_.z_loss != 0) {
       const Bounded lse = rounded_lse(exact);
       const Exact slope = 2 * options_.z_loss * upstream;

@@ -215,15 +215,6 @@ TEST_P(PlannedLosses, BatchInvariantRowsKeepTheirBits) {
   }
 }
 
-std::vector<Target> cheap_targets() {
-  std::vector<Target> targets = machine_targets();
-  // Each of these cases has kernels of its own.
-  std::erase_if(targets, [](const Target& target) {
-    return target.machine == Machine::emulation && effort() == 1;
-  });
-  return targets;
-}
-
 INSTANTIATE_TEST_SUITE_P(, PlannedLosses, ::testing::ValuesIn(cheap_targets()), target_name);
 
 TEST(LossesOnCpu, TheSameBitsAtEveryThreadCount) {

@@ -31,7 +31,6 @@ class LossMixer {
     call_.operands[Role::dx] = {.dtype = scores.out.dtype, .layout = scores.out.layout};
     scores.grad = scores.out = scores.lse = {};
     scores.options.accumulate = false;
-    if (scores.options.temperature == 0) scores.options.temperature = 0.01;
     if (random_.one_in(4)) call_.options.ignore_index = random_.pick({-1, 0, 1, 1 << 30});
 
     if (random_.one_in(3)) {
@@ -100,6 +99,7 @@ class LossMixer {
   }
 
   void choose_cross_entropy() {
+    if (call_.scores.options.temperature == 0) call_.scores.options.temperature = 0.01;
     LossOptions& options = call_.options;
     options.reduction =
         random_.pick({Reduction::none, Reduction::none, Reduction::mean, Reduction::sum});

@@ -9,6 +9,7 @@ namespace softlight::test {
 
 Bounded RowReference::entropy() const {
   if (kind_ != Kind::live) return fill(true);
+  if (std::ranges::any_of(elements_, &Element::undecided)) return {0, 0, std::log(width()) + 1};
   Sum entropy;
   Exact error = 0;
   for (std::size_t index = 0; index < width(); ++index) {
@@ -24,18 +25,30 @@ Bounded RowReference::entropy() const {
 }
 
 // With H the entropy and s the sink's share, dH / dz_i = -y_i (ln y_i + H + s), and for the sink
-// itself, -s (H + s - 1).
+// itself, -s (H + s - 1). At the peak, where y_i > 1/2, a term on that element has the factor
+// 1 - y_i, which counts as the sum of the other probabilities. Its doubt counts only there.
 RowGradients RowReference::loss_gradients(const std::vector<LossTerm>& terms,
                                           Exact grad_entropy) const {
   std::vector<Bounded> dz(elements_.size());
-  Sum pull;  // what multiplies y_i
+  if (is_greedy()) return chain(dz);
+  const auto peak = static_cast<std::size_t>(
+      std::ranges::find_if(elements_, [](const Element& element) { return element.y > 0.5; }) -
+      elements_.begin());
+  LossTerm on_peak;
+  Exact peak_size = 0;
+  Sum pull;  // what multiplies y_i, but for `on_peak`
   Exact pull_size = 0;
   Exact pull_doubt = 0;
   for (const auto& [index, weight, doubt] : terms) {
     if (index && (kind_ != Kind::live || !includes(*index))) continue;
+    if (index == peak) {
+      on_peak = {peak, on_peak.weight + weight, on_peak.doubt + doubt};
+      peak_size += std::abs(weight);
+      continue;
+    }
     pull.add(index ? -weight : weight);
     pull_size += std::abs(weight);
-    pull_doubt += doubt;
+    pull_doubt += index ? 0 : doubt;
     if (!index) continue;
     dz[*index].value += weight;
     dz[*index].above += std::abs(weight) * gradient_bound(0);
@@ -49,20 +62,36 @@ RowGradients RowReference::loss_gradients(const std::vector<LossTerm>& terms,
   pull_doubt += entropy_size * (whole.above + underflow(sink) +
                                 times(sink.y, gradient_bound(sink.depth) + score_error(sink)));
 
+  Sum rest;  // 1 - y at the peak
+  Exact rest_error = 0;
   for (std::size_t index = 0; index < elements_.size(); ++index) {
     const Element& element = elements_[index];
     if (std::isinf(element.depth)) continue;
     const Bounded own = grad_entropy == 0  ? Bounded{}
                         : index == width() ? Bounded{-1}
                                            : log_softmax(index);
-    const Exact size = pull_size + entropy_size * std::abs(own.value);
-    const Exact per_y = times(size, gradient_bound(element.depth) + score_error(element)) +
-                        pull_doubt + entropy_size * own.above;
+    const Exact relative = gradient_bound(element.depth) + score_error(element);
+    Exact factor = pull.value() - grad_entropy * own.value;
+    Exact size = pull_size + entropy_size * std::abs(own.value);
+    if (index != peak) {
+      factor -= on_peak.weight;
+      size += peak_size;
+      rest.add(element.y);
+      rest_error += times(element.y, relative) + underflow(element);
+    }
+    const Exact per_y = times(size, relative) + pull_doubt + entropy_size * own.above;
     // The product with a small upstream gradient may be subnormal where y is not.
     const Exact error = dz[index].above + times(element.y, per_y) + underflow(element) * size +
                         (size > 0 ? arithmetic_.smallest() : 0);
-    dz[index] =
-        within(dz[index].value + element.y * (pull.value() - grad_entropy * own.value), error);
+    dz[index] = within(dz[index].value + element.y * factor, error);
+  }
+  if (peak_size > 0) {
+    const Element& element = elements_[peak];
+    const Exact of_difference =
+        gradient_bound(0) + element.y * (gradient_bound(0) + score_error(element));
+    const Exact error = std::min(peak_size * rest_error + on_peak.doubt, peak_size * of_difference);
+    dz[peak] = within(dz[peak].value + on_peak.weight * rest.value(),
+                      dz[peak].above + error + arithmetic_.smallest());
   }
   return chain(dz);
 }

@@ -7,7 +7,8 @@
 namespace softlight::cuda {
 
 inline constexpr int loss_threads = ops::LossRows::group_rows;
-inline constexpr int loss_shared_bytes = loss_threads / warp_size * pack_bytes;
+inline constexpr int loss_warp_bytes = 2 * pack_bytes;  // room for a warp's LossTerms
+inline constexpr int loss_shared_bytes = loss_threads / warp_size * loss_warp_bytes;
 
 struct LossArguments {
   ops::LossRows job;

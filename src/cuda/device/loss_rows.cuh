@@ -37,8 +37,9 @@ template <int count>
 SOFTLIGHT_INLINE ops::LossTerms add_in_warp(ops::LossTerms sums) {
   SOFTLIGHT_UNROLL
   for (int mask = 1; mask < count; mask *= 2) {
-    sums.loss += ptx::shuffle_xor(sums.loss, mask);
-    sums.weight += ptx::shuffle_xor(sums.weight, mask);
+    sums = sums + ops::LossTerms{ptx::shuffle_xor(sums.loss, mask),
+                                 ptx::shuffle_xor(sums.weight, mask),
+                                 ptx::shuffle_xor(sums.shrunk_loss, mask)};
   }
   return sums;
 }
@@ -48,13 +49,18 @@ SOFTLIGHT_INLINE ops::LossTerms add_in_block(ops::LossTerms own) {
   using Pair = Pack<Type::f64, 2>;
   const unsigned thread = ptx::thread_index<loss_threads>();
   own = add_in_warp<warp_size>(own);
-  const double pair[] = {own.loss, own.weight};
   if (thread % warp_size == 0) {
-    ptx::store(ptx::shared_base() + thread / warp_size * pack_bytes, Pair::rounded(pair).words);
+    const SharedAddress to = ptx::shared_base() + thread / warp_size * loss_warp_bytes;
+    const double first[] = {own.loss, own.weight};
+    const double second[] = {own.shrunk_loss, 0};
+    ptx::store(to, Pair::rounded(first).words);
+    ptx::store(to + pack_bytes, Pair::rounded(second).words);
   }
   ptx::sync_block();
-  const Pair of_warp{ptx::load<pack_bytes>(ptx::shared_base() + thread % warps * pack_bytes)};
-  return add_in_warp<warps>({of_warp.get(0), of_warp.get(1)});
+  const SharedAddress from = ptx::shared_base() + thread % warps * loss_warp_bytes;
+  const Pair first{ptx::load<pack_bytes>(from)};
+  const Pair second{ptx::load<pack_bytes>(from + pack_bytes)};
+  return add_in_warp<warps>({first.get(0), first.get(1), second.get(0)});
 }
 
 template <class Visit>
@@ -73,24 +79,25 @@ SOFTLIGHT_INLINE void loss_forward(const LossArguments& arguments) {
   ops::LossTerms sums;
   if (arguments.adds_groups) {
     for (Index group = thread; group < arguments.groups; group += loss_threads) {
-      sums.loss += load_one<Type::f64>(job.group_sums.data, 2 * group);
-      sums.weight += load_one<Type::f64>(job.group_sums.data, 2 * group + 1);
+      const Index first = ops::LossTerms::count * group;
+      sums = sums + ops::LossTerms{load_one<Type::f64>(job.group_sums.data, first),
+                                   load_one<Type::f64>(job.group_sums.data, first + 1),
+                                   load_one<Type::f64>(job.group_sums.data, first + 2)};
     }
   } else {
-    for_own_rows(arguments, [&](const LossOfRow& row) SOFTLIGHT_LAMBDA {
-      const ops::LossTerms terms = row.forward();
-      sums.loss += terms.loss;
-      sums.weight += terms.weight;
-    });
+    for_own_rows(arguments,
+                 [&](const LossOfRow& row) SOFTLIGHT_LAMBDA { sums = sums + row.forward(); });
   }
   sums = add_in_block(sums);
   if (thread != 0) return;
   const Index group = ptx::block_index();
   if (job.group_sums.data != nullptr && arguments.groups > 1 && !arguments.adds_groups) {
-    store_one<Type::f64>(job.group_sums.data, 2 * group, sums.loss);
-    store_one<Type::f64>(job.group_sums.data, 2 * group + 1, sums.weight);
+    const Index first = ops::LossTerms::count * group;
+    store_one<Type::f64>(job.group_sums.data, first, sums.loss);
+    store_one<Type::f64>(job.group_sums.data, first + 1, sums.weight);
+    store_one<Type::f64>(job.group_sums.data, first + 2, sums.shrunk_loss);
   } else if (group == 0) {
-    ops::store_total<DeviceMemory>(job, sums);
+    ops::store_total<Math<double>, DeviceMemory>(job, sums);
   }
 }
 

@@ -31,7 +31,7 @@ SOFTLIGHT_INLINE void record_picks(const Rows<plan>& rows, int member) {
   }
 }
 
-/// Takes the picks' factors off the gradients of a thread's packs, which lie from `position` on.
+/// Applies the picks' factors to the gradients of a thread's packs, which lie from `position` on.
 template <Plan plan>
 class PickFactors {
  public:
@@ -50,11 +50,15 @@ class PickFactors {
     for_each_pick([&](int lane, Index pick, unsigned offset) SOFTLIGHT_LAMBDA {
       const unsigned within = offset - pack_offset;
       if (within >= pack_positions) return;
-      const Real factor =
-          rows_.template row_value<ops::record>(lane, Real{0}, ops::loss_factor_count + pick);
+      const Index place = ops::pick_factor_place(pick);
+      const ops::PickFactor<Real> factor{
+          rows_.template row_value<ops::record>(lane, Real{0}, place),
+          rows_.template row_value<ops::record>(lane, Real{0}, place + 1)};
       SOFTLIGHT_UNROLL
       for (int index = 0; index < count; ++index) {
-        if (static_cast<unsigned>(index) == within + lane) gradients[index] -= factor;
+        if (static_cast<unsigned>(index) == within + lane) {
+          gradients[index] = factor.applied_to(gradients[index]);
+        }
       }
     });
   }

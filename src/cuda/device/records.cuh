@@ -54,7 +54,7 @@ SOFTLIGHT_INLINE FinishesOf<plan> load_loss_factors(const Rows<plan>& rows) {
     constexpr ops::Recipe recipe = plan.recipe;
     factors.lane[lane] = {at(0),
                           at(1),
-                          recipe.entropy ? at(2) : 0,
+                          recipe.entropy || recipe.soft ? at(2) : 0,
                           recipe.soft ? at(3) : 0,
                           recipe.smooth ? at(4) : 0,
                           at(5)};
