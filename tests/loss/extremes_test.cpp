@@ -193,10 +193,7 @@ INSTANTIATE_TEST_SUITE_P(, Extremes, ::testing::ValuesIn(schedule_targets()), ta
 class KnownExtremes : public LossTest {
  protected:
   static void expect_close(const Values& values, const Values& expected) {
-    ASSERT_EQ(values.size(), expected.size());
-    for (std::size_t index = 0; index < values.size(); ++index) {
-      EXPECT_NEAR(values[index] / expected[index], 1, 1e-5) << "at " << index;
-    }
+    expect_near(values, expected, 1e-5);
   }
 };
 

@@ -3,6 +3,8 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
+
 #include "loss/loss_trial.hpp"
 #include "support/random.hpp"
 #include "support/targets.hpp"
@@ -53,6 +55,15 @@ class LossTest : public ::testing::TestWithParam<Target> {
       break;
     }
     return outcome;
+  }
+
+  /// Within 1e-6, or else within that `relative` error.
+  static void expect_near(const Values& values, const Values& expected, double relative = 0) {
+    ASSERT_EQ(values.size(), expected.size());
+    for (std::size_t index = 0; index < values.size(); ++index) {
+      const double error = relative == 0 ? 1e-6 : relative * std::abs(expected[index]);
+      EXPECT_NEAR(values[index], expected[index], error) << "at " << index;
+    }
   }
 
   Accelerator& accelerator() { return *accelerator_; }

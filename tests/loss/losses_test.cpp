@@ -103,15 +103,7 @@ std::vector<Target> fenced_targets() {
 
 INSTANTIATE_TEST_SUITE_P(, UnreadRows, ::testing::ValuesIn(fenced_targets()), target_name);
 
-class PlannedLosses : public LossTest {
- protected:
-  static void expect_near(const Values& values, const Values& expected) {
-    ASSERT_EQ(values.size(), expected.size());
-    for (std::size_t index = 0; index < values.size(); ++index) {
-      EXPECT_NEAR(values[index], expected[index], 1e-6) << "at " << index;
-    }
-  }
-};
+class PlannedLosses : public LossTest {};
 
 TEST_P(PlannedLosses, AnIgnoredRowBesideACountedOne) {
   const LossOutcome outcome = check(

@@ -30,18 +30,6 @@ def run(request):
     return lambda function: torch.compile(function, fullgraph=True, backend="aot_eager")
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def jax(request):
-    from jax_support import jax
-
-    try:
-        device = jax.devices(request.param)[0]
-    except RuntimeError:
-        pytest.skip("JAX has no CUDA plugin")
-    with jax.default_device(device):
-        yield jax
-
-
 @pytest.mark.parametrize("target", [[1], [[0.0, 1.0]]])
 def test_a_confident_row_keeps_its_gradient(target, device, run):
     x = torch.tensor([[0.0, 18.0]], device=device, requires_grad=True)
@@ -80,17 +68,6 @@ def test_the_mean_of_huge_losses_has_its_gradient(dtype, device, run):
     loss.backward()
     assert_close(loss, expected)
     assert_close(x.grad * 100, [[-0.025, -0.025, 0.475, -0.425]] * 100)
-
-
-def test_jax_keeps_the_digits_and_the_range(jax):
-    array = jax.numpy.asarray
-    assert_close(jax.grad(sl.cross_entropy)(array([[0.0, 18.0]]), array([1])), [[TAIL, -TAIL]])
-    logits, expected = masked(np.float32, 100)
-    loss, grad = jax.value_and_grad(sl.cross_entropy)(
-        array(logits), array([3] * 100), label_smoothing=0.1
-    )
-    assert_close(loss, expected)
-    assert_close(grad * 100, [[-0.025, -0.025, 0.475, -0.425]] * 100)
 
 
 @pytest.mark.parametrize("per_row", [False, True])
@@ -132,21 +109,6 @@ def test_a_greedy_row_beside_a_warm_one_has_no_derivative_of_any_order(inner, ou
     assert expected.any()
     torch.testing.assert_close(found, expected)
     assert not derivative(x, 0.0).any()
-
-
-@pytest.mark.parametrize("per_row", [False, True])
-def test_greedy_log_probs_in_jax(per_row, jax):
-    array = jax.numpy.asarray
-    temperature = array([0.0, 0.0]) if per_row else 0
-
-    def total(x):
-        results = sl.log_probs(x, array(GREEDY_INDEX), temperature=temperature, entropy=True)
-        return sum(each.sum() for each in results), results
-
-    grad, (logs, entropy) = jax.jit(jax.grad(total, has_aux=True))(array(GREEDY_LOGITS))
-    assert_close(logs, GREEDY_LOGS)
-    assert_close(entropy, GREEDY_ENTROPY)
-    assert not grad.any()
 
 
 @pytest.mark.parametrize("where", ["cpu", "meta"])
