@@ -3,19 +3,37 @@
 Importing this module does not import PyTorch; calling one of its functions does.
 """
 
+from collections.abc import Callable
 from importlib import import_module
 from types import TracebackType
+from typing import Any, TypeVar, cast
 
 __all__ = ["Switch", "define_operators", "disable", "enable", "is_enabled", "stats"]
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
 
 class Switch:
-    """What `enable` and `disable` return. Leaving its `with` block restores the earlier state."""
+    """What `enable` and `disable` return. Leaving its `with` block restores the earlier state.
+
+    As a decorator it restores that state at once, and holds its own during each call of the
+    function; for a generator or a coroutine, whenever that runs.
+    """
 
     def __init__(self, on: bool) -> None:
         from softlight._torch import overrides
 
-        self._was_on = overrides.switch(on)
+        self._on, self._was_on = on, overrides.switch(on)
+        self._has_decorated = False
+
+    def __call__(self, function: _Function) -> _Function:
+        from softlight._decorator import holding
+        from softlight._torch import overrides
+
+        if not self._has_decorated:
+            self._has_decorated = True
+            overrides.switch(self._was_on)
+        return cast(_Function, holding(overrides.switch, self._on, function))
 
     def __enter__(self) -> None:
         pass
@@ -34,13 +52,14 @@ def enable() -> Switch:
 
     That covers softmax, log_softmax and softmin, dense and sparse, cross_entropy, and their
     backward passes. What softlight does not serve goes to PyTorch's kernel. Use it as a plain call,
-    or in a `with` statement. No other thread may be in a PyTorch call while the state changes.
+    in a `with` statement or as a decorator. No other thread may be in a PyTorch call while the
+    state changes.
     """
     return Switch(True)
 
 
 def disable() -> Switch:
-    """Gives PyTorch its own kernels back. Use it as a plain call, or in a `with` statement."""
+    """Gives PyTorch its own kernels back. Use it in the same ways as `enable`."""
     return Switch(False)
 
 
