@@ -24,6 +24,7 @@ if(NOT dlpack_folder)
 endif()
 
 nanobind_add_module(softlight_python STABLE_ABI NOMINSIZE NB_DOMAIN softlight NB_SUPPRESS_WARNINGS
+  extension/ambiguity.cpp
   extension/calls.cpp
   extension/cupy.cpp
   extension/framework.cpp
@@ -33,7 +34,8 @@ nanobind_add_module(softlight_python STABLE_ABI NOMINSIZE NB_DOMAIN softlight NB
   extension/operands.cpp
   extension/parse.cpp
   extension/preparing.cpp
-  extension/request.cpp)
+  extension/request.cpp
+  extension/shutdown.cpp)
 target_include_directories(softlight_python PRIVATE extension)
 set_target_properties(softlight_python PROPERTIES OUTPUT_NAME _core)
 target_include_directories(softlight_python SYSTEM PRIVATE ${dlpack_folder})
@@ -42,6 +44,11 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   # Keeps this copy of the library apart from a libsoftlight.so in the same process.
   target_link_options(softlight_python PRIVATE LINKER:--exclude-libs,ALL)
 endif()
+# See extension/shutdown.cpp.
+foreach(name PyEval_RestoreThread PyGILState_Ensure PyImport_ImportModule PyObject_IsInstance
+             PyObject_Vectorcall PyObject_VectorcallMethod)
+  target_link_options(softlight_python PRIVATE LINKER:--wrap=${name})
+endforeach()
 foreach(part jax loss sparse torch)
   add_subdirectory(extension/${part})
 endforeach()

@@ -7,10 +7,12 @@
 #include <string>
 #include <vector>
 
+#include "ambiguity.hpp"
 #include "bindings.hpp"
 #include "calls.hpp"
 #include "cuda/jit/nvrtc.hpp"
 #include "operands.hpp"
+#include "shutdown.hpp"
 
 namespace softlight::python {
 namespace {
@@ -31,6 +33,7 @@ PyObject* exception_type(ErrorKind kind) {
 }
 
 void translate(const std::exception_ptr& exception, void* /*payload*/) {
+  if (!exception) park_thread();  // no C++ exception, but the unwinding that ends a thread
   try {
     std::rethrow_exception(exception);
   } catch (const Error& error) {
@@ -79,10 +82,16 @@ void bind_request(nb::module_& module) {
   nb::class_<Request>(module, "Request")
       .def(nb::init<Operation, Any, Any, const nb::tuple&, Any, Any, Any, Any, Any, Any, Any>(),
            nb::arg(), any, any, nb::arg(), any, any, any, any, any, off, off)
+      .def_prop_ro("dim",
+                   [](const Request& request) -> nb::object {
+                     if (request.dim.is_all()) return nb::none();
+                     return to_list(request.dim.list());
+                   })
       .def_prop_ro("needs_x", &Request::needs_x)
       .def_prop_ro("lacks_seed", &Request::lacks_seed)
       .def("take_arrays", &Request::take_arrays);
   module.def("is_numeric_seed", [](Any seed) { return parse_philox(seed).has_value(); }, any);
+  module.def("ambiguities", ambiguities, nb::arg(), any, nb::arg(), nb::arg());
 }
 
 template <auto make, class... More>
@@ -111,6 +120,7 @@ void bind(nb::module_& module) {
   // A Framework and the module that holds it refer to each other, and live until the process ends.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
+  watch_for_shutdown();
   share_python_path();
   module.attr("version") = version();
   module.def("info", info_lines);

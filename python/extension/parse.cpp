@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <string>
+#include <string_view>
 
 namespace softlight::python {
 namespace {
@@ -21,6 +22,8 @@ bool is_sequence(nb::handle value) {
 }
 
 bool is_pair(nb::handle value) { return is_sequence(value) && nb::len(value) == 2; }
+
+bool is_array(nb::handle value) { return is_sequence(value) || nb::hasattr(value, "shape"); }
 
 std::int64_t parse_axis(nb::handle value) {
   if (!is_integer(value)) refuse_type("dim", value, "an integer, a tuple of integers or None");
@@ -67,7 +70,14 @@ bool is_number(nb::handle value) {
 }
 
 double parse_number(const char* name, nb::handle value) {
-  if (!is_number(value)) refuse_type(name, value, "a real number");
+  if (!is_number(value)) {
+    const bool is_scale_array = std::string_view(name) == "scale" && is_array(value);
+    refuse_type(name, value,
+                is_scale_array ? "a real number. For a constant, give float(scale). For one that "
+                                 "is learned or varies, multiply the input by it, or give a dense "
+                                 "call or a loss a temperature array"
+                               : "a real number");
+  }
   const double number = PyFloat_AsDouble(value.ptr());
   if (number == -1 && PyErr_Occurred() != nullptr) {
     PyErr_Clear();
@@ -123,8 +133,16 @@ std::optional<Philox> parse_philox(nb::handle seed) {
     return Philox{parse_seed_word(seed[0]), parse_seed_word(seed[1])};
   }
   if (is_integer(seed)) return Philox{parse_seed_word(seed), 0};
-  if (is_number(seed)) refuse_type("seed", seed, "an integer, a pair of integers or an array");
-  return std::nullopt;
+  if (!is_number(seed) && is_array(seed)) return std::nullopt;
+  std::string allowed = "an integer, a pair of integers or an array";
+  if (nb::hasattr(seed, "manual_seed")) {
+    allowed +=
+        ". Draw one from the generator: torch.randint(2**63 - 1, (2,), generator=g, "
+        "device=g.device)";
+  } else if (nb::hasattr(seed, "integers")) {
+    allowed += ". Draw one from the generator: int(g.integers(2**63))";
+  }
+  refuse_type("seed", seed, allowed.c_str());
 }
 
 }  // namespace softlight::python

@@ -34,7 +34,7 @@ bool parse_flag(const char* name, nb::handle value);
 Axes parse_dim(nb::handle dim, nb::handle axis);
 Empty parse_empty(nb::handle value);
 Window parse_window(nb::handle value);
-/// Nothing, unless `seed` is an integer or a pair of them.
+/// Nothing for an array, or for a list that is no pair of integers.
 std::optional<Philox> parse_philox(nb::handle seed);
 
 }  // namespace softlight::python

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from softlight import _operands
+from softlight import _ambiguity, _operands
 from softlight._core import DType, Framework, Request
 
 _Array: TypeAlias = NDArray[Any]
@@ -123,11 +123,16 @@ def as_array(value: Any, name: str) -> _Array:
     allowed = (
         "a NumPy array (not masked), a list or a number, unless all arrays are of another library"
     )
+    if not isinstance(value, kinds) and hasattr(value, "to_numpy"):  # as pandas' tables have
+        allowed = f"an array, so give {name}.to_numpy()"
     _check_kind(value, name, kinds, allowed)
     try:
-        return np.asarray(value)
+        array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is a ragged list; it must have one shape") from error
+    if isinstance(value, list | tuple):
+        _ambiguity.warn_of_lost_mask(value, name)
+    return array
 
 
 def _readable(value: Any, name: str) -> _Array:

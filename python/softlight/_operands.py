@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from softlight import _ambiguity
 from softlight._core import Framework, Request, is_numeric_seed
 
 # The places in a tuple of operands. Autograd differentiates those before MASK.
@@ -65,14 +66,22 @@ class Library(NamedTuple):
         return self.framework.check_bias
 
 
-def gather(library: Gathering, request: Request, like: Any) -> tuple[Any, ...]:
+def gather(
+    library: Gathering, request: Request, like: Any, has_target: bool = False
+) -> tuple[Any, ...]:
     """Takes the arrays, if any, out of `request`. `like` has the call's shape and device."""
     arrays = request.take_arrays()
     if arrays is None:
         return ()
-    operands = [None, None] if arrays[0] is None else _two_biases(library, arrays[0], like)
+    biases = [] if arrays[0] is None else _listed_biases(library, arrays[0], like)
+    operands = two_biases(library, biases, like)
     for name, value in zip(_AFTER_BIAS, arrays[1:], strict=True):
         operands.append(None if value is None else library.operand(value, name, like))
+    _, _, temperature, sink, mask, lengths, _ = operands
+    has_rows = not (temperature is None and sink is None and lengths is None)
+    if has_rows or (has_target and mask is not None) or len(biases) > 1:
+        options = temperature, sink, lengths, mask if has_target else None
+        _ambiguity.warn_of_arrays(like, request.dim, options, biases)
     return tuple(operands)
 
 
@@ -90,10 +99,14 @@ def wrong_dtype(name: str, dtype: object) -> TypeError:
     return TypeError(f"{name} has dtype {dtype}; {_ALLOWED[name]}")
 
 
-def _two_biases(library: Gathering, given: Any, like: Any) -> list[Any]:
+def _listed_biases(library: Gathering, given: Any, like: Any) -> list[Any]:
     several = isinstance(given, list | tuple) and not (given and _holds_only_numbers(given))
     listed = given if several else (given,)
-    biases = [library.operand(bias, "bias", like) for bias in listed if bias is not None]
+    return [library.operand(bias, "bias", like) for bias in listed if bias is not None]
+
+
+def two_biases(library: Gathering, biases: list[Any], like: Any) -> list[Any]:
+    """The same sum in two arrays, or fewer and None."""
     if len(biases) <= 2:
         return biases + [None] * (2 - len(biases))
     for bias in biases:

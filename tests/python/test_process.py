@@ -96,3 +96,39 @@ def test_many_threads_at_once(device):
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(sl.softmax, inputs))
     assert_forward(torch.stack(results), "softmax", inputs)
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_the_process_ends_well_while_daemon_threads_are_in_calls(library):
+    run_script(f"""
+        import threading, time, {library} as library, softlight as sl
+
+        big, small = library.zeros((256, 1024)), library.zeros((2, 3))
+        classes = library.arange(256)
+
+        class Slow(list):  # waits in Python code that the extension has called
+            def __iter__(self):
+                time.sleep(0.001)
+                return iter([small])
+
+        class Lingering:  # gives every thread the time to ask for the GIL
+            def __del__(self, sleep=time.sleep):
+                sleep(0.3)
+
+        def repeat(call, started):
+            while True:
+                call()
+                started.set()
+
+        for call in (
+            lambda: sl.softmax(big),
+            lambda: sl.softmax(big.T, temperature=0.5),
+            lambda: sl.softmax(small, bias=Slow([small])),
+            lambda: sl.cross_entropy(big, classes),
+            lambda: sl.segment_softmax(big, index=classes),
+        ):
+            started = threading.Event()
+            threading.Thread(target=repeat, args=(call, started), daemon=True).start()
+            assert started.wait(60)
+        time.lingering = Lingering()
+    """)

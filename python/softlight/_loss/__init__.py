@@ -64,7 +64,9 @@ def cross_entropy(
         reduction: "mean", "sum" or "none". A mean over no counted row is 0.
         label_smoothing: The share of the target that is spread over the included classes.
         z_loss: Adds this times `logsumexp ** 2` for each counted row.
-        inplace_backward: Let PyTorch's backward pass write the gradient over `logits`.
+        inplace_backward: Unsafe if something reads the logits later without autograd's knowledge,
+            as a checkpoint's closure does: it silently gets their gradient instead. The option
+            lets PyTorch's backward pass write that gradient over `logits`.
         batch_invariant: Make a row's bits depend on that row's values alone.
         return_lse: Return `(loss, lse)`, with the logsumexp of every row, ignored or not.
     """
@@ -118,7 +120,9 @@ def log_probs(
         axis: Another name for `dim`.
         ignore_index: Where `index` holds this, the result is 0.
         entropy: Return `(log_probs, entropy)`, with the entropy of every row, ignored or not.
-        inplace_backward: Let PyTorch's backward pass write the gradient over `logits`.
+        inplace_backward: Unsafe if something reads the logits later without autograd's knowledge,
+            as a checkpoint's closure does: it silently gets their gradient instead. The option
+            lets PyTorch's backward pass write that gradient over `logits`.
         batch_invariant: Make a row's bits depend on that row's values alone.
     """
     terms = Terms(
@@ -151,7 +155,7 @@ def _run_without_autograd(
 ) -> Results:
     request = make_request(terms, score)
     inputs = gather_inputs(library, terms, logits, target, weight)
-    operands = _operands.gather(library, request, logits)
+    operands = _operands.gather(library, request, logits, target is not None)
     return extension.forward(library.framework, request, terms, inputs, operands, None)[:3]
 
 

@@ -58,7 +58,8 @@ def run(terms: Terms, logits: Any, target: Any, weight: Any, score: tuple[Any, .
     request = make_request(terms, score)
     extension.check_terms(terms)
     inputs = gather_inputs(library, terms, logits, target, weight)
-    operands = (_operands.gather(library, request, logits) or _operands.NONE)[:SEED]
+    given = _operands.gather(library, request, logits, target is not None)
+    operands = (given or _operands.NONE)[:SEED]
     soft = _is_soft(inputs[1])
     size = extension.row_state_size(terms, soft, operands[TEMPERATURE] is not None)
     call = _Call(

@@ -53,14 +53,21 @@ def soft_target_gradient(
     """`grad` is that of each row's loss. A class of probability 0 gets 0, not an infinity."""
     logits, target, weight = inputs
     axis, dtype = terms.dim % logits.ndim, result_dtype(logits)
+
+    def per_row(array: Tensor | None, number: Any) -> Any:
+        """With every axis: the forward call has warned of a shape that is ambiguous."""
+        if array is None:
+            return number
+        return array.unsqueeze(axis) if array.ndim == logits.ndim - 1 else array
+
     options: dict[str, Any] = {
         "scale": scores.scale,
         "softcap": scores.softcap,
         "bias": list(scores[:2]),
-        "temperature": _either(scores.row_temperature, scores.temperature),
-        "sink": _either(scores.row_sink, scores.sink),
+        "temperature": per_row(scores.row_temperature, scores.temperature),
+        "sink": per_row(scores.row_sink, scores.sink),
         "mask": scores.mask,
-        "lengths": scores.lengths,
+        "lengths": per_row(scores.lengths, None),
         "causal": scores.causal,
         "window": scores.window,
         "diagonal": scores.diagonal,
@@ -82,7 +89,3 @@ def soft_target_gradient(
 def along(values: Tensor, axis: int, rank: int) -> Tensor:
     """One value for each class, in the form that broadcasts to the logits."""
     return values[(..., *(None,) * (rank - 1 - axis))]
-
-
-def _either(array: Tensor | None, number: Any) -> Any:
-    return number if array is None else array

@@ -125,6 +125,7 @@ def cross_entropy(
     """`softlight.cross_entropy` of the whole rows, on every rank.
 
     Classes are numbered over the whole row. Smoothing is PyTorch's, which differs from Megatron's.
+    Mind what `softlight.cross_entropy` says of `inplace_backward`.
     """
     place, score = _locate(logits, "logits", class_axis(logits, dim, axis), options)
     numbers = place.axis, ignore_index, label_smoothing, z_loss

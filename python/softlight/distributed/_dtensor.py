@@ -8,6 +8,7 @@ import torch
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate
 from torch.distributed.tensor import Shard as Cut
 
+from softlight._ambiguity import warn_of_arrays
 from softlight._loss.shards import Shard
 from softlight._torch.operands import library
 from softlight.distributed._places import Place
@@ -55,9 +56,14 @@ class OnMesh(Place):
         biases = bias if several else [bias]
         local["bias"] = [self._broadcast(each, "bias") for each in biases]
         local["mask"] = self._broadcast(local["mask"], "mask")
-        for name in ("temperature", "sink", "lengths"):
-            if not isinstance(local[name], Real):
-                local[name] = self._per_row(local[name], name)
+        names = "temperature", "sink", "lengths"
+        per_row = [None if isinstance(local[n], Real) else self._tensor(local[n], n) for n in names]
+        warn_of_arrays(self._whole, self.axis, [*per_row, None], ())
+        for name, whole in zip(names, per_row, strict=True):
+            if whole is not None:
+                own = self._per_row(whole, name)
+                # With every axis, since the sizes of a shard may be alike by chance.
+                local[name] = own.unsqueeze(self.axis) if own.ndim == self.x.ndim - 1 else own
         return tuple(local.values())
 
     def local_target(self, target: Any, name: str) -> Any:
