@@ -66,15 +66,21 @@ def test_a_slice_writes_the_gradient_of_the_whole(view, inplace, device):
 
     def loss(x):
         logits = cut(x)
-        logits.grad_fn.register_prehook(lambda grads: arrived.append(grads[0] is not None))
-        return ours(logits, inplace_backward=inplace)
+        result = ours(logits, inplace_backward=inplace)
+        # A hook on the slice would turn the shortcut off, so this one watches what the loss sends.
+        edges = [node is logits.grad_fn for node, _ in result.grad_fn.next_functions]
+        at = edges.index(True)
+        result.grad_fn.register_hook(lambda sent, _: arrived.append(sent[at] is not None))
+        return result
 
     x = torch.randn(3, 4, 7, dtype=torch.float64, device=device)
     assert_all_close([gradient(loss, x)], [gradient(lambda x: theirs(cut(x)), x)])
     assert any(arrived) != is_direct
 
 
-@pytest.mark.parametrize("how", ["hook", "retain_grad", "grad", "inputs", "second use"])
+@pytest.mark.parametrize(
+    "how", ["hook", "prehook", "posthook", "retain_grad", "grad", "inputs", "second use"]
+)
 def test_whoever_asks_gets_the_gradient_of_a_slice(how):
     x, found = torch.randn(3, 4, 7, dtype=torch.float64), []
     for loss_of in (ours, theirs):
@@ -86,6 +92,10 @@ def test_whoever_asks_gets_the_gradient_of_a_slice(how):
             continue
         if how == "hook":
             logits.register_hook(lambda grad: grad * 3)
+        elif how == "prehook":
+            logits.grad_fn.register_prehook(lambda grads: (grads[0] * 3,))
+        elif how == "posthook":
+            logits.grad_fn.register_hook(lambda sent, _: (sent[0] * 3,))
         elif how == "retain_grad":
             logits.retain_grad()
         elif how == "second use":

@@ -1,9 +1,11 @@
 """`segment_softmax` under torch.compile, export and the transforms."""
 
+import contextlib
 import math
 
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
 import softlight as sl
 from softlight.compat import pyg
@@ -82,3 +84,48 @@ def test_a_segment_of_nothing_but_minus_infinity_has_no_tangent(log):
         lambda values: sl.segment_softmax(values, index=INDEX, log=log), (values,), (torch.rand(5),)
     )
     assert tangent.tolist() == [0] * 5
+
+
+def ids(*shape, dtype=torch.int64):
+    return torch.zeros(shape, dtype=dtype)
+
+
+@pytest.mark.parametrize("backward", [False, True])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        lambda: (torch.zeros(5), {"index": ids(3)}),
+        lambda: (torch.zeros(5), {"index": ids(5), "dim": 7}),
+        lambda: (torch.zeros(5), {"index": ids(5), "dim": 0.0}),
+        lambda: (torch.zeros(5), {"index": ids(5, 1)}),
+        lambda: (torch.zeros(5), {"index": ids(5, dtype=torch.float32)}),
+        lambda: (torch.zeros(5), {"index": ids(5), "num_segments": -1}),
+        lambda: (torch.zeros(5), {"index": ids(5), "num_segments": 1.5}),
+        lambda: (torch.zeros(5), {"index": ids(5), "scale": math.inf}),
+        lambda: (torch.zeros(5), {"index": ids(5), "log": "yes"}),
+        lambda: (torch.zeros(5), {"index": "first"}),
+        lambda: (torch.zeros(5), {"offsets": ids(0)}),
+        lambda: (torch.zeros(5), {"offsets": ids(2, 2)}),
+        lambda: (torch.zeros(()), {"index": ids(1)}),
+        lambda: (torch.zeros([1] * 17), {"index": ids(1)}),
+        lambda: (ids(5), {"index": ids(5)}),
+    ],
+)
+def test_tensors_without_values_get_the_eager_calls_errors(arguments, backward):
+    errors = []
+    for context in (contextlib.nullcontext(), torch.device("meta"), FakeTensorMode()):
+        with context:
+            values, options = arguments()
+            call = sl.segment_softmax_backward if backward else sl.segment_softmax
+            with pytest.raises((TypeError, ValueError, IndexError)) as caught:
+                call(*[values] * (1 + backward), **options)
+        errors.append((caught.type, str(caught.value).replace("FakeTensor", "Tensor")))
+    assert errors[0] == errors[1] == errors[2]
+
+
+def test_a_meta_gradient_must_fit():
+    y, index = torch.zeros(5, device="meta"), ids(5).to("meta")
+    with pytest.raises(ValueError, match=r"grad has shape \(4,\)"):
+        sl.segment_softmax_backward(y[:4], y, index=index)
+    with pytest.raises(ValueError, match="index is on cpu"):
+        sl.segment_softmax_backward(y, y, index=ids(5))

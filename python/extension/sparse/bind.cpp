@@ -81,6 +81,31 @@ nb::object group(const Framework& framework, nb::handle entries, nb::handle inde
   return memory.owner;
 }
 
+/// Refuses what a call on segments would for these shapes: of the values or y, of grad, of offsets
+/// and of index, with None for those that it lacks.
+void check_shapes(nb::handle call, nb::handle segments, nb::handle shapes) {
+  // Nothing is read or written. Each input is one expanded element, and the result lies past it.
+  static std::array<double, 2> memory;
+  const auto stand_in = [](nb::handle shape, DType dtype, const char* name) {
+    Framework::check_rank(static_cast<int>(nb::len(shape)), name);
+    const std::array<std::int64_t, max_rank> zeros{};
+    return ConstView(memory.data(), dtype, to_dims(shape), std::span(zeros).first(nb::len(shape)));
+  };
+  const SparseCall parsed(call);
+  const auto [source, grad, offsets, index] = unpack<4>(shapes);
+  const bool backward = !grad.is_none();
+  const ConstView values = stand_in(source, DType::f32, backward ? "y" : "values");
+  Arrays arrays{.out = View(&memory[1], DType::f32, values.shape)};
+  (backward ? arrays.y : arrays.x) = values;
+  if (backward) arrays.grad = stand_in(grad, DType::f32, "grad");
+  Pattern pattern = offsets.is_none()
+                        ? Pattern::segment_ids(stand_in(index, DType::i64, "index"))
+                        : Pattern::segment_offsets(stand_in(offsets, DType::i64, "offsets"));
+  if (!segments.is_none()) pattern.segments = parse_integer("num_segments", segments);
+  sparse_workspace_size(backward ? parsed.backward() : parsed.forward(), pattern, arrays,
+                        parsed.options);
+}
+
 /// The attributes of `run_segments`.
 nb::dict describe(nb::handle call, nb::handle segments, bool backward) {
   const SparseCall parsed(call);
@@ -109,6 +134,7 @@ void bind_sparse(nb::module_ module) {
   module.def("backward", sparse_backward, nb::arg(), any, any, any, any, any, any, any);
   module.def("coalesce", coalesce_into);
   module.def("group", group, nb::arg(), any, any, any, any);
+  module.def("check_shapes", check_shapes, any, any, any);
   module.def("describe", describe, any, any, any);
 }
 

@@ -17,9 +17,10 @@ from softlight._loss.arguments import SCHEMA, Arguments, grouped
 from softlight._loss.terms import make_request, pick_count, require_target, row_shape
 from softlight._operands import MASK, SEED
 from softlight._torch import kernels as dense
+from softlight._torch import saving
 from softlight._torch.batching import Batch, one_by_one
 from softlight._torch.library import define
-from softlight._torch.tensors import framework
+from softlight._torch.tensors import check_device, framework
 
 _TENSORS = 3 + SEED
 
@@ -59,15 +60,8 @@ def _check(call: Arguments) -> None:
     """Refuses now what the kernel would. It alone can judge sizes that are symbolic."""
     logits, terms = call.logits, call.terms
     dense.fake_forward(logits, call.scores, call.dense("logsumexp"), False, False)
-    for name, tensor in (
-        (require_target(terms, call.target), call.target),
-        ("weight", call.weight),
-    ):
-        if tensor is not None and tensor.device != logits.device:
-            raise ValueError(
-                f"{name} is on {tensor.device}; "
-                f"it must be with the call's other arrays, on {logits.device}"
-            )
+    check_device(call.target, require_target(terms, call.target), logits)
+    check_device(call.weight, "weight", logits)
     shapes = [None if tensor is None else tuple(tensor.shape) for tensor in call[:3]]
     if not all(isinstance(size, int) for shape in shapes for size in shape or ()):
         shapes = [shape and (1,) * len(shape) for shape in shapes]
@@ -90,12 +84,12 @@ def _save(ctx: Any, flat: Sequence[Any], results: Sequence[Tensor]) -> None:
     absent = [not has for has in _has_results(grouped(flat))]
     unused = _only(results[:3], absent)
     ctx.mark_non_differentiable(*(result for result in unused if result is not None))
-    ctx.save_for_backward(results[3], *flat[:_TENSORS])
+    saving.save(ctx, results[3], *flat[:_TENSORS])
     ctx.numbers = flat[_TENSORS:]
 
 
 def _pull_back(ctx: Any, *grads: Any) -> list[Any]:
-    state, *tensors = ctx.saved_tensors
+    state, *tensors = saving.saved(ctx)
     call = grouped((*tensors, *ctx.numbers))
     return gradients(call, state, _only(grads[:3], _has_results(call)), ctx.needs_input_grad)
 

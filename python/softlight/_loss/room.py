@@ -1,18 +1,22 @@
 """Where an eager backward pass writes the gradient of the logits."""
 
 from collections.abc import Sequence
+from sys import modules
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from softlight._loss.readers import may_be_saved_through_hooks
+
 _internals: Any = torch._C
 _autograd: Any = torch.autograd
 
 
-def saves_through_hooks() -> bool:
-    """So it is in a checkpoint. Autograd then checks no version, and gives back other objects."""
-    return _internals._autograd._top_saved_tensors_default_hooks(False) is not None
+def is_compiled() -> bool:
+    """Whether compiled autograd runs this backward pass."""
+    module = modules.get("torch._dynamo.compiled_autograd")
+    return module is not None and module.in_compiled_autograd_region
 
 
 def sliced_from(logits: Tensor) -> Tensor | None:
@@ -33,7 +37,21 @@ def sliced_from(logits: Tensor) -> Tensor | None:
 def is_watched(logits: Tensor) -> bool:
     """In a backward pass: whether someone may ask for the gradient of this very tensor."""
     names_inputs = not _autograd._is_checkpoint_valid()
-    return names_inputs or logits.retains_grad or bool(logits._backward_hooks)
+    if is_compiled() or names_inputs or logits.retains_grad or logits._backward_hooks:
+        return True
+    node: Any = logits.grad_fn
+    return _has_hooks(node.register_prehook) or _has_hooks(node.register_hook)
+
+
+def _has_hooks(register: Any) -> bool:
+    """A node does not list its hooks, but the handle of one more leads to them all."""
+    with register(lambda *_: None) as handle:
+        return len(handle.hooks_dict_ref()) > 1
+
+
+def no_gradient(shape: Sequence[int] | None, like: Tensor) -> Tensor | None:
+    """For the whole, if its slice gets the gradient. Compiled autograd cannot add to a None."""
+    return like.new_zeros(()).expand(shape) if shape is not None and is_compiled() else None
 
 
 def within_whole(logits: Tensor) -> tuple[Tensor, Tensor]:
@@ -54,10 +72,11 @@ def within_whole(logits: Tensor) -> tuple[Tensor, Tensor]:
 def in_place(logits: Tensor, others: Sequence[Any], hooked: bool) -> Tensor:
     """The logits' own memory, unless writing there could spoil what is still to be read."""
     if (
-        logits.is_neg()
+        is_compiled()
+        or logits.is_neg()
         or _may_overlap_itself(logits)
         or any(other is not None and _internals._is_alias_of(logits, other) for other in others)
-        or (hooked and _shares_memory(logits))
+        or (_shares_memory(logits) if hooked else may_be_saved_through_hooks(logits))
     ):
         return torch.empty_like(logits)
     torch.autograd.graph.increment_version(logits)

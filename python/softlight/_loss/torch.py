@@ -16,6 +16,7 @@ from softlight._loss.reductions import over
 from softlight._loss.shards import Shard, refuse_second_derivatives
 from softlight._loss.terms import Reduction, Results, Terms, gather_inputs, make_request, row_shape
 from softlight._operands import MASK, SEED
+from softlight._torch import saving
 from softlight._torch.operands import library
 from softlight._torch.scores import Scores
 from softlight._torch.tensors import framework, recorder, records
@@ -32,6 +33,8 @@ class _Call(NamedTuple):
     hooked: bool
     # With the special values and the strides of PyTorch's own cross-entropy.
     like_aten: bool
+    # The forward pass is the operator, for a dispatch mode to see.
+    visible: bool
 
 
 def run(
@@ -42,16 +45,17 @@ def run(
     score: tuple[Any, ...],
     shard: Shard | None = None,
     like_aten: bool = False,
+    visible: bool = False,
 ) -> Results:
     request = make_request(terms, score, "nan" if like_aten else "zero")
     inputs = gather_inputs(library, terms, logits, target, weight)
-    operands = _operands.gather(library, request, logits)[:SEED]
-    if not records(*inputs, *operands):
+    operands = _operands.gather(library, request, logits, target is not None)[:SEED]
+    if not (visible or records(*inputs, *operands)):
         return extension.forward(framework, request, terms, inputs, operands, shard)[:3]
     kernels.refuse_weight_gradient(inputs[2])
-    hooked = room.saves_through_hooks()
-    whole = None if hooked else room.sliced_from(logits)
-    call = _Call(request, terms, shard, hooked, like_aten)
+    hooked = saving.saves_through_hooks()
+    whole = None if hooked or like_aten else room.sliced_from(logits)
+    call = _Call(request, terms, shard, hooked, like_aten, visible)
     results: Results = _record(call, whole, *inputs, *operands)
     return results
 
@@ -76,6 +80,8 @@ def aten_cross_entropy(
         or reduction not in _ATEN_REDUCTIONS
         or (weight is not None and weight.dtype not in alike)
         or records(target)
+        # PyTorch's does not keep the logits, so a program may change them, and hooks hide that.
+        or (records(logits) and saving.saves_through_hooks())
     ):
         return NotImplemented
     terms = Terms(True, axis, ignore_index, smoothing, reduction=_ATEN_REDUCTIONS[reduction])
@@ -94,31 +100,37 @@ class SoftlightLoss(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, call: _Call, whole: Tensor | None, *arrays: Any) -> Results:
-        request, terms, shard, _, _ = ctx.call = call
-        results = extension.forward(framework, request, terms, arrays[:3], arrays[3:], shard)
+        request, terms, shard, _, _, visible = ctx.call = call
+        if visible:
+            results = _forward_by_operator(call, arrays)
+        else:
+            results = extension.forward(framework, request, terms, arrays[:3], arrays[3:], shard)
+        ctx.whole_shape = None if whole is None else whole.shape
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(results[3], *arrays)
+        saving.save(ctx, results[3], *arrays)
         return results[:3]
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
-        call, saved, needed = ctx.call, ctx.saved_tensors, ctx.needs_input_grad
+        call, saved, needed = ctx.call, saving.saved(ctx), ctx.needs_input_grad
         state, inputs, operands, wanted = saved[0], saved[1:4], saved[4:], needed[2:]
         given = [grad for grad in grads if grad is not None]
         if not given:
             return (None,) * len(needed)
+        by_whole = room.no_gradient(ctx.whole_shape, inputs[0])
         if call.shard is not None:
             refuse_second_derivatives()
         elif torch.is_grad_enabled() or is_traced(*given):
             dx, *others = _by_operator(call, state, saved[1:], grads, wanted)[: len(wanted)]
-            return None, None, _laid_out(call, dx), *others
+            return None, by_whole, _laid_out(call, dx), *others
 
-        logits, by_whole, by_target = inputs[0], None, None
+        logits, by_target = inputs[0], None
         if wanted[1] and grads[0] is not None:
             grad, _ = _unreduced(call.terms, logits, state, grads[0])
             scores = _scores(call, operands)
             by_target = kernels.soft_target_gradient(call.terms, inputs, scores, grad, call.shard)
-        if needed[1] and not room.is_watched(logits):
+        into_whole = needed[1] and not room.is_watched(logits)
+        if into_whole:
             dx, by_whole = room.within_whole(logits)
         elif call.terms.inplace_backward:
             dx = room.in_place(logits, saved[2:], call.hooked)
@@ -128,7 +140,7 @@ class SoftlightLoss(torch.autograd.Function):
         others = kernels.write_gradients(
             call.request, call.terms, inputs, operands, state, grads, summed, dx, call.shard
         )
-        by_logits = _laid_out(call, dx) if by_whole is None else None
+        by_logits = None if into_whole else _laid_out(call, dx)
         return (None, by_whole, by_logits, by_target, None, *others, None, None)[: len(needed)]
 
 
@@ -148,6 +160,17 @@ def _unreduced(terms: Terms, logits: Tensor, state: Tensor, grad: Any) -> tuple[
     if terms.reduction != "none" and grad is not None:
         grad = grad.expand(row_shape(logits.shape, terms.dim % logits.ndim))
     return grad, state
+
+
+def _forward_by_operator(call: _Call, arrays: Sequence[Any]) -> tuple[Any, Any, Any, Any]:
+    from softlight._loss import traced
+
+    arguments = for_operator(call.terms, arrays[:3], _scores(call, arrays[3:]))
+    results, bits, denominator = traced.by_operator(call.terms, arguments)
+    state = bits.view(torch.float64)
+    if call.terms.reduction == "mean":
+        state = torch.cat([state, denominator[None]])
+    return *results, state
 
 
 def _by_operator(

@@ -8,10 +8,19 @@ from torch import Tensor
 
 from softlight._core import sparse
 from softlight._sparse.arguments import Call, Segments
+from softlight._torch import saving, scores
 from softlight._torch.batching import Batch, one_by_one
+from softlight._torch.kernels import concrete
 from softlight._torch.library import define
-from softlight._torch.operands import library
-from softlight._torch.tensors import autocast_type, check_dense, framework, result_type
+from softlight._torch.operands import library, traced_operand
+from softlight._torch.tensors import (
+    autocast_type,
+    check_dense,
+    check_device,
+    check_floats,
+    framework,
+    result_type,
+)
 
 # After the arrays: the fields of Segments, the first four of Call, and the result's type.
 _OTHERS = (
@@ -23,11 +32,13 @@ _OTHERS = (
 def forward(call: Call, segments: Segments, values: Any, dtype: Any = None) -> Any:
     check_dense(values, "values")
     dtype = dtype or autocast_type(values)
-    return _forward(values, *_as_tensors(segments, values), *call[:4], dtype)
+    return _forward(values, *_as_arguments(call, segments, values), dtype)
 
 
 def backward(call: Call, segments: Segments, grad: Any, y: Any, dtype: Any = None) -> Any:
-    return _backward(grad, y, *_as_tensors(segments, y), *call[:4], dtype)
+    check_dense(grad, "grad")
+    check_dense(y, "y")
+    return _backward(grad, y, *_as_arguments(call, segments, y), dtype)
 
 
 def readable(segments: Segments, like: Tensor) -> Segments:
@@ -64,12 +75,13 @@ def run_backward(call: Call, segments: Segments, grad: Any, y: Any, dtype: Any) 
     return sparse.backward(framework, call, entries, y, False, entries, grad, wanted)
 
 
-def _as_tensors(segments: Segments, like: Tensor) -> tuple[Any, ...]:
-    offsets, ids = (
-        torch.tensor(each, device=like.device) if isinstance(each, (list, tuple)) else each
-        for each in segments[:2]
-    )
-    return offsets, ids, segments.number, segments.groups
+def _as_arguments(call: Call, segments: Segments, like: Tensor) -> tuple[Any, ...]:
+    offsets, ids, count, groups = segments.readable(traced_operand, like)
+    if not torch.compiler.is_dynamo_compiling():  # there, the operator's schema has to do
+        sparse.describe(Call(*concrete(tuple(call))), concrete(count), False)  # checks the types
+    count = None if count is None else scores.integer(count)
+    numbers = scores.number(call.scale, "scale"), scores.number(call.temperature, "temperature")
+    return offsets, ids, count, groups, scores.integer(call.dim), bool(call.log), *numbers
 
 
 def _parsed(like: Tensor, others: tuple[Any, ...]) -> tuple[Call, Segments]:
@@ -84,8 +96,21 @@ def _backward_kernel(grad: Tensor, y: Tensor, *others: Any) -> Any:
     return run_backward(*_parsed(y, others), grad, y, others[-1])
 
 
-def _fake(values: Tensor, *others: Any) -> Tensor:
-    return torch.empty_like(values, dtype=others[-1])
+def _fake(grad: Tensor | None, source: Tensor, *others: Any) -> Tensor:
+    """Refuses now what the kernel would. It alone can judge sizes that are symbolic."""
+    check_floats(source, "values" if grad is None else "y")
+    if grad is not None:
+        check_floats(grad, "grad")
+    offsets, index, count, _ = Segments(*others[:4]).readable(traced_operand, source)
+    for name, tensor in (("grad", grad), ("offsets", offsets), ("index", index)):
+        check_device(tensor, name, source)
+    shapes = [
+        None if each is None else tuple(each.shape) for each in (source, grad, offsets, index)
+    ]
+    if not all(isinstance(size, int) for shape in shapes for size in shape or ()):
+        shapes = [shape and (1,) * len(shape) for shape in shapes]
+    sparse.check_shapes(Call(*concrete(others[4:8])), concrete(count), tuple(shapes))
+    return torch.empty_like(source, dtype=others[-1])
 
 
 class _Formulas:
@@ -138,12 +163,12 @@ def _backward_formula(grad: Tensor, y: Tensor, *others: Any) -> Tensor:
 
 def _save(ctx: Any, arguments: tuple[Any, ...], y: Any) -> None:
     values, offsets, index, number, groups, *call, _ = arguments
-    ctx.save_for_backward(y, offsets, index, groups)
+    saving.save(ctx, y, offsets, index, groups)
     ctx.options = number, call, values.dtype
 
 
 def _gradient(ctx: Any, grad: Tensor | None) -> tuple[Any, ...]:
-    (y, offsets, index, groups), (number, call, dtype) = ctx.saved_tensors, ctx.options
+    (y, offsets, index, groups), (number, call, dtype) = saving.saved(ctx), ctx.options
     return (
         () if grad is None else (_backward(grad, y, offsets, index, number, groups, *call, dtype),)
     )
@@ -163,7 +188,7 @@ _forward: Any = define(
     "segment_softmax",
     f"(Tensor values, {_OTHERS}) -> Tensor",
     kernel=_forward_kernel,
-    fake=_fake,
+    fake=lambda *arguments: _fake(None, *arguments),
     formula=_forward_formula,
     save=_save,
     backward=_gradient,
@@ -173,7 +198,7 @@ _backward: Any = define(
     "segment_softmax_backward",
     f"(Tensor grad, Tensor y, {_OTHERS}) -> Tensor",
     kernel=_backward_kernel,
-    fake=lambda _grad, *others: _fake(*others),
+    fake=_fake,
     formula=_backward_formula,
     vmap=lambda *arguments: _batched(_backward, 2, *arguments),
 )

@@ -8,6 +8,7 @@ from softlight._core import sparse
 from softlight._sparse import operators
 from softlight._sparse.arguments import Call, Segments
 from softlight._torch.operands import library
+from softlight._torch.saving import saves_through_hooks
 from softlight._torch.tensors import autocast_type, check_kind, framework, recorder
 from softlight._tracing import is_traced
 
@@ -35,8 +36,12 @@ _record = recorder(SoftlightSegments)
 
 def forward(call: Call, segments: Segments, values: Any, dtype: Any = None) -> Any:
     check_kind(values, "values")
+    recorded = values.requires_grad and torch.is_grad_enabled()
+    if recorded and saves_through_hooks():
+        # Its node notices changes in place, and a checkpoint's other run may have to take it.
+        return operators.forward(call, segments, values, dtype)
     segments, dtype = operators.readable(segments, values), dtype or autocast_type(values)
-    if values.requires_grad and torch.is_grad_enabled():
+    if recorded:
         return _record(values, call, segments, dtype)
     return operators.run_forward(call, segments, values, dtype)
 

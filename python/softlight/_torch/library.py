@@ -6,7 +6,6 @@ each operator has its own autograd kernel, which handles one level of a transfor
 
 import functools
 from collections.abc import Callable, Sequence
-from sys import modules
 from typing import Any, TypeAlias
 
 import torch
@@ -14,8 +13,9 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 
+from softlight._torch import saving
 from softlight._torch.batching import one_by_one
-from softlight._torch.tensors import unserved_device
+from softlight._torch.tensors import hidden_from_dynamo, unserved_device
 
 _Function: TypeAlias = Callable[..., Any]
 
@@ -40,7 +40,7 @@ def define(
         fake: Makes results with the kernel's shapes, types and strides.
         formula: The same results in PyTorch's own operations, with None for one that has no
             derivative. Only its derivatives are used: in forward mode, and in place of `backward`.
-        save: `save(ctx, arguments, results)` prepares for `backward`.
+        save: `save(ctx, arguments, results)` prepares for `backward`, through `saving.save`.
         backward: `backward(ctx, *grads)` gives the gradients of the first arguments. A gradient
             that comes in may be None, but not all are.
         vmap: As `torch.library.register_vmap` takes it. By default, a loop over the batch.
@@ -82,16 +82,6 @@ def pullback(
     results, pull = torch.func.vjp(of_inputs, inputs)[:2]
     (gradients,) = pull({at: grads[at].to(result.dtype) for at, result in results.items()})
     return tuple(gradients.get(at) for at in range(len(arguments)))
-
-
-def hidden_from_dynamo(function: _Function) -> _Function:
-    """After a graph break Dynamo would trace a kernel's frames. It is slow to import, though."""
-    disabled = functools.cache(lambda: torch.compiler.disable(function))  # type: ignore[no-untyped-call]
-
-    def kernel(*arguments: Any) -> Any:
-        return (disabled() if "torch._dynamo" in modules else function)(*arguments)
-
-    return kernel
 
 
 class _Node(_SingleLevelFunction):
@@ -163,12 +153,12 @@ def _tangent(dual: torch.Tensor | None, result: torch.Tensor) -> torch.Tensor | 
 
 
 def _save_arguments(ctx: Any, arguments: Sequence[Any], _results: Any) -> None:
-    ctx.save_for_backward(*(value if torch.is_tensor(value) else None for value in arguments))
+    saving.save(ctx, *(value if torch.is_tensor(value) else None for value in arguments))
     ctx.others = [None if torch.is_tensor(value) else value for value in arguments]
 
 
 def _from_formula(op: Any, formula: Any, ctx: Any, *grads: Any) -> tuple[Any, ...]:
-    pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
+    pairs = zip(saving.saved(ctx), ctx.others, strict=True)
     arguments = [other if tensor is None else tensor for tensor, other in pairs]
     return pullback(_required(op, formula), arguments, grads, ctx.needs_input_grad)
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 import softlight
 from softlight._core.torch import dense_counts, override_dense
-from softlight._torch.library import hidden_from_dynamo
+from softlight._torch.tensors import hidden_from_dynamo
 from softlight._tracing import is_traced
 
 # It has an operator's signature, and returns NotImplemented for a call that it does not serve.

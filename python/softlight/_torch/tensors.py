@@ -1,6 +1,8 @@
 """Which tensors the extension can work on, and why not the others."""
 
+import functools
 from collections.abc import Callable
+from sys import modules
 from typing import Any
 
 import torch
@@ -64,6 +66,31 @@ def check_dense(tensor: Any, name: str) -> None:
     if tensor.layout != torch.strided or tensor.is_nested:
         layout = "nested" if tensor.is_nested else tensor.layout
         raise TypeError(f"{name} has layout {layout}; it must be a dense tensor (torch.strided)")
+    if type(tensor) is not torch.Tensor and _is_stray_dtensor(tensor):
+        raise TypeError(
+            f"{name} is a DTensor; softlight.distributed has the calls for sharded rows. Use "
+            f"those, with x or the logits a DTensor, or give {name}.full_tensor()"
+        )
+
+
+def _is_stray_dtensor(tensor: Any) -> bool:
+    """A program may have given the operators its own rules for sharding."""
+    if torch.compiler.is_dynamo_compiling():
+        return False
+    module: Any = modules.get("torch.distributed.tensor")
+    if not hasattr(module, "DTensor") or not isinstance(tensor, module.DTensor):
+        return False
+    rules = tensor._op_dispatcher.sharding_propagator.op_strategy_funcs
+    return not any(op.namespace == "softlight" for op in rules)
+
+
+def check_device(tensor: torch.Tensor | None, name: str, like: torch.Tensor) -> None:
+    """For fake kernels: the extension checks this of tensors that hold values."""
+    if tensor is not None and tensor.device != like.device:
+        raise ValueError(
+            f"{name} is on {tensor.device}; "
+            f"it must be with the call's other arrays, on {like.device}"
+        )
 
 
 def unserved_device(tensor: torch.Tensor, name: str) -> ValueError:
@@ -93,6 +120,16 @@ def recorder(function: Any) -> Callable[..., Any]:
     """An autograd function's `apply`, less the half that serves torch.func and doubles its cost."""
     apply: Callable[..., Any] = super(torch.autograd.Function, function).apply
     return apply
+
+
+def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+    """After a graph break Dynamo would trace a kernel's frames. It is slow to import, though."""
+    disabled = functools.cache(lambda: torch.compiler.disable(function))  # type: ignore[no-untyped-call]
+
+    def kernel(*arguments: Any) -> Any:
+        return (disabled() if "torch._dynamo" in modules else function)(*arguments)
+
+    return kernel
 
 
 def refuse_recording(out: Any, *inputs: Any) -> None:
