@@ -102,7 +102,7 @@ struct Recipe {
            (formula == Formula::log_softmax || formula == Formula::loss || writes_lse || greedy);
   }
   [[nodiscard]] constexpr bool may_be_greedy() const {
-    return formula == Formula::softmax || formula == Formula::softmax_grad_from_x ||
+    return greedy || formula == Formula::softmax || formula == Formula::softmax_grad_from_x ||
            formula == Formula::softmax_grad_from_y;
   }
 

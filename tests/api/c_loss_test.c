@@ -100,6 +100,17 @@ static void test_log_probs(void) {
   arrays.dx = F64(dx, 2, 2);
   CHECK(sl_run_loss(SL_LOG_PROBS_BACKWARD, &arrays, &options, NULL) == SL_OK);
   CHECK(dx_is(0.75 * log(3), -0.75 * log(3), 0, 0));
+
+  sl_options greedy = SL_OPTIONS_INIT;
+  greedy.temperature = 0;
+  options = defaults;
+  options.scores = &greedy;
+  CHECK(sl_log_probs(F64(x, 2, 2), index, F64(out, 2), saved, &options, NULL) == SL_OK);
+  CHECK(out[0] == -INFINITY);
+  CHECK_NEAR(out[1], log(0.5));
+  CHECK(sl_log_probs_backward(F64(grad, 2), F64(x, 2, 2), index, saved, F64(dx, 2, 2), &options,
+                              NULL) == SL_OK);
+  CHECK(dx_is(0, 0, 0, 0));
 }
 
 /* Each column of an array of x's shape is a shard. */

@@ -110,7 +110,8 @@ def log_probs(
     """`log_softmax(logits)` at `index`, and shaped like it, in one read of the logits.
 
     The options from `scale` to `diagonal` make scores of the logits, as they do for `softmax`.
-    Results are f64 for f64 logits, and else f32.
+    A `temperature` of 0 gives the logarithm of greedy softmax, with a gradient of 0. Results are
+    f64 for f64 logits, and else f32.
 
     Args:
         logits: A PyTorch, NumPy, CuPy or JAX array, or a list, with any strides.

@@ -83,7 +83,10 @@ def _reduced(call: _Call, *arrays: Any) -> Results:
     total = out.sum()
     if call.terms.reduction == "mean":
         counted = _denominator(call.terms, out, *arrays[1:3])
-        total = jnp.where(counted == 0, total * 0, total / jnp.where(counted == 0, 1, counted))
+        divisor = jnp.where(counted == 0, 1, counted)
+        # Dividing first would flush tiny losses to 0, so it is only for a sum that overflows.
+        mean = jnp.where(jnp.isinf(total), (out / divisor).sum(), total / divisor)
+        total = jnp.where(counted == 0, total * 0, mean)
     return total, entropy, lse
 
 

@@ -59,7 +59,8 @@ def _forward(*flat: Any) -> tuple[Tensor, ...]:
 def _check(call: Arguments) -> None:
     """Refuses now what the kernel would. It alone can judge sizes that are symbolic."""
     logits, terms = call.logits, call.terms
-    dense.fake_forward(logits, call.scores, call.dense("logsumexp"), False, False)
+    same_temperatures = "logsumexp" if terms.is_cross_entropy else "softmax"
+    dense.fake_forward(logits, call.scores, call.dense(same_temperatures), False, False)
     check_device(call.target, require_target(terms, call.target), logits)
     check_device(call.weight, "weight", logits)
     shapes = [None if tensor is None else tuple(tensor.shape) for tensor in call[:3]]

@@ -6,25 +6,36 @@ import torch
 
 from softlight._loss.terms import Terms
 
+_SHRINKAGE = 2.0**-64
+
 
 def numerator_and_denominator(
     terms: Terms, losses: torch.Tensor, target: torch.Tensor, weight: Any
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """In f64, as the kernels form them."""
+) -> tuple[torch.Tensor, ...]:
+    """In f64, as the kernels form them. A numerator that may overflow also comes shrunk."""
     total = losses.sum(dtype=torch.float64)
+    may_overflow = terms.reduction == "mean" and losses.dtype is torch.float64
+    shrunk = [(losses * _SHRINKAGE).sum()] if may_overflow else []
     if target.is_floating_point():
-        return total, torch.full_like(total, losses.numel())
+        return total, torch.full_like(total, losses.numel()), *shrunk
     classes = target.long()
     shares = classes != terms.ignore_index
     if weight is not None and weight.numel() != 0:
         # A class out of range has made its loss NaN.
         picked = weight.gather(0, classes.clamp(0, weight.numel() - 1).reshape(-1))
         shares = torch.where(shares.reshape(-1), picked, 0)
-    return total, shares.sum(dtype=torch.float64)
+    return total, shares.sum(dtype=torch.float64), *shrunk
 
 
-def reduce_sums(terms: Terms, numerator: torch.Tensor, denominator: torch.Tensor) -> torch.Tensor:
-    return numerator if terms.reduction == "sum" else over(numerator, denominator)
+def reduce_sums(
+    terms: Terms, numerator: torch.Tensor, denominator: torch.Tensor, *shrunk: torch.Tensor
+) -> torch.Tensor:
+    if terms.reduction == "sum":
+        return numerator
+    mean = over(numerator, denominator)
+    if not shrunk:
+        return mean
+    return torch.where(numerator.isinf(), over(shrunk[0], denominator) / _SHRINKAGE, mean)
 
 
 def over(numerator: torch.Tensor, denominator: torch.Tensor) -> torch.Tensor:
