@@ -1,8 +1,10 @@
 // softlight._core.torch
 #include "bindings.hpp"
+#include "calls.hpp"
 #include "torch/eager.hpp"
 #include "torch/overrides.hpp"
 #include "torch/requests.hpp"
+#include "torch/routing.hpp"
 #include "torch/shortcut.hpp"
 #include "torch/threads.hpp"
 
@@ -33,6 +35,14 @@ void bind_torch(nb::module_ module) {
   module.def("numbers_of", numbers_of);
   module.def("check_shapes", check_shapes);
   module.def("override_dense", override_dense);
+  module.def("fused_loss_pays", fused_loss_pays);
+  module.def("dense_kernel_pays", [](const Framework& framework, bool log, bool backward,
+                                     nb::handle tensor, std::int64_t dim) {
+    const Operation forward = log ? Operation::log_softmax : Operation::softmax;
+    const Array source = framework.input(tensor, "x");
+    return dense_kernel_pays(backward ? backward_of(forward) : forward, source.view, dim,
+                             source.device != Device::cpu());
+  });
   module.def("dense_counts", dense_counts);
 }
 

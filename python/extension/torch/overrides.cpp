@@ -8,6 +8,7 @@
 #include "preparing.hpp"
 #include "softlight/softlight.hpp"
 #include "torch/aten.hpp"
+#include "torch/routing.hpp"
 #include "torch/threads.hpp"
 
 namespace softlight::python {
@@ -75,9 +76,12 @@ Dims row_major_strides(const Dims& shape) {
   return std::span<const std::int64_t>(strides.data(), shape.size());
 }
 
-/// Runs the call into a new contiguous tensor, as ATen does. Null if softlight refuses it.
-OwnedTensor serve(Operator& op, Arrays& arrays, const Dims& shape, std::int64_t dim, DType dtype,
-                  Device device) {
+/// Runs the call into a new contiguous tensor, as ATen does. Null if softlight refuses it, or
+/// would be slower.
+OwnedTensor serve(Operator& op, Arrays& arrays, const ConstView& source, std::int64_t dim,
+                  DType dtype, Device device) {
+  const Dims& shape = source.shape;
+  if (!dense_kernel_pays(op.operation, source, dim, device != Device::cpu())) return nullptr;
   OwnedTensor result = aten->empty(shape, row_major_strides(shape), dtype, device);
   arrays.out.emplace(aten->data_of(*result), dtype, shape);
   Options options;
@@ -120,7 +124,7 @@ void forward(Word* stack, std::uint64_t /*arguments*/, std::uint64_t /*results*/
   arrays.x = aten->view_of(*x);
   OwnedTensor y;
   if (arrays.x && (!widen || (arrays.x->dtype == DType::f16 && device != Device::cpu()))) {
-    y = serve(op, arrays, arrays.x->shape, dim, widen ? DType::f32 : arrays.x->dtype, device);
+    y = serve(op, arrays, *arrays.x, dim, widen ? DType::f32 : arrays.x->dtype, device);
   }
   if (!y) {
     const auto original = op.decline<AtenTensor(const AtenTensor&, std::int64_t, bool)>(device);
@@ -148,7 +152,7 @@ void backward(Word* stack, std::uint64_t /*arguments*/, std::uint64_t /*results*
                              input_code == aten->code_of(DType::f16);
     const DType dtype = was_widened ? DType::f16 : arrays.y->dtype;
     if (input_code == aten->code_of(dtype)) {
-      dx = serve(op, arrays, arrays.y->shape, dim, dtype, device);
+      dx = serve(op, arrays, *arrays.y, dim, dtype, device);
     }
   }
   if (!dx) {

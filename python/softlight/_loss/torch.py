@@ -9,7 +9,7 @@ from torch import Tensor
 from softlight import _operands
 from softlight._core import Request
 from softlight._core import loss as extension
-from softlight._core.torch import numbers_of
+from softlight._core.torch import fused_loss_pays, numbers_of
 from softlight._loss import kernels, room
 from softlight._loss.arguments import for_operator
 from softlight._loss.reductions import over
@@ -77,6 +77,7 @@ def aten_cross_entropy(
     if (
         not fits
         or logits.numel() == 0
+        or not _pays(logits, axis)
         or reduction not in _ATEN_REDUCTIONS
         or (weight is not None and weight.dtype not in alike)
         or records(target)
@@ -90,6 +91,11 @@ def aten_cross_entropy(
     except (TypeError, ValueError, IndexError):
         return NotImplemented
     return loss if widens else loss.to(logits.dtype)
+
+
+def _pays(logits: Tensor, axis: int) -> bool:
+    classes = logits.shape[axis] if logits.ndim else 1
+    return fused_loss_pays(logits.numel() // classes, classes, logits.is_cuda)
 
 
 class SoftlightLoss(torch.autograd.Function):

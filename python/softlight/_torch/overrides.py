@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 import softlight
-from softlight._core.torch import dense_counts, override_dense
+from softlight._core.torch import dense_counts, dense_kernel_pays, override_dense
 from softlight._torch.tensors import hidden_from_dynamo
+from softlight._torch.tensors import framework
 from softlight._tracing import is_traced
 
 # It has an operator's signature, and returns NotImplemented for a call that it does not serve.
@@ -162,7 +163,10 @@ def _backward(name: str, grad: Tensor, y: Tensor, dim: int, dtype: torch.dtype) 
 
 
 def _attempt(name: str, *arguments: Any, **options: Any) -> Any:
+    log, backward = name.startswith("log"), name.endswith("backward")
     try:
+        if not dense_kernel_pays(framework, log, backward, *arguments[-2:]):
+            return NotImplemented
         with torch.no_grad():
             return getattr(softlight, name)(*arguments, **options)
     except (TypeError, ValueError, IndexError):

@@ -23,6 +23,8 @@ _IDLE_POOL_BYTES = 2 << 30
 
 _HOST_ROUNDS = 41
 _HOST_BATCH_SECONDS = 0.004
+# After other code has run, glibc gives about 15 aligned results new pages before it reuses one.
+_SETTLING_CALLS = 20
 # Longer than a scheduler tick, at which the time of other threads is counted.
 _IDLE_WINDOW_SECONDS = 0.012
 _IDLE_PATIENCE_SECONDS = 5.0
@@ -132,12 +134,12 @@ def wait_until_idle() -> None:
 
 
 def host_clock(
-    calls: Mapping[str, Call], settle: Call = wait_until_idle, rounds: int = _HOST_ROUNDS
+    calls: Mapping[str, Call], settle: Call = wait_until_idle
 ) -> dict[str, float | Exception]:
     """The calls take turns, so that drift in the machine's speed falls on all alike."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
     errors: dict[str, Exception] = {}
-    for _, (name, call) in itertools.product(range(rounds), calls.items()):
+    for _, (name, call) in itertools.product(range(_HOST_ROUNDS), calls.items()):
         if name in errors:
             continue
         try:
@@ -148,6 +150,18 @@ def host_clock(
         except Exception as error:
             errors[name] = error
     return {name: errors.get(name) or statistics.median(samples[name]) for name in calls}
+
+
+def settled_clock(calls: Mapping[str, Call]) -> dict[str, float | Exception]:
+    """One turn each, for calls that allocate their results on the host."""
+    seconds: dict[str, float | Exception] = {}
+    for name, call in calls.items():
+        try:
+            _batch_seconds(call, _SETTLING_CALLS)
+            seconds[name] = statistics.median(_batch_seconds(call, 1) for _ in range(_RUNS))
+        except Exception as error:
+            seconds[name] = error
+    return seconds
 
 
 def _batch_seconds(call: Call, count: int) -> float:

@@ -17,17 +17,16 @@ from softlight.bench.arrays import Buffers
 from softlight.bench.measure import speed_over_peers
 from softlight.bench.results import SOFTLIGHT, Line, Outcome
 from softlight.bench.settings import Settings
-from softlight.bench.timing import Call, Clock, eager_clock, host_clock
+from softlight.bench.timing import Call, Clock, eager_clock, settled_clock
 from softlight.bench.workloads import Loss, Workload
 
 _SHAPES = 120
 _CLASSES = (2, 200_000)
-_ELEMENTS = {"cuda": (1 << 25, 1 << 28), "cpu": (1 << 18, 1 << 22)}
+_ELEMENTS = {"cuda": (1 << 25, 1 << 28), "cpu": (1 << 17, 1 << 21)}
 _OPERATIONS = ("softmax", "log_softmax", "cross_entropy")
 # The switch promises nothing of a shorter call, whose time is mostly the host's.
 _SHORTEST_JUDGED_SECONDS = 0.3e-3
-_CPU_ROUNDS = 5
-_CLOSE, _CLOSE_EFFORT = 1.1, 7
+_CLOSE, _CLOSE_TURNS = 1.1, 9
 
 _Step = Callable[[], tuple[torch.Tensor, ...]]
 
@@ -79,7 +78,7 @@ def run(device: str, lines: Sequence[Workload], _: Settings) -> Iterator[Line]:
             line = _line(workload, _outcomes(calls, partial(_in_turns, device, 1)))
             # Where the two are nearly equal, noise would decide.
             if line.figure and line.figure < _CLOSE:
-                line = _line(workload, _outcomes(calls, partial(_in_turns, device, _CLOSE_EFFORT)))
+                line = _line(workload, _outcomes(calls, partial(_in_turns, device, _CLOSE_TURNS)))
         yield line
 
 
@@ -89,10 +88,8 @@ def _line(workload: Workload, outcomes: dict[str, Outcome]) -> Line:
     return Line(workload.name, outcomes, "speed-up", speed_over_peers(outcomes), target)
 
 
-def _in_turns(device: str, effort: int, calls: Mapping[str, Call]) -> dict[str, float | Exception]:
-    if device == "cpu":  # both run on PyTorch's threads, so neither waits for the other's to rest
-        return host_clock(calls, settle=lambda: None, rounds=_CPU_ROUNDS * effort)
-    turns = [eager_clock(calls) for _ in range(effort)]
+def _in_turns(device: str, count: int, calls: Mapping[str, Call]) -> dict[str, float | Exception]:
+    turns = [(eager_clock if device == "cuda" else settled_clock)(calls) for _ in range(count)]
     return {name: _median([turn[name] for turn in turns]) for name in calls}
 
 

@@ -1,0 +1,15 @@
+// The shapes that the switch leaves to PyTorch, because softlight would be slower on them.
+// `softlight bench switch switch-cpu` measures what these rules are for.
+#pragma once
+
+#include "softlight/softlight.hpp"
+
+namespace softlight::python {
+
+/// Whether a fused cross-entropy beats PyTorch's own on softlight's log_softmax.
+bool fused_loss_pays(std::int64_t rows, std::int64_t classes, bool on_gpu);
+
+/// Whether softlight's kernel is at least as fast as ATen's. `source` is x or y; it is not read.
+bool dense_kernel_pays(Operation operation, const ConstView& source, std::int64_t dim, bool on_gpu);
+
+}  // namespace softlight::python
