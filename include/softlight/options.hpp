@@ -91,14 +91,22 @@ struct Options {
   /// Softmax and softmin: the chance that an element is dropped. Above 0 it needs a `seed`.
   double dropout = 0.0;
   Seed seed = {};
-  /// Forward calls with dropout: also write y as it was before, for the backward call to take.
+  /// Softmax and softmin: also write y as it was before dropout, for the backward call to take.
   std::optional<View> undropped = std::nullopt;
 
   /// Backward calls: also write these gradients, each shaped like its argument and summed over the
-  /// axes that it broadcasts along. `accumulate` does not apply to them. The last two need x.
+  /// axes that it broadcasts along. `accumulate` does not apply to them. The last two need x; but
+  /// for the sink's, y and `saved_sink_probability` will do.
   std::array<std::optional<View>, 2> grad_bias = {};
   std::optional<View> grad_sink = std::nullopt;
   std::optional<View> grad_temperature = std::nullopt;
+
+  /// Softmax and softmin with a sink: also write the sink's share of each row here. Give it the
+  /// arithmetic's type, to keep its digits.
+  std::optional<View> sink_probability = std::nullopt;
+  /// Their backward calls from y, for `grad_sink`: what the forward call wrote to
+  /// `sink_probability`.
+  std::optional<ConstView> saved_sink_probability = std::nullopt;
 };
 
 struct Device {

@@ -114,6 +114,11 @@ typedef struct sl_options {
   const sl_view* grad_bias[2];
   const sl_view* grad_sink;
   const sl_view* grad_temperature;
+
+  /* Softmax and softmin with a sink: also write the sink's share of each row. A backward call from
+   * y that is given it back as `saved_sink_probability` can write `grad_sink`. */
+  const sl_view* sink_probability;
+  const sl_view* saved_sink_probability;
 } sl_options;
 
 typedef struct sl_context {
@@ -155,7 +160,7 @@ typedef struct sl_arrays {
 /* clang-format off */
 #define SL_OPTIONS_INIT {sizeof(sl_options), {-1}, 1, SL_EMPTY_ZERO, 1.0, 1.0, 0, 0, NULL, NULL, \
   0.0, {NULL, NULL}, NULL, NULL, NULL, NULL, NULL, 0, NULL, NULL, \
-  0.0, {NULL, NULL}, NULL, {NULL, NULL}, NULL, NULL}
+  0.0, {NULL, NULL}, NULL, {NULL, NULL}, NULL, NULL, NULL, NULL}
 #define SL_CONTEXT_INIT {sizeof(sl_context), {SL_CPU, 0}, NULL, {NULL, 0, NULL, NULL}, 0, {NULL, NULL}}
 #define SL_ARRAYS_INIT {sizeof(sl_arrays), NULL, NULL, NULL, NULL}
 /* clang-format on */

@@ -149,7 +149,10 @@ Options to_options(const sl_options* given) {
           .grad_bias = {optional_view(options.grad_bias[0], "grad_bias[0]"),
                         optional_view(options.grad_bias[1], "grad_bias[1]")},
           .grad_sink = optional_view(options.grad_sink, "grad_sink"),
-          .grad_temperature = optional_view(options.grad_temperature, "grad_temperature")};
+          .grad_temperature = optional_view(options.grad_temperature, "grad_temperature"),
+          .sink_probability = optional_view(options.sink_probability, "sink_probability"),
+          .saved_sink_probability =
+              optional_view(options.saved_sink_probability, "saved_sink_probability")};
 }
 
 Context to_context(const sl_context* given) {

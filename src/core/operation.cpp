@@ -59,6 +59,20 @@ void check_summed_gradients(const char* call, bool backward, const Options& opti
   }
 }
 
+void check_sink_probability(const char* call, Formula formula, const Options& options) {
+  if (options.sink_probability) {
+    if (formula != Formula::softmax)
+      refuse(call, "takes no sink_probability; only softmax and softmin do");
+    if (!options.sink && !options.row_sink) refuse(call, "needs a sink for sink_probability");
+  }
+  if (options.saved_sink_probability &&
+      (formula != Formula::softmax_grad_from_y || !options.grad_sink)) {
+    refuse(call,
+           "takes no saved_sink_probability; only softmax_backward and softmin_backward do, with y "
+           "and grad_sink");
+  }
+}
+
 void check_combination(Operation operation, const Arrays& arrays, const Options& options) {
   const ops::Recipe recipe{formula_of(operation, arrays.y.has_value())};
   const char* name = operation_names[static_cast<int>(operation)];
@@ -80,13 +94,17 @@ void check_combination(Operation operation, const Arrays& arrays, const Options&
   require(!options.accumulate || recipe.writes_elements(), "takes no accumulate");
 
   require(options.dropout == 0 || recipe.may_be_greedy(), "takes no dropout");
-  require(!options.undropped || (recipe.formula == Formula::softmax && options.dropout != 0),
-          "takes no undropped; only a forward call with dropout does");
+  require(!options.undropped || recipe.formula == Formula::softmax,
+          "takes no undropped; only softmax and softmin do");
 
+  check_sink_probability(name, recipe.formula, options);
   check_summed_gradients(name, recipe.is_backward(), options);
   require(!arrays.y || !options.softcap, "needs x, not y, with softcap");
-  require(!arrays.y || (!options.grad_sink && !options.grad_temperature),
-          "needs x, not y, for grad_sink and grad_temperature");
+  require(!arrays.y || !options.grad_temperature, "needs x, not y, for grad_temperature");
+  require(!arrays.y || !options.grad_sink || options.saved_sink_probability,
+          recipe.may_be_greedy()
+              ? "needs x, not y, for grad_sink, unless it has saved_sink_probability"
+              : "needs x, not y, for grad_sink");
 }
 
 }  // namespace softlight

@@ -17,6 +17,9 @@ inline bool wants_summed_gradients(const Options& options) {
 /// Refuses what does not suit a call that writes such gradients, or one that is not `backward`.
 void check_summed_gradients(const char* call, bool backward, const Options& options);
 
+/// Refuses `sink_probability` and `saved_sink_probability` where they have no meaning.
+void check_sink_probability(const char* call, ops::Formula formula, const Options& options);
+
 void check_combination(Operation operation, const Arrays& arrays, const Options& options);
 
 }  // namespace softlight

@@ -11,6 +11,15 @@
 namespace softlight {
 namespace {
 
+void place_summed_gradients(Placer& placer, const Options& options) {
+  placer.add_bias_gradients(options);
+  placer.add(ops::grad_sink, "grad_sink", options.grad_sink, Fit::per_row_broadcast);
+  placer.check_gradient(placer.view_of(ops::grad_sink), ops::sink);
+  placer.add(ops::grad_temperature, "grad_temperature", options.grad_temperature,
+             Fit::per_row_broadcast);
+  placer.check_gradient(placer.view_of(ops::grad_temperature), ops::temperature);
+}
+
 void place_arrays(Placer& placer, ops::Recipe recipe, const Arrays& arrays,
                   const Options& options) {
   if (recipe.reads_grad()) {
@@ -28,14 +37,10 @@ void place_arrays(Placer& placer, ops::Recipe recipe, const Arrays& arrays,
   placer.add_scores(options);
   placer.add_dropout(options);
   placer.add(ops::side, "undropped", options.undropped, Fit::same);
-  if (!wants_summed_gradients(options)) return;
-
-  placer.add_bias_gradients(options);
-  placer.add(ops::grad_sink, "grad_sink", options.grad_sink, Fit::per_row_broadcast);
-  placer.check_gradient(placer.view_of(ops::grad_sink), ops::sink);
-  placer.add(ops::grad_temperature, "grad_temperature", options.grad_temperature,
-             Fit::per_row_broadcast);
-  placer.check_gradient(placer.view_of(ops::grad_temperature), ops::temperature);
+  if (wants_summed_gradients(options)) place_summed_gradients(placer, options);
+  placer.add(ops::grad_sink, "sink_probability", options.sink_probability, Fit::per_row);
+  // It takes the sink's place, once grad_sink has been checked against that.
+  placer.add(ops::sink, "saved_sink_probability", options.saved_sink_probability, Fit::per_row);
 }
 
 }  // namespace

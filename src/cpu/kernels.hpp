@@ -80,6 +80,7 @@ struct Numbers {
   const void* slope = nullptr;
   const void* sink = nullptr;
   const void* grad_lse = nullptr;
+  bool sink_is_probability = false;
 };
 
 struct TileKernels {

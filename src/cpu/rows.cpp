@@ -12,6 +12,7 @@ void RowOperands::lay_out(Layout& layout) {
   if (problem.has_sink()) sinks_ = layout.take(1, rows);
   if (problem.has(ops::grad_lse)) grad_lse_ = layout.take(1, rows);
   numbers_.sink = sinks_.data;
+  numbers_.sink_is_probability = !problem.recipe.reads_scores() && problem.has(ops::grad_sink);
   numbers_.grad_lse = grad_lse_.data;
 }
 

@@ -17,8 +17,7 @@ class RowOperands {
   [[nodiscard]] const Numbers& numbers() const { return numbers_; }
   [[nodiscard]] PerRow gain() const { return {numbers_.shared.gain, tempered_.data}; }
 
-  /// Writes lse and the gradients of sink and temperature, or else the records, from the states of
-  /// whole rows.
+  /// Writes the per-row outputs, or else the records, from the states of whole rows.
   void store(const Panel& panel, Block states) const;
 
  private:

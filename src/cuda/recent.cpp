@@ -17,11 +17,13 @@ constexpr std::uintptr_t alignment = 128;
 bool is_plain(const Options& options) {
   const auto& [dim, scale, temperature, accumulate, empty, batch_invariant, lse, grad_lse, softcap,
                bias, row_temperature, sink, row_sink, mask, lengths, causal, window, diagonal,
-               dropout, seed, undropped, grad_bias, grad_sink, grad_temperature] = options;
+               dropout, seed, undropped, grad_bias, grad_sink, grad_temperature, sink_probability,
+               saved_sink_probability] = options;
   return dim.list().size() == 1 && !lse && !grad_lse && !softcap && !bias[0] && !bias[1] &&
          !row_temperature && !sink && !row_sink && !mask && !lengths && !causal && !window &&
          !diagonal && dropout == 0 && seed.index() == 0 && !undropped && !grad_bias[0] &&
-         !grad_bias[1] && !grad_sink && !grad_temperature;
+         !grad_bias[1] && !grad_sink && !grad_temperature && !sink_probability &&
+         !saved_sink_probability;
 }
 
 std::uintptr_t address_of(const void* data) { return reinterpret_cast<std::uintptr_t>(data); }

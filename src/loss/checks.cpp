@@ -43,6 +43,7 @@ void check_combination(Loss loss, const LossArrays& arrays, const LossOptions& o
   check_numbers(options);
   require(!scores.accumulate, "takes no accumulate");
   require(scores.dropout == 0 && !scores.undropped, "takes no dropout");
+  check_sink_probability(name, ops::Formula::loss, scores);
   check_summed_gradients(name, is_backward(loss), scores);
   if (is_cross_entropy(loss)) {
     require(!options.entropy, "takes no entropy");

@@ -58,10 +58,10 @@ enum Operand : unsigned char {
   lse,  // an output, and the result of logsumexp and of a sum
   grad_lse,
   temperature,
-  sink,
+  sink,  // its score; but its probability, in a call from y that writes `grad_sink`
   lengths,
   query,             // no array, but the row's index on the query axis
-  grad_sink,         // an output
+  grad_sink,         // an output; forward, the sink's probability
   grad_temperature,  // an output
   record,            // the first of a row's few numbers; see Stage and Records
   classes,           // the first of a row's picks; see Picks

@@ -171,17 +171,32 @@ struct Row {
     return whole;
   }
 
+  /// A saved y and the sink's saved probability are weights already. A row with neither is empty.
+  static SOFTLIGHT_INLINE Whole settle_saved(const RowState& row, Real probability,
+                                             const Numbers& numbers) {
+    Whole whole = settle(row, numbers);
+    whole.fill = probability == zero() ? whole.fill : zero();
+    whole.live += probability * zero();  // NaN for a sink that spoils its row
+    whole.sink_weight = probability;
+    whole.total += probability;
+    return whole;
+  }
+
   static SOFTLIGHT_INLINE Real logsumexp(const Whole& row) {
     if constexpr (formula == Formula::sum) return row.elements.sum;
     const Real finite = row.top + Math::log1p(row.rest);
     return row.total == zero() ? -Math::infinity() : finite;
   }
 
+  /// What goes to the operand `grad_sink`. A forward formula gives the sink's probability, which is
+  /// 0 in an empty row: NaN would make the backward pass take that for a NaN row.
   static SOFTLIGHT_INLINE Real sink_gradient(const Whole& row, Real grad_lse,
                                              const Numbers& numbers) {
-    const Real inverse = Math::reciprocal(row.total);
-    const Real live = row.sink_weight * inverse * (grad_lse - mean_grad(row, inverse));
-    const Real sharp = numbers.sharpness == Math::infinity() ? zero() * inverse : live;
+    const Real inverse = recipe.reads_scores() ? Math::reciprocal(row.total) : one();
+    const Real probability = row.sink_weight * inverse;
+    if constexpr (!recipe.is_backward()) return row.total == zero() ? zero() : probability;
+    const Real live = probability * (grad_lse - mean_grad(row, inverse));
+    const Real sharp = numbers.sharpness == Math::infinity() ? zero() * row.total : live;
     return row.total == zero() ? row.fill : sharp;
   }
 

@@ -118,10 +118,12 @@ static void test_layout(void) {
   CHECK(offsetof(sl_options, softcap) == 184 && offsetof(sl_options, sink) == 216);
   CHECK(offsetof(sl_options, causal) == 248 && offsetof(sl_options, seed) == 280);
   CHECK(offsetof(sl_options, grad_bias) == 304 && offsetof(sl_options, grad_temperature) == 328);
+  CHECK(offsetof(sl_options, sink_probability) == 336);
+  CHECK(offsetof(sl_options, saved_sink_probability) == 344);
   CHECK(offsetof(sl_window, right) == 8 && offsetof(sl_philox, offset) == 8);
   CHECK(offsetof(sl_seed, array) == 8);
   /* Padding at the end would hide a later member from the size. */
-  CHECK(sizeof(sl_options) == 336 && sizeof(sl_context) == 80 && sizeof(sl_arrays) == 40);
+  CHECK(sizeof(sl_options) == 352 && sizeof(sl_context) == 80 && sizeof(sl_arrays) == 40);
 }
 
 static void* fail_on_this_thread(void* unused) {

@@ -142,6 +142,24 @@ static void test_gradients(void) {
   CHECK_NEAR(of_temperature[0], 0.12 * log(3));
 }
 
+static void test_sink_gradient_from_y(void) {
+  const double sink = 0;
+  double probability[2];
+  sl_options options = defaults;
+  options.sink = &sink;
+  options.sink_probability = VIEW(probability, SL_F64, 1);
+  CHECK(gives(&options, 0.2, 0.6, 0.4, 0.4));
+  CHECK_NEAR(probability[0], 0.2);
+
+  double of_sink;
+  options.sink = &sink;
+  options.saved_sink_probability = VIEW(probability, SL_F64, 1);
+  options.grad_sink = VIEW(&of_sink, SL_F64, 0);
+  CHECK(backward(VIEW(y, SL_F64, 2), NULL, &options) == SL_OK);
+  CHECK_NEAR(dx[3], 0.48);
+  CHECK_NEAR(of_sink, -0.2 * 0.2 - 0.2 * 0.8);
+}
+
 int main(void) {
   x[1] = log(3);
   x[2] = x[3] = log(2);
@@ -150,5 +168,6 @@ int main(void) {
   test_dropout();
   test_dropout_mask();
   test_gradients();
+  test_sink_gradient_from_y();
   return failures != 0;
 }

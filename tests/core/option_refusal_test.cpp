@@ -1,5 +1,6 @@
 // The refusals of biases, masks, ranges, sinks, dropout and summed gradients.
 #include "core/refusal.hpp"
+#include "softlight/loss.hpp"
 
 namespace softlight::test {
 namespace {
@@ -37,7 +38,12 @@ class OptionRefusal : public Refusal {
             {grad_bias, "grad_bias", backward, {bias}},
             {second_grad_bias, "second grad_bias", backward, {second_bias}},
             {grad_sink, "grad_sink", backward, {sink}},
-            {grad_temperature, "grad_temperature", backward, {temperature}}};
+            {grad_temperature, "grad_temperature", backward, {temperature}},
+            {sink_probability, "sink_probability", forms::softmax, {sink}},
+            {saved_sink_probability,
+             "saved_sink_probability",
+             forms::softmax_from_y,
+             {sink, grad_sink}}};
   }
 };
 
@@ -95,7 +101,7 @@ TEST_F(OptionRefusal, PerRowShapesAreNeverGuessed) {
 
 TEST_F(OptionRefusal, OutputsOfAnotherShapeThanTheirArgument) {
   for (const Extra& extra : extras()) {
-    if (!is_output(extra.role)) continue;
+    if (!is_output(extra.role) || extra.role == sink_probability) continue;
     start_with(extra);
     reshape(extra.role, {1});
     expect_value_error({extra.name + " has shape (1,)", "must have the shape of"});
@@ -172,6 +178,7 @@ TEST_F(OptionRefusal, DropoutWhereItHasNoMeaning) {
     start(form);
     options.dropout = 0.5;
     expect_value_error({form.may_be_greedy() ? "seed is missing" : "takes no dropout"});
+    if (form.may_be_greedy() && !form.is_backward()) continue;
     std::vector<float> spare(24);
     start(form);
     options.undropped = View(spare.data(), {4, 6});
@@ -205,6 +212,50 @@ TEST_F(OptionRefusal, GradientsThatTheCallCannotGive) {
   start(forms::softmax_from_y);
   options.softcap = 30;
   expect_value_error({"needs x, not y", "softcap"});
+}
+
+TEST_F(OptionRefusal, SinkProbabilityWhereItHasNoMeaning) {
+  std::vector<float> spare(4);
+  const View each_row(spare.data(), {4});
+  for (const Form& form : forms::all) {
+    const bool writes = form.may_be_greedy() && !form.is_backward();
+    start(form, writes ? std::vector<Role>{} : std::vector{sink});
+    options.sink_probability = each_row;
+    expect_value_error(
+        {writes ? "needs a sink for sink_probability" : "takes no sink_probability"});
+    start(form,
+          form.is_backward() && !form.from_y ? std::vector{sink, grad_sink} : std::vector{sink});
+    options.saved_sink_probability = each_row;
+    expect_value_error({"takes no saved_sink_probability", "with y and grad_sink"});
+  }
+  start(forms::softmax_from_y, {sink});
+  options.grad_sink = each_row;
+  expect_value_error({"needs x, not y", "grad_sink", "saved_sink_probability"});
+}
+
+TEST_F(OptionRefusal, SinkProbabilityInALoss) {
+  start(forms::softmax, {sink, sink_probability});
+  try {
+    run_loss(Loss::cross_entropy, {.logits = arrays.x, .target = arrays.out}, {.scores = options});
+    ADD_FAILURE() << "not refused";
+  } catch (const Error& error) {
+    EXPECT_TRUE(std::string(error.what()).starts_with("cross_entropy takes no sink_probability"))
+        << error.what();
+  }
+}
+
+TEST_F(OptionRefusal, SinkProbabilityNeverBroadcasts) {
+  for (const Role role : {sink_probability, saved_sink_probability}) {
+    for (const Dims& shape : {Dims{}, Dims{1}, Dims{1, 1}}) {
+      start(is_output(role) ? forms::softmax : forms::softmax_from_y,
+            is_output(role) ? std::vector{sink, role} : std::vector{sink, role, grad_sink});
+      reshape(role, shape);
+      expect_value_error({name_of(role) + std::string(" has shape"), "(4,) or (4, 1)"});
+    }
+  }
+  start(forms::softmax_from_y, {sink, saved_sink_probability, grad_sink});
+  reshape(sink, {1});
+  expect_value_error({"grad_sink has shape (4,)", "the shape of sink"});
 }
 
 TEST(MaskRefusal, EveryArgument) {

@@ -42,7 +42,8 @@ class Refusal : public ::testing::Test {
     visit(arrays.x, arrays.y, arrays.grad, arrays.out, options.lse, options.grad_lse,
           options.bias[0], options.bias[1], options.row_temperature, options.row_sink, options.mask,
           options.lengths, options.undropped, options.grad_bias[0], options.grad_bias[1],
-          options.grad_sink, options.grad_temperature);
+          options.grad_sink, options.grad_temperature, options.sink_probability,
+          options.saved_sink_probability);
     auto* seed = std::get_if<ConstView>(&options.seed);
     if (seed != nullptr && seed->data == data) apply(*seed);
   }

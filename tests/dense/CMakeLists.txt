@@ -12,6 +12,7 @@ softlight_test(dense_tests
     long_rows_test.cpp
     options_test.cpp
     property_test.cpp
+    sink_test.cpp
     summed_test.cpp
     threshold_test.cpp
     types_test.cpp

@@ -103,6 +103,14 @@ TEST_P(OnEverySchedule, DroppedElementsAreZeroInAnyRow) {
   }
 }
 
+TEST_P(OnEverySchedule, WithoutDropoutUndroppedIsTheResultBeforeItIsAdded) {
+  Call call = usual_call(forms::softmax);
+  call.options.accumulate = target().turn % 2 == 0;
+  call.extras[Role::undropped] = {};
+  const Outcome outcome = check(arranged(call));
+  EXPECT_EQ(same_bits(outcome.of(Role::undropped), outcome.out), !call.options.accumulate);
+}
+
 // A row that starts at any lane of a Philox block, under packs of 8.
 TEST_P(OnEverySchedule, DropoutOfSixteenBitRowsBothWays) {
   int index = 0;

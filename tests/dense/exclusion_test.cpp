@@ -72,6 +72,7 @@ TEST_P(InSlices, SpecialValuesUnderAMaskAndASink) {
                    {Role::sink, {.values = table.row_sinks}}};
     if (form.is_backward()) call.extras[Role::bias] = call.extras[Role::grad_bias] = {};
     if (form.is_backward() && !form.from_y) call.extras[Role::grad_sink] = {};
+    call = with_sink_probability(call);
     for (const Empty empty : {Empty::zero, Empty::nan}) {
       call.options.empty = empty;
       call.spoils_excluded = !call.spoils_excluded;

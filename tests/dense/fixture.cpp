@@ -32,6 +32,16 @@ Call with_every_option(Call call) {
   if (form.is_backward() && !form.from_y) {
     call.extras[Role::grad_sink] = call.extras[Role::grad_temperature] = {};
   }
+  return with_sink_probability(std::move(call));
+}
+
+Call with_sink_probability(Call call) {
+  if (!call.form.may_be_greedy()) return call;
+  if (!call.form.is_backward()) call.extras[Role::sink_probability].dtype = DType::f32;
+  if (call.form.from_y) {
+    call.extras[Role::saved_sink_probability].dtype = DType::f32;
+    call.extras[Role::grad_sink].dtype = DType::f32;
+  }
   return call;
 }
 

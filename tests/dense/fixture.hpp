@@ -27,6 +27,9 @@ inline constexpr std::int64_t usual_rows = 24;
 Values joined(const std::vector<Values>& rows);
 /// Adds all the options and gradients that the form of a call on two axes allows.
 Call with_every_option(Call call);
+/// Where the form allows, a forward call writes the sink's probability, and a backward call from y
+/// takes it and writes the sink's gradient.
+Call with_sink_probability(Call call);
 std::string name_of_target(const ::testing::TestParamInfo<Target>& info);
 
 /// Skips the test if the target's GPU is missing.

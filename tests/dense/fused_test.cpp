@@ -122,7 +122,7 @@ TEST_P(OnEverySchedule, GreedyAndBadTemperaturesStayInTheirRows) {
     if (form.is_backward() && !form.from_y) {
       call.extras[Role::grad_temperature] = call.extras[Role::grad_sink] = {};
     }
-    check(call);
+    check(with_sink_probability(call));
   }
 }
 

@@ -18,6 +18,17 @@ sl_seed any_seed(Choices& choices, Arena& arena, const Shape& shape) {
   return seed;
 }
 
+void add_sink_probability(Choices& choices, Arena& arena, Scores& scores, bool backward) {
+  sl_options& options = scores.options;
+  const bool has_sink = options.sink != nullptr || options.row_sink != nullptr;
+  if (!(has_sink && choices.one_in(2)) && !choices.spoils()) return;
+  if (backward != choices.spoils()) {
+    options.saved_sink_probability = arena.input(scores.any_type(), scores.per_row());
+  } else {
+    options.sink_probability = arena.output(scores.any_type(), scores.per_row());
+  }
+}
+
 struct DenseCall {
   DenseCall(Choices& choices, Arena& arena, Scores& scores, bool may_drop) {
     const int chosen = choices.below(8);
@@ -41,6 +52,8 @@ struct DenseCall {
       if (!backward && choices.one_in(3))
         scores.options.undropped = arena.output(scores.any_type(), scores.shape);
     }
+    if ((chosen % 4 <= SL_SOFTMIN && (!backward || arrays.y != nullptr)) || choices.spoils())
+      add_sink_probability(choices, arena, scores, backward);
     options = scores.options_for(backward, !reduces && choices.one_in(3));
   }
 

@@ -163,7 +163,14 @@ std::vector<Call> usual_dense_calls(const Target& target) {
       {.form = forms::log_from_x, .shape = shape, .dtype = DType::f16},
       {.form = forms::logsumexp_from_x, .shape = shape, .dtype = DType::f64},
       with_every_option(
-          {.form = forms::log_softmax, .shape = shape, .options = {.empty = Empty::nan}})};
+          {.form = forms::log_softmax, .shape = shape, .options = {.empty = Empty::nan}}),
+      {.form = forms::softmax,
+       .shape = shape,
+       .extras = {{Role::sink, {}}, {Role::sink_probability, {}}}},
+      {.form = forms::softmax_from_y.and_lse(),
+       .shape = shape,
+       .options = {.sink = 4.0},
+       .extras = {{Role::saved_sink_probability, {}}, {Role::grad_sink, {}}}}};
   for (Call& call : calls) {
     if (target.transposed) transpose(call);
   }

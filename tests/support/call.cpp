@@ -70,7 +70,9 @@ const char* name_of(Role role) {
                     "target",
                     "weight",
                     "grad_entropy",
+                    "saved_sink_probability",
                     "undropped",
+                    "sink_probability",
                     "entropy",
                     "dx",
                     "grad_bias",
@@ -119,6 +121,8 @@ Arguments make_arguments(const Call& call, const std::map<Role, View>& views) {
   options.grad_bias = {view(Role::grad_bias), view(Role::second_grad_bias)};
   options.grad_sink = view(Role::grad_sink);
   options.grad_temperature = view(Role::grad_temperature);
+  options.sink_probability = view(Role::sink_probability);
+  options.saved_sink_probability = view(Role::saved_sink_probability);
   return arguments;
 }
 

@@ -72,7 +72,9 @@ enum class Role : std::uint8_t {
   target,  // these three, and `entropy` and `dx`, are a loss's
   weight,
   grad_entropy,
+  saved_sink_probability,  // filled with the reference's, as y is
   undropped,
+  sink_probability,
   entropy,
   dx,
   grad_bias,

@@ -13,7 +13,8 @@ namespace {
 
 bool is_per_row(const Call& call, Role role) {
   return role == Role::lse || role == Role::grad_lse || role == Role::temperature ||
-         role == Role::sink || role == Role::lengths ||
+         role == Role::sink || role == Role::lengths || role == Role::sink_probability ||
+         role == Role::saved_sink_probability ||
          (role == Role::out && call.form.operation == Operation::logsumexp) ||
          (role == Role::grad && call.form.operation == Operation::logsumexp_backward);
 }
@@ -91,6 +92,9 @@ HostArrays make_arrays(const Call& call) {
   for (const auto& [role, operand] : call.extras) add(role, operand);
   if (call.form.from_y) {
     const Values y = forward_values(call, arrays);
+    if (call.has(Role::saved_sink_probability)) {
+      arrays.at(Role::saved_sink_probability).assign(sink_probabilities(call, arrays));
+    }
     auto saved = arrays.extract(Role::x);
     saved.key() = Role::y;
     saved.mapped().assign(y);

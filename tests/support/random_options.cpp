@@ -32,6 +32,9 @@ class Mixer {
     call_.spoils_excluded = std::ranges::count(call_.x.layout.strides, 0) == 0 &&
                             std::ranges::count(call_.grad.layout.strides, 0) == 0 &&
                             random_.one_in(2);
+    if (call_.form.may_be_greedy() && (options_.sink || call_.has(Role::sink))) {
+      choose_sink_probability();
+    }
   }
 
  private:
@@ -176,11 +179,24 @@ class Mixer {
       const bool of_number = argument == Role::sink && options_.sink;
       const bool needs_x = role >= Role::grad_sink;
       if (!(call_.has(argument) || of_number) || (needs_x && call_.form.from_y)) continue;
-      if (random_.one_in(4)) continue;
-      const Shape shape = of_number ? Shape{} : call_.extras[argument].shape.value_or(Shape{});
-      add(role, shape).dtype = random_.one_in(2) ? DType::f32 : float_type();
+      if (!random_.one_in(4)) add_gradient(role);
     }
     call_.turns = random_.pick({1, 2, 3, 7, 32});
+  }
+
+  void add_gradient(Role role) {
+    const Role argument = argument_of(role).value_or(role);
+    const Shape shape = call_.has(argument) ? shape_of(call_, argument) : Shape{};
+    add(role, shape).dtype = random_.one_in(2) ? DType::f32 : float_type();
+  }
+
+  void choose_sink_probability() {
+    const bool from_y = call_.form.from_y;
+    if ((call_.form.is_backward() && !from_y) || random_.one_in(4)) return;
+    const Shape shape = per_row_shape(call_.shape, options_.dim, random_.one_in(2));
+    add(from_y ? Role::saved_sink_probability : Role::sink_probability, shape).dtype =
+        random_.one_in(2) ? DType::f32 : float_type();
+    if (from_y) add_gradient(Role::grad_sink);
   }
 
   Call& call_;

@@ -44,6 +44,9 @@ class Expectation {
       if (arrays_.contains(lse_role)) {
         expected_[lse_role].push_back(rounding_of(lse_role, true).allow(exact.logsumexp()));
       }
+      if (constexpr Role role = Role::sink_probability; call_.has(role)) {
+        expected_[role].push_back(rounding_of(role).allow(exact.sink_probability()));
+      }
       for (std::size_t index = 0; index < rows_.width() && call_.form.takes_lse(); ++index) {
         const std::size_t place = rows_.place(row, index);
         Bounded y = forward_result(call_, exact, index);
@@ -129,6 +132,16 @@ Values forward_values(const Call& call, const HostArrays& arrays) {
       values[rows.place(row, index)] =
           static_cast<double>(forward_result(call, exact, index).value);
     }
+  }
+  return values;
+}
+
+Values sink_probabilities(const Call& call, const HostArrays& arrays) {
+  const Rows rows(call);
+  const RowSource source(call, arrays, rows, arithmetic_of(arrays));
+  Values values(rows.count());
+  for (std::size_t row = 0; row < rows.count(); ++row) {
+    values[row] = static_cast<double>(source.at(row).sink_probability().value);
   }
   return values;
 }

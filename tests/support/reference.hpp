@@ -27,6 +27,9 @@ Expected expected_of(const Call& call, const HostArrays& arrays);
 /// The exact y of the forward pass of `call`, before dropout.
 Values forward_values(const Call& call, const HostArrays& arrays);
 
+/// The same for the sink of each row.
+Values sink_probabilities(const Call& call, const HostArrays& arrays);
+
 /// f64 if any array is, else f32.
 DType arithmetic_of(const HostArrays& arrays);
 

@@ -57,7 +57,8 @@ class RowSource {
         bias_{rows.per_element(arrays, Role::bias), rows.per_element(arrays, Role::second_bias)},
         included_(included_by(call, arrays)),
         temperatures_(rows.per_row(arrays, Role::temperature, call.options.temperature)),
-        sinks_(rows.per_row(arrays, Role::sink, call.options.sink.value_or(-inf))) {}
+        sinks_(rows.per_row(arrays, Role::sink, call.options.sink.value_or(-inf))),
+        sink_probabilities_(rows.per_row(arrays, Role::saved_sink_probability, 0)) {}
 
   [[nodiscard]] RowReference at(std::size_t row) const {
     using Source = RowInputs::Source;
@@ -76,6 +77,7 @@ class RowSource {
              .temperature = allowed ? temperature : nan,
              .temperature_is_array = call_.has(Role::temperature),
              .sink = sinks_[row],
+             .saved_sink_probability = sink_probabilities_[row],
              .empty = options.empty},
             arithmetic_};
   }
@@ -90,6 +92,7 @@ class RowSource {
   Values included_;
   Values temperatures_;
   Values sinks_;
+  Values sink_probabilities_;
 };
 
 /// A gradient that is summed over the axes that its argument broadcasts along.

@@ -59,7 +59,8 @@ RowGradients RowReference::chain(const std::vector<Bounded>& dz) const {
   RowGradients gradients{std::vector<Bounded>(width()), {}, fill(true), fill(true)};
   const Exact slope = is_greedy() ? 0 : 1 / Exact{inputs_.temperature};
   if (kind_ == Kind::live || kind_ == Kind::only_sink) {
-    gradients.sink = is_greedy() ? Bounded{} : dz.back();
+    // A NaN row that is known by its y counts as live.
+    gradients.sink = is_greedy() ? Bounded{0 * elements_.back().y} : dz.back();
   }
   if (kind_ != Kind::live) {
     for (std::size_t index = 0; index < width(); ++index)

@@ -110,6 +110,7 @@ void RowReference::find_undecided(Exact top) {
     sign_undecided_ = sign_undecided_ || (doubt > 0 && std::abs(top) <= doubt);
   }
   for (const std::size_t index : rivals) elements_[index].undecided = contested;
+  elements_.back().undecided = sign_undecided_ && inputs_.sink != -inf;
 }
 
 void RowReference::normalise() {
@@ -143,10 +144,14 @@ void RowReference::read_saved() {
   }
   // In a NaN row y is NaN itself, and the formulas pass that on.
   if (inputs_.sink < inf) settle_kind(has_live_element);
+  Element& sink = elements_.back();
+  sink.y = inputs_.saved_sink_probability;
+  if (sink.y > 0) sink.depth = 0;
   for (std::size_t index = 0; index < width() && kind_ == Kind::live; ++index) {
     if (!includes(index)) continue;
     Element& element = elements_[index];
     element.y = is_log ? exp(saved[index]) : saved[index];
+    if (std::isnan(element.y)) sink.y = nan;
     element.depth = max_ - logarithm(saved[index]);
     element.may_vanish = is_log && element.y < arithmetic_.smallest_normal;
   }
@@ -171,8 +176,16 @@ Bounded RowReference::fill(bool included) const {
 }
 
 Bounded RowReference::softmax(std::size_t index) const {
-  if (kind_ != Kind::live) return fill(includes(index));
-  const Element& element = elements_[index];
+  return kind_ == Kind::live ? probability(elements_[index]) : fill(includes(index));
+}
+
+Bounded RowReference::sink_probability() const {
+  if (kind_ == Kind::live) return probability(elements_.back());
+  if (kind_ == Kind::empty) return {0};
+  return {kind_ == Kind::only_sink ? 1 : nan};
+}
+
+Bounded RowReference::probability(const Element& element) const {
   if (element.undecided) return {element.y, element.y, 1 - element.y};
   if (std::isinf(element.depth)) return {0};
   const Exact error =

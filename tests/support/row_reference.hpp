@@ -39,6 +39,8 @@ struct RowInputs {
   double temperature = 1;
   bool temperature_is_array = false;
   double sink = -inf;
+  /// Beside a saved y. Only the sink's gradient depends on it.
+  double saved_sink_probability = 0;
   Empty empty = Empty::zero;
 };
 
@@ -63,6 +65,7 @@ class RowReference {
 
   [[nodiscard]] Bounded softmax(std::size_t index) const;
   [[nodiscard]] Bounded log_softmax(std::size_t index) const;
+  [[nodiscard]] Bounded sink_probability() const;
   /// Before the one rounding of its sum with the maximum.
   [[nodiscard]] Bounded logsumexp() const;
 
@@ -124,6 +127,8 @@ class RowReference {
   [[nodiscard]] Exact score_error(const Element& element) const;
   /// The absolute error that underflow may cause in a probability.
   [[nodiscard]] Exact underflow(const Element& element) const;
+  /// For a live row.
+  [[nodiscard]] Bounded probability(const Element& element) const;
   /// What an element of a row that is not live gets, in softmax and in gradients.
   [[nodiscard]] Bounded fill(bool included) const;
 

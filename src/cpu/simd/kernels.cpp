@@ -80,8 +80,7 @@ constexpr RecipeKernels recipe_kernels() {
   kernels.across = tile_kernels<T, recipe, Lanes::across>();
   if constexpr (recipe.stage != Stage::finish) kernels.merge = StateKernels<T, recipe>::merge;
   if constexpr (!recipe.is_loss()) {
-    if constexpr (recipe.is_backward() ? recipe.reads_scores()
-                                       : recipe.writes_lse || recipe.counts_ties()) {
+    if constexpr (recipe.formula != Formula::log_softmax_grad_from_y) {
       kernels.row_results = StateKernels<T, recipe>::row_results;
     }
     if constexpr (recipe.writes_elements()) {

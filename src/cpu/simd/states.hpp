@@ -147,7 +147,8 @@ class StateKernels {
       const auto whole = settle(states, row, given, numbers);
       Real values;
       if constexpr (!recipe.is_backward()) {
-        values = Row::logsumexp(whole);
+        values =
+            result == ops::lse ? Row::logsumexp(whole) : Row::sink_gradient(whole, Real{}, numbers);
       } else if (recipe.weighs_scores && result == ops::grad_temperature) {
         values = Row::temperature_gradient(whole, grad_lse_at<T>(given, row), numbers);
       } else {
@@ -199,7 +200,11 @@ class StateKernels {
                                       const ops::Coefficients<Real>& numbers) {
     const State state = load_state(states, row);
     if (given.sink == nullptr) return Row::settle(state, numbers);
-    return Row::settle(state, load(static_cast<const T*>(given.sink) + row), numbers);
+    const Real sink = load(static_cast<const T*>(given.sink) + row);
+    if constexpr (recipe.formula == ops::Formula::softmax_grad_from_y) {
+      if (given.sink_is_probability) return Row::settle_saved(state, sink, numbers);
+    }
+    return Row::settle(state, sink, numbers);
   }
 };
 

@@ -86,7 +86,9 @@ SOFTLIGHT_INLINE FinishesOf<plan> conclude(const Rows<plan>& rows, const StatesO
     auto whole = Row::settle(states.lane[lane], numbers);
     if constexpr (plan.sinks) {
       const auto sink = rows.template row_value<ops::sink>(lane, rows.extras().sink);
-      whole = Row::settle(states.lane[lane], sink, numbers);
+      constexpr bool is_probability = !plan.recipe.reads_scores() && plan.has(ops::grad_sink);
+      whole = is_probability ? Row::settle_saved(states.lane[lane], sink, numbers)
+                             : Row::settle(states.lane[lane], sink, numbers);
     }
     const auto grad_lse = rows.template row_value<ops::grad_lse>(lane, RealOf<plan>{0});
     if constexpr (plan.has(ops::lse)) {
