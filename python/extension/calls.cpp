@@ -23,6 +23,12 @@ Array result_array(const Framework& framework, const Request& request, const Arr
                                    name_of(given.view.dtype) + "; they must agree");
 }
 
+bool has_f64_operand(const Options& options) {
+  const auto is_f64 = [](const auto& view) { return view && view->dtype == DType::f64; };
+  return is_f64(options.bias[0]) || is_f64(options.bias[1]) || is_f64(options.row_temperature) ||
+         is_f64(options.row_sink);
+}
+
 }  // namespace
 
 Operation backward_of(Operation forward) {
@@ -37,8 +43,8 @@ void check_saved(const Request& request, nb::handle y, nb::handle x) {
     throw Error(ErrorKind::value, std::string(y.is_none() ? "got neither y nor x" : "got y and x") +
                                       "; give either the forward call's output or its input");
   }
-  if (x.is_none() && request.dropout != 0) {
-    refuse("y", "was given with dropout, which has erased part of it; give x");
+  if (x.is_none() && request.dropout != 0 && !request.return_undropped) {
+    refuse("y", "was given with dropout, which has erased part of it; give x or undropped");
   }
 }
 
@@ -51,7 +57,8 @@ double parse_chance(nb::handle chance) {
 }
 
 nb::object forward(const Framework& framework, const Request& request, nb::handle x,
-                   std::optional<DType> dtype, nb::handle out, nb::handle operands) {
+                   std::optional<DType> dtype, nb::handle out, nb::handle operands,
+                   bool return_sink_probability) {
   const Array source = framework.input(x, "x");
   const Array result = request.operation == Operation::logsumexp
                            ? framework.empty_per_row(source, request.dim, request.keepdim,
@@ -63,23 +70,38 @@ nb::object forward(const Framework& framework, const Request& request, nb::handl
   const auto work = [&](const Context& context) {
     run(request.operation, arrays, options, context);
   };
-  if (!request.return_lse) {
+  if (!request.return_lse && !request.return_undropped && !return_sink_probability) {
     framework.run(source, work);
     return result.owner;
   }
+  nb::list results;
+  const auto returned = [&results](const Array& array) {
+    results.append(array.owner);
+    return array.view;
+  };
+  const auto per_row = [&](bool wide) {
+    return framework.empty_per_row(source, request.dim, /*keepdim=*/false,
+                                   wide ? DType::f64 : DType::f32);
+  };
   const bool wide = source.view.dtype == DType::f64 || result.view.dtype == DType::f64;
-  const Array lse = framework.empty_per_row(source, request.dim, /*keepdim=*/false,
-                                            wide ? DType::f64 : DType::f32);
-  options.lse = lse.view;
+  results.append(result.owner);
+  if (request.return_lse) options.lse = returned(per_row(wide));
+  if (request.return_undropped) {
+    options.undropped = returned(framework.empty_like(source, result.view.dtype));
+  }
+  if (return_sink_probability) {
+    options.sink_probability = returned(per_row(wide || has_f64_operand(options)));
+  }
   framework.run(source, work);
-  return nb::make_tuple(result.owner, lse.owner);
+  return nb::tuple(results);
 }
 
 nb::object backward(const Framework& framework, const Request& request, nb::handle grad,
                     nb::handle y, nb::handle x, nb::handle grad_lse, std::optional<DType> dtype,
                     nb::handle out, nb::handle operands) {
   check_saved(request, y, x);
-  const Array source = y.is_none() ? framework.input(x, "x") : framework.input(y, "y");
+  const char* y_name = request.return_undropped ? "undropped" : "y";
+  const Array source = y.is_none() ? framework.input(x, "x") : framework.input(y, y_name);
   const Array upstream = on_device_of(source, framework.input(grad, "grad"), "grad");
   const Array result = result_array(framework, request, source, dtype, out);
   Arrays arrays{.grad = upstream.view, .out = result.view};

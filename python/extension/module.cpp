@@ -80,8 +80,10 @@ void bind_request(nb::module_& module) {
   const auto off = nb::arg().none() = false;
   using Any = nb::handle;
   nb::class_<Request>(module, "Request")
-      .def(nb::init<Operation, Any, Any, const nb::tuple&, Any, Any, Any, Any, Any, Any, Any>(),
-           nb::arg(), any, any, nb::arg(), any, any, any, any, any, off, off)
+      .def(
+          nb::init<Operation, Any, Any, const nb::tuple&, Any, Any, Any, Any, Any, Any, Any, Any>(),
+          nb::arg(), any, any, nb::arg(), any, any, any, any, any, off, off, off)
+      .def_ro("return_undropped", &Request::return_undropped)
       .def_prop_ro("dim",
                    [](const Request& request) -> nb::object {
                      if (request.dim.is_all()) return nb::none();
@@ -107,7 +109,7 @@ void bind_frameworks(nb::module_& module) {
       .def_static("numpy", from_hooks<make_numpy>)
       .def_static("cupy", from_hooks<make_cupy, nb::object, nb::object>)
       .def_static("torch", from_hooks<make_torch>)
-      .def("forward", forward, nb::arg(), any, any, any, any)
+      .def("forward", forward, nb::arg(), any, any, any, any, nb::arg() = false)
       .def("backward", backward, nb::arg(), any, any, any, any, any, any, any)
       .def("draw_mask", draw_mask, nb::arg(), any, any, any)
       .def("check_bias", check_bias);

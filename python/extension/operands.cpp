@@ -28,6 +28,7 @@ void add_operands(Options& options, const Framework& framework, const Array& sou
   for (auto& gradient : options.grad_bias) take(gradient, "the gradient of bias");
   take(options.grad_temperature, "the gradient of temperature");
   take(options.grad_sink, "the gradient of sink");
+  take(options.saved_sink_probability, "the probability of the sink");
 }
 
 void check_bias(const Framework& framework, nb::handle like, nb::handle bias) {

@@ -10,7 +10,8 @@ View operand_view(const Framework& framework, const Array& source, nb::handle ar
                   const char* name);
 
 /// `operands` is None, or a tuple: two biases, temperature, sink, mask, lengths and seed. In a
-/// backward call, the arrays for the gradients of the first four may follow.
+/// backward call, the arrays for the gradients of the first four may follow, and then the sink's
+/// saved probability.
 void add_operands(Options& options, const Framework& framework, const Array& source,
                   nb::handle operands);
 

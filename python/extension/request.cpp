@@ -8,13 +8,15 @@ namespace softlight::python {
 
 Request::Request(Operation operation, nb::handle dim, nb::handle axis, const nb::tuple& score,
                  nb::handle batch_invariant, nb::handle accumulate, nb::handle empty,
-                 nb::handle dropout, nb::handle seed, nb::handle return_lse, nb::handle keepdim)
+                 nb::handle dropout, nb::handle seed, nb::handle return_lse, nb::handle keepdim,
+                 nb::handle return_undropped)
     : operation(operation),
       dim(parse_dim(dim, axis)),
       dropout(parse_number("dropout", dropout)),
       accumulate(parse_flag("accumulate", accumulate)),
       return_lse(parse_flag("return_lse", return_lse)),
       keepdim(parse_flag("keepdim", keepdim)),
+      return_undropped(parse_flag("return_undropped", return_undropped)),
       empty_(parse_empty(empty)),
       batch_invariant_(parse_flag("batch_invariant", batch_invariant)) {
   const auto [scale, softcap, bias, temperature, sink, mask, lengths, causal, window, diagonal] =

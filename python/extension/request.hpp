@@ -12,7 +12,7 @@ class Request {
   /// `score` is (scale, softcap, bias, temperature, sink, mask, lengths, causal, window, diagonal).
   Request(Operation operation, nb::handle dim, nb::handle axis, const nb::tuple& score,
           nb::handle batch_invariant, nb::handle accumulate, nb::handle empty, nb::handle dropout,
-          nb::handle seed, nb::handle return_lse, nb::handle keepdim);
+          nb::handle seed, nb::handle return_lse, nb::handle keepdim, nb::handle return_undropped);
 
   /// Without the arrays.
   [[nodiscard]] Options options() const;
@@ -28,7 +28,7 @@ class Request {
   /// Whether y is not enough for the gradient of x. Beside a sink, a row of logarithms may all
   /// round to -inf, which would pass for an empty row.
   [[nodiscard]] bool needs_x() const {
-    return operation == Operation::logsumexp || softcap_ || dropout != 0 ||
+    return operation == Operation::logsumexp || softcap_ || (dropout != 0 && !return_undropped) ||
            (operation == Operation::log_softmax && has_sink_);
   }
 
@@ -38,6 +38,8 @@ class Request {
   bool accumulate;
   bool return_lse;
   bool keepdim;
+  /// In a backward call, it says that y is the undropped result.
+  bool return_undropped;
 
  private:
   /// Keeps the numbers and returns None, or returns what may be an array.

@@ -16,6 +16,7 @@ def softmax_backward(
     dim: Dim = -1,
     *,
     x: Array | None = None,
+    undropped: Array | None = None,
     axis: Dim | EllipsisType = ...,
     scale: float = 1.0,
     softcap: float | None = None,
@@ -37,13 +38,18 @@ def softmax_backward(
 ) -> Array:
     """The gradient of `softmax` with respect to x.
 
-    Give the forward call's output `y` or its input `x`, and its options. With `softcap` or
-    `dropout` it must be `x`, and dropout needs the forward call's `seed`. `dtype` is the type of
-    the result, and `out` may be `grad` itself. For `softmin`, negate `scale`.
+    Give the forward call's output `y` or its input `x`, and its options. With `softcap` it must
+    be `x`. With `dropout` it must be `x` or `undropped`, which `return_undropped` gives, and the
+    forward call's `seed` is needed. `dtype` is the type of the result, and `out` may be `grad`
+    itself. For `softmin`, negate `scale`.
     """
     score = scale, softcap, bias, temperature, sink, mask, lengths, causal, window, diagonal
     options = dim, axis, score, batch_invariant, accumulate, empty, dropout, seed
-    return backward("softmax", grad, y, x, dtype, out, options)
+    if undropped is None:
+        return backward("softmax", grad, y, x, dtype, out, options)
+    if y is not None or x is not None:
+        raise ValueError(f"got undropped and {'y' if x is None else 'x'}; give only one of them")
+    return backward("softmax", grad, undropped, None, dtype, out, (*options, False, False, True))
 
 
 @with_backward_shortcut(Operation.log_softmax)

@@ -33,6 +33,7 @@ def softmax(
     empty: Empty = "zero",
     batch_invariant: bool = False,
     return_lse: bool = False,
+    return_undropped: bool = False,
 ) -> Any:
     """`exp(z) / sum(exp(z))` along `dim`, where `z = (cap(scale * x) + bias) / temperature`.
 
@@ -64,10 +65,11 @@ def softmax(
         empty: Whether a row that includes nothing, or only -inf, gives zeros or NaN.
         batch_invariant: Make a row's bits depend on that row's values alone.
         return_lse: Return `(result, lse)`, with each row's logsumexp from the same pass.
+        return_undropped: Also return the result from before dropout, last, for `softmax_backward`.
     """
     score = scale, softcap, bias, temperature, sink, mask, lengths, causal, window, diagonal
     options = dim, axis, score, batch_invariant, accumulate, empty, dropout, seed, return_lse
-    return forward("softmax", x, dtype, out, options)
+    return forward("softmax", x, dtype, out, (*options, False, return_undropped))
 
 
 @with_shortcut(Operation.softmin)
@@ -94,11 +96,12 @@ def softmin(
     empty: Empty = "zero",
     batch_invariant: bool = False,
     return_lse: bool = False,
+    return_undropped: bool = False,
 ) -> Any:
     """`softmax` of `-x`, with the same options. `bias` and `sink` are not negated."""
     score = scale, softcap, bias, temperature, sink, mask, lengths, causal, window, diagonal
     options = dim, axis, score, batch_invariant, accumulate, empty, dropout, seed, return_lse
-    return forward("softmin", x, dtype, out, options)
+    return forward("softmin", x, dtype, out, (*options, False, return_undropped))
 
 
 @with_shortcut(Operation.log_softmax)

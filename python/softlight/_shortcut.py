@@ -18,7 +18,7 @@ _Call = TypeVar("_Call", bound=Callable[..., Any])
 
 # What a call does about an option that its signature lacks.
 _ABSENT = {
-    **dict.fromkeys(("accumulate", "return_lse", "keepdim", "keepdims"), False),
+    **dict.fromkeys(("accumulate", "return_lse", "return_undropped", "keepdim", "keepdims"), False),
     **dict.fromkeys(("seed", "out", "x")),
     "empty": "zero",
     "dropout": 0.0,

@@ -29,6 +29,7 @@ def _calls():
         extra = {"keepdim": True} if name == "logsumexp" else {"return_lse": True}
         yield name, rich, {"dim": -1, "softcap": 3.0} | extra
         yield name, from_y, {"dim": 2, "causal": True, "scale": 0.5}
+        yield name, from_y | {"sink": rich["sink"]}, {"dim": -1} | extra
         yield name, masked, {"dim": -1}
         yield name, {"x": rich["x"]}, {"dim": 1}
     yield (

@@ -106,7 +106,7 @@ def test_an_excluded_element_ignores_its_upstream_gradient(device):
         (["x"], {"softcap": 2.0}, "x bias temperature sink"),
         (["x"], {"dropout": 0.5, "seed": 1}, "x bias temperature sink"),
         (["temperature"], {}, "x bias temperature sink"),
-        (["sink"], {}, "x bias temperature sink"),
+        (["sink"], {"softcap": 2.0}, "x bias temperature sink"),
     ],
 )
 def test_what_is_kept(device, wanted, options, kept):

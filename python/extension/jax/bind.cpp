@@ -68,7 +68,8 @@ nb::dict describe(const Request& request, nb::handle shape) {
   facts["forward"] = static_cast<int>(request.operation);
   facts["backward"] = static_cast<int>(backward_of(request.operation));
   facts["result_shape"] = reduces ? reduced(request.keepdim) : nb::tuple(shape);
-  facts["lse_shape"] = request.return_lse ? nb::object(reduced(false)) : nb::none();
+  facts["row_shape"] = reduced(false);
+  facts["return_lse"] = request.return_lse;
   facts["seed"] = philox ? nb::object(nb::make_tuple(philox->seed, philox->offset)) : nb::none();
   return facts;
 }

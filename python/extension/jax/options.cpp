@@ -88,6 +88,9 @@ Options read_options(const Call& call, const View& x) {
   options.grad_bias = {broadcast("grad_bias"), broadcast("grad_second_bias")};
   options.grad_temperature = per_row("grad_temperature");
   options.grad_sink = per_row("grad_sink");
+  options.undropped = call.array("undropped");
+  options.sink_probability = per_row("sink_probability");
+  options.saved_sink_probability = per_row("saved_sink_probability");
   return options;
 }
 

@@ -28,7 +28,7 @@ void run_both_steps(const Framework& framework, const Array& source, nb::handle 
 
 void run_on_shard(const Framework& framework, const Request& request, nb::handle arrays,
                   nb::handle operands, nb::handle shard) {
-  const auto [x, y, grad, out, lse, grad_lse] = unpack<6>(arrays);
+  const auto [x, y, grad, out, lse, grad_lse, sink_probability] = unpack<7>(arrays);
   const Array source = x.is_none() ? framework.input(y, "y") : framework.input(x, "x");
   CallArrays given(framework, source);
   Arrays views{.grad = given.input(grad, "grad"), .out = given.checked(out, "out")};
@@ -38,6 +38,7 @@ void run_on_shard(const Framework& framework, const Request& request, nb::handle
   add_operands(options, framework, source, operands);
   options.lse = given.checked(lse, "lse");
   options.grad_lse = given.input(grad_lse, "grad_lse");
+  options.sink_probability = given.checked(sink_probability, "the probability of the sink");
   const Operation operation = grad.is_none() ? request.operation : backward_of(request.operation);
   run_both_steps(framework, source, shard, partial_size(operation, views, options),
                  [&](const Shard& step, const Context& context) {

@@ -15,8 +15,8 @@ void run_both_steps(const Framework& framework, const Array& source, nb::handle 
                     std::int64_t partial_size,
                     const std::function<void(const Shard&, const Context&)>& step);
 
-/// A dense call, forward or backward. `arrays` is (x, y, grad, out, lse, grad_lse), with None for
-/// what is absent; the caller makes the outputs.
+/// A dense call, forward or backward. `arrays` is (x, y, grad, out, lse, grad_lse,
+/// sink_probability), with None for what is absent; the caller makes the outputs.
 void run_on_shard(const Framework& framework, const Request& request, nb::handle arrays,
                   nb::handle operands, nb::handle shard);
 

@@ -20,6 +20,7 @@ const char* dense_option(Request& request) {
       {has(2) || options.sink, "sink"},
       {has(3), "mask"},
       {has(4), "lengths"},
+      {request.return_undropped, "return_undropped or undropped"},
       {options.dropout != 0, "dropout"},
       {has(5) || options.seed.index() != 0, "seed"},
       {options.softcap.has_value(), "softcap"},

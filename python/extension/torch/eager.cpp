@@ -97,7 +97,8 @@ nb::object TorchEager::plain_forward(nb::handle request, const Request& parsed, 
   if (!records(x)) {
     return written(out, python::forward(framework_, parsed, x, std::nullopt, out, nb::none()));
   }
-  return parsed.return_lse || !out.is_none() ? nb::object() : record_(x, request);
+  const bool has_one_new_result = !parsed.return_lse && !parsed.return_undropped && out.is_none();
+  return has_one_new_result ? record_(x, request) : nb::object();
 }
 
 nb::object TorchEager::plain_backward(const Request& request, nb::handle grad, nb::handle y,

@@ -6,12 +6,10 @@ namespace softlight::python {
 namespace {
 
 constexpr std::array<const char*, Keywords::slot_count> names{
-    "scale",      "softcap",  "bias",     "temperature",
-    "sink",       "mask",     "lengths",  "causal",
-    "window",     "diagonal", "axis",     "batch_invariant",
-    "accumulate", "empty",    "dropout",  "seed",
-    "return_lse", "keepdim",  "keepdims", "dtype",
-    "out",        "x"};
+    "scale",      "softcap",  "bias",    "temperature", "sink",       "mask",
+    "lengths",    "causal",   "window",  "diagonal",    "axis",       "batch_invariant",
+    "accumulate", "empty",    "dropout", "seed",        "return_lse", "return_undropped",
+    "keepdim",    "keepdims", "dtype",   "out",         "x"};
 
 }  // namespace
 
@@ -47,7 +45,8 @@ nb::object Keywords::request(nb::handle dim, const Values& values) const {
   const bool keeps = !values[keepdim].is(Py_False) && bool{nb::bool_(values[keepdim])};
   return nb::cast(Request(operation_, dim, values[axis], score, values[batch_invariant],
                           values[accumulate], values[empty], values[dropout], values[seed],
-                          values[return_lse], values[keeps ? keepdim : keepdims]));
+                          values[return_lse], values[keeps ? keepdim : keepdims],
+                          values[return_undropped]));
 }
 
 }  // namespace softlight::python

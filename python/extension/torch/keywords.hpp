@@ -21,6 +21,7 @@ class Keywords {
     dropout,
     seed,
     return_lse,
+    return_undropped,
     keepdim,
     keepdims,
     dtype,

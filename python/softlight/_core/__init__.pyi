@@ -49,6 +49,7 @@ class Request:
         seed: object,
         return_lse: object = False,
         keepdim: object = False,
+        return_undropped: object = False,
         /,
     ) -> None: ...
     @property
@@ -57,6 +58,8 @@ class Request:
     def needs_x(self) -> bool: ...
     @property
     def lacks_seed(self) -> bool: ...
+    @property
+    def return_undropped(self) -> bool: ...
     def take_arrays(self) -> tuple[Any, ...] | None: ...
 
 class Framework:
@@ -79,7 +82,14 @@ class Framework:
         /,
     ) -> Framework: ...
     def forward(
-        self, request: Request, x: Any, dtype: DType | None, out: Any, operands: _Operands, /
+        self,
+        request: Request,
+        x: Any,
+        dtype: DType | None,
+        out: Any,
+        operands: _Operands,
+        return_sink_probability: bool = False,
+        /,
     ) -> Any: ...
     def backward(
         self,

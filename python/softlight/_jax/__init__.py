@@ -18,7 +18,7 @@ def forward(request: Request, x: Any, dtype: Any, out: Any) -> Any:
 def backward(request: Request, grad: Any, y: Any, x: Any, dtype: Any, out: Any) -> Any:
     extension.check_saved(request, y, x)
     name = "y" if x is None else "x"
-    source = readable(y if x is None else x, name)
+    source = readable(y if x is None else x, "undropped" if request.return_undropped else name)
     call, operands = _describe(request, source, dtype, out)
     return dense.backward(call, {name: source, "grad": readable(grad, "grad")}, *operands)
 
@@ -40,6 +40,7 @@ def _describe(request: Request, source: Any, dtype: Any, out: Any) -> tuple[dens
         operands = (*operands[: _operands.SEED], seed_words(pair))
     call = dense.Call(
         attributes=tuple(facts.pop("attributes").items()),
+        return_undropped=request.return_undropped,
         needs_x=request.needs_x,
         source_type=source.dtype,
         result_type=result_type(dtype, source.dtype),

@@ -10,7 +10,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from softlight._jax import ffi
 from softlight._jax.arrays import GRADIENTS, OPERANDS, arithmetic_type
-from softlight._operands import MASK, SEED, SINK, TEMPERATURE, packed_size
+from softlight._operands import MASK, SINK, TEMPERATURE, packed_size
 
 
 class Call(NamedTuple):
@@ -20,7 +20,9 @@ class Call(NamedTuple):
     forward: int
     backward: int
     result_shape: tuple[int, ...]
-    lse_shape: tuple[int, ...] | None
+    row_shape: tuple[int, ...]
+    return_lse: bool
+    return_undropped: bool
     needs_x: bool
     source_type: Any
     result_type: Any
@@ -45,12 +47,26 @@ def dropout_mask(dropout: float, packed: bool, like: Any, seed: Any) -> Any:
 
 
 def _forward(call: Call, x: Any, *operands: Any) -> Any:
+    return _returned(_results(call, x, operands))
+
+
+def _results(
+    call: Call, x: Any, operands: Sequence[Any], keeps_sink: bool = False
+) -> dict[str, Any]:
     outputs: dict[str, ffi.Output] = {"out": (call.result_shape, call.result_type)}
-    if call.lse_shape is not None:
-        outputs["lse"] = call.lse_shape, arithmetic_type(x.dtype, call.result_type)
+    if call.return_lse:
+        outputs["lse"] = call.row_shape, arithmetic_type(x.dtype, call.result_type)
+    if call.return_undropped:
+        outputs["undropped"] = outputs["out"]
+    if keeps_sink:
+        types = (each.dtype for each in (x, *operands[:MASK]) if each is not None)
+        outputs["sink_probability"] = call.row_shape, arithmetic_type(call.result_type, *types)
     inputs = {"x": x, **dict(zip(OPERANDS, operands, strict=True))}
-    results = ffi.call("dense", inputs, outputs, dict(call.attributes, operation=call.forward))
-    return (results["out"], results["lse"]) if "lse" in results else results["out"]
+    return ffi.call("dense", inputs, outputs, dict(call.attributes, operation=call.forward))
+
+
+def _returned(results: Mapping[str, Any]) -> Any:
+    return tuple(results.values()) if len(results) > 1 else results["out"]
 
 
 def _gradients(
@@ -73,27 +89,40 @@ class _Wanted(tuple[tuple[str, ffi.Output], ...]):
 def _forward_and_save(call: Call, x: Any, *given: Any) -> tuple[Any, Any]:
     """Keeps y where that is enough, and else x."""
     operands = [None if each is None else each.value for each in given]
-    result = _forward(call, x.value, *operands)
     perturbed = [at for at in range(MASK) if given[at] is not None and given[at].perturbed]
     wanted = _Wanted(
         (GRADIENTS[at], (given[at].value.shape, given[at].value.dtype)) for at in perturbed
     )
-    if call.needs_x or TEMPERATURE in perturbed or SINK in perturbed:
-        return result, ({"x": x.value}, operands, wanted)
-    y = result if call.lse_shape is None else result[0]
-    # y has the biases in it, and there was no dropout.
-    return result, ({"y": y}, [None, None, *operands[TEMPERATURE:SEED], None], wanted)
+    if call.needs_x or TEMPERATURE in perturbed:
+        return _forward(call, x.value, *operands), ({"x": x.value}, operands, wanted)
+    results = _results(call, x.value, operands, SINK in perturbed)
+    saved = {
+        "y": results.get("undropped", results["out"]),
+        "saved_sink_probability": results.pop("sink_probability", None),
+    }
+    # y has the biases in it.
+    return _returned(results), (saved, [None, None, *operands[TEMPERATURE:]], wanted)
 
 
 def _pull_back(call: Call, residuals: Any, upstream: Any) -> tuple[Any, ...]:
     saved, operands, wanted = residuals
-    grad, grad_lse = (upstream, None) if call.lse_shape is None else upstream
-    if isinstance(grad, SymbolicZero):
-        grad = jnp.zeros(grad.shape, grad.dtype)
-    if isinstance(grad_lse, SymbolicZero):
-        grad_lse = None
-    arrays = {**saved, "grad": grad, "grad_lse": grad_lse}
-    found = _gradients(call, arrays, operands, call.source_type, wanted)
+    upstream = upstream if call.return_lse or call.return_undropped else [upstream]
+    grads = [None if isinstance(each, SymbolicZero) else each for each in upstream]
+    grad_lse = grads[1] if call.return_lse else None
+    grad_undropped = grads[-1] if call.return_undropped else None
+
+    def pulled(call: Call, grad: Any, grad_lse: Any) -> dict[str, Any]:
+        arrays = {**saved, "grad": grad, "grad_lse": grad_lse}
+        return _gradients(call, arrays, operands, call.source_type, wanted)
+
+    if grad_undropped is None:
+        grad = jnp.zeros(upstream[0].shape, upstream[0].dtype) if grads[0] is None else grads[0]
+        found = pulled(call, grad, grad_lse)
+    else:
+        whole = call._replace(attributes=tuple(dict(call.attributes, dropout=0.0).items()))
+        found = pulled(whole, grad_undropped, grad_lse)
+        if grads[0] is not None:
+            found = jax.tree.map(jnp.add, found, pulled(call, grads[0], None))
     return found["out"], *map(found.get, GRADIENTS), *(None for _ in OPERANDS[MASK:])
 
 

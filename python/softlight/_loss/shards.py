@@ -11,7 +11,9 @@ from softlight._core import Operation, Request
 from softlight._core import loss as extension
 from softlight._loss.terms import row_shape
 from softlight._operands import MASK, SEED, SINK, TEMPERATURE
+from softlight._torch import saving
 from softlight._torch.operands import library
+from softlight._torch.scores import arithmetic_type
 from softlight._torch.tensors import framework
 
 
@@ -98,30 +100,31 @@ class _OnShard(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: _Call, x: torch.Tensor, *operands: Any) -> tuple[Any, Any]:
         rows = row_shape(x.shape, call.axis)
-        y = lse = None
+        wanted = ctx.needs_input_grad[2:]
+        ctx.keeps_x = call.request.needs_x or wanted[TEMPERATURE]
+        y = lse = sink_probability = None
         arrays: tuple[Any, ...]
         if call.reduces:
             lse = x.new_empty(rows, dtype=call.dtype)
-            arrays = x, None, None, lse, None, None
+            arrays = x, None, None, lse, None, None, None
         else:
             y = torch.empty_like(x, dtype=call.dtype)
             if call.return_lse:
-                wide = torch.float64 in (x.dtype, call.dtype)
-                lse = x.new_empty(rows, dtype=torch.float64 if wide else torch.float32)
-            arrays = x, None, None, y, lse, None
+                lse = x.new_empty(rows, dtype=arithmetic_type(x, y))
+            if wanted[SINK] and not ctx.keeps_x:
+                sink_probability = x.new_empty(rows, dtype=arithmetic_type(x, y, *operands[:MASK]))
+            arrays = x, None, None, y, lse, None, sink_probability
         extension.run_on_shard(framework, call.request, arrays, operands, call.shard)
 
-        wanted = ctx.needs_input_grad[2:]
-        ctx.keeps_x = call.request.needs_x or wanted[TEMPERATURE] or wanted[SINK]
         ctx.call, ctx.x_dtype = call, x.dtype
         ctx.set_materialize_grads(False)
-        ctx.save_for_backward(x if ctx.keeps_x else y, *operands)
+        saving.save(ctx, x if ctx.keeps_x else y, sink_probability, *operands)
         return y, lse
 
     @staticmethod
     def backward(ctx: Any, grad: Any, grad_lse: Any) -> Any:
         refuse_second_derivatives()
-        call, (saved, *operands) = ctx.call, ctx.saved_tensors
+        call, (saved, sink_probability, *operands) = ctx.call, saving.saved(ctx)
         if call.reduces:
             grad, grad_lse = grad_lse, None
         if grad is None:
@@ -133,8 +136,12 @@ class _OnShard(torch.autograd.Function):
         if not ctx.keeps_x:  # y has the biases in it
             operands[:TEMPERATURE] = None, None
         source = (saved, None) if ctx.keeps_x else (None, saved)
-        arrays = *source, grad, dx, None, grad_lse
+        arrays = *source, grad, dx, None, grad_lse, None
         extension.run_on_shard(
-            framework, call.request, arrays, (*operands, None, *others), call.shard
+            framework,
+            call.request,
+            arrays,
+            (*operands, None, *others, sink_probability),
+            call.shard,
         )
         return None, dx, *others, None, None

@@ -9,6 +9,7 @@ from softlight import _operands
 from softlight._core import DType, Request, dense_strides
 from softlight._core.torch import forward_and_save, numbers_of
 from softlight._operands import MASK, SEED, SINK, TEMPERATURE
+from softlight._torch import saving
 from softlight._torch.tensors import DTYPES, check_dense, framework, recorder
 from softlight._tracing import is_traced
 
@@ -23,42 +24,47 @@ class Softlight(torch.autograd.Function):
     def forward(
         ctx: Any, x: torch.Tensor, request: Request, dtype: DType | None, *operands: Any
     ) -> Any:
-        result = y = framework.forward(request, x, dtype, None, operands or None)
-        if type(result) is tuple:
-            ctx.set_materialize_grads(False)
-            y = result[0]
-        keeps_x = request.needs_x
+        wanted = ctx.needs_input_grad[3:] or (False,) * MASK
+        keeps_x = request.needs_x or wanted[TEMPERATURE]
+        keeps_sink = wanted[SINK] and not keeps_x
+        found = framework.forward(request, x, dtype, None, operands or None, keeps_sink)
+        results = list(found) if type(found) is tuple else [found]
+        sink_probability = results.pop() if keeps_sink else None
         layouts: Sequence[_Layout] = ()
         if operands:
-            wanted = ctx.needs_input_grad[3:]
-            keeps_x = keeps_x or wanted[TEMPERATURE] or wanted[SINK]
             layouts = [_layout(operands[at]) if wanted[at] else None for at in range(MASK)]
-            if not keeps_x:  # y has the biases in it, and there was no dropout
-                operands = (None, None, *operands[TEMPERATURE:SEED], None)
+            if not keeps_x:  # y has the biases in it
+                seed = operands[SEED] if request.return_undropped else None
+                operands = (None, None, *operands[TEMPERATURE:SEED], seed)
         ctx.call = request, x.dtype, keeps_x, layouts
-        ctx.save_for_backward(x if keeps_x else y, *operands)
-        return result
+        y = results[-1 if request.return_undropped else 0]
+        saving.save(ctx, x if keeps_x else y, sink_probability, *operands)
+        if len(results) == 1:
+            return y
+        ctx.set_materialize_grads(False)
+        return tuple(results)
 
     @staticmethod
-    def backward(ctx: Any, grad: Any, grad_lse: Any = None) -> Any:
+    def backward(ctx: Any, grad: Any, *more: Any) -> Any:
         request, x_dtype, keeps_x, layouts = ctx.call
-        saved, *operands = ctx.saved_tensors
-        if grad is None and grad_lse is None:
+        saved, sink_probability, *operands = saving.saved(ctx)
+        grad_lse = more[0] if len(more) > request.return_undropped else None
+        grad_undropped = more[-1] if request.return_undropped else None
+        if grad is None and grad_lse is None and grad_undropped is None:
             return (None,) * (3 + len(operands))
-        if grad is None:
+        if grad is None and grad_undropped is None:
             grad = saved.new_zeros(()).expand_as(saved)
-        if torch.is_grad_enabled() or is_traced(grad, grad_lse):
+        if grad_undropped is not None or torch.is_grad_enabled() or is_traced(grad, grad_lse):
             wanted = [layout and (layout[0], layout[2]) for layout in layouts]
-            dx, *others = _by_operator(
-                request, grad, saved, not keeps_x, grad_lse, x_dtype, operands, wanted
-            )
+            rest = grad_lse, x_dtype, operands, wanted, sink_probability, grad_undropped
+            dx, *others = _by_operator(request, grad, saved, not keeps_x, *rest)
         else:
             others = [
                 layout and grad.new_empty_strided(layout[0], layout[1], dtype=layout[2])
                 for layout in layouts
             ]
             y, x = (None, saved) if keeps_x else (saved, None)
-            arrays = *operands, *others
+            arrays = *operands, *others, sink_probability
             dx = framework.backward(request, grad, y, x, grad_lse, DTYPES[x_dtype], None, arrays)
         return dx, None, None, *(*others, None, None, None)[: len(operands)]
 
@@ -83,20 +89,22 @@ def record_backward(
     """A backward call whose result autograd can differentiate."""
     from softlight._torch.operators import check_saved
 
-    saved = check_saved(y, x, numbers_of(request)[1][1])
+    saved = check_saved(y, x, numbers_of(request)[1][1], request.return_undropped)
     check_dense(grad, "grad")
     return _by_operator(request, grad, saved, x is None, None, dtype, operands)[0]
 
 
 def _by_operator(
     request: Request,
-    grad: torch.Tensor,
+    grad: torch.Tensor | None,
     saved: torch.Tensor,
     from_y: bool,
     grad_lse: Any = None,
     dtype: Any = None,
     operands: Sequence[Any] = (),
     wanted: Sequence[Any] = (),
+    sink_probability: Any = None,
+    grad_undropped: Any = None,
 ) -> list[Any]:
     # Most programs never need the operators, which take a while to define.
     from softlight._torch.operators import gradients
@@ -105,7 +113,8 @@ def _by_operator(
     *arrays, seed = operands or _operands.NONE
     numbers, others = numbers_of(request)
     scores, settings = Scores._make((*arrays, *numbers)), Settings._make((seed, *others, dtype))
-    return gradients(grad, saved, grad_lse, scores, settings, from_y, wanted or [None] * MASK)
+    more = wanted or [None] * MASK, sink_probability, grad_undropped
+    return gradients(grad, saved, grad_lse, scores, settings, from_y, *more)
 
 
 def _layout(tensor: torch.Tensor) -> _Layout:
@@ -114,4 +123,10 @@ def _layout(tensor: torch.Tensor) -> _Layout:
 
 
 record_forward = recorder(Softlight)
-record_plain = recorder(SoftlightPlain)
+_record_plain = recorder(SoftlightPlain)
+
+
+def record_plain(x: torch.Tensor, request: Request) -> Any:
+    if saving.saves_through_hooks():
+        return record_forward(x, request, None)
+    return _record_plain(x, request)

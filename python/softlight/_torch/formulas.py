@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from softlight._torch.scores import Scores, Settings, row_axes
+from softlight._torch.scores import Scores, Settings, arithmetic_type, row_axes
 
 
 class _Terms(NamedTuple):
@@ -71,6 +71,7 @@ def backward(
     settings: Settings,
     from_y: bool,
     kept: Tensor | None,
+    sink_probability: Tensor | None = None,
 ) -> list[Tensor | None]:
     """dx, and the gradients of the four arrays of floats among the scores."""
     dims = row_axes(settings.dim, saved.ndim)
@@ -99,21 +100,23 @@ def backward(
     dz = torch.where(included, own + y * weight, 0)
     by_bias = dz * terms.coldness
     biases = [_summed(by_bias, bias) for bias in (scores.bias, scores.second_bias)]
-    if from_y:
-        return [by_bias * terms.slope, *biases, None, None]
 
-    by_temperature = -by_bias * torch.where(terms.z == -math.inf, 0, terms.z)
-    temperature = _summed(_row_sum(by_temperature, dims), scores.row_temperature, dims)
-    sink = None
-    if terms.sink is not None:
-        by_sink = torch.where(terms.coldness == 0, 0, weight * (terms.sink - shift).exp() / total)
-        sink = _summed(by_sink, scores.row_sink, dims)
+    temperature = sink = share = None
+    if not from_y:
+        by_temperature = -by_bias * torch.where(terms.z == -math.inf, 0, terms.z)
+        temperature = _summed(_row_sum(by_temperature, dims), scores.row_temperature, dims)
+        share = None if terms.sink is None else (terms.sink - shift).exp() / total
+    elif sink_probability is not None:
+        # It is 1 - sum(y), with more digits: the value is the saved one, and the derivative y's.
+        mass = _row_sum(y, dims)
+        share = aligned(sink_probability.detach(), saved.ndim, dims) - (mass - mass.detach())
+    if share is not None:
+        sink = _summed(torch.where(terms.coldness == 0, 0, weight * share), scores.row_sink, dims)
     return [by_bias * terms.slope, *biases, temperature, sink]
 
 
 def _terms(x: Tensor, dims: Sequence[int], scores: Scores, included: Tensor) -> _Terms:
-    wide = any(each is not None and each.dtype is torch.float64 for each in (x, *scores[:4]))
-    real = torch.float64 if wide else torch.float32
+    real = arithmetic_type(x, *scores[:4])
 
     def per_row(array: Tensor | None, number: Any) -> Any:
         if array is not None:

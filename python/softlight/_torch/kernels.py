@@ -10,7 +10,7 @@ from torch._prims_common import is_contiguous_or_false
 from softlight._core import Request
 from softlight._core.torch import check_shapes
 from softlight._routes import OPERATIONS
-from softlight._torch.scores import Scores, Settings, row_axes
+from softlight._torch.scores import Scores, Settings, arithmetic_type, row_axes
 from softlight._torch.tensors import DTYPES, framework
 
 
@@ -44,8 +44,39 @@ def fake_forward(
     y = torch.empty_like(x, dtype=dtype)
     if not return_lse:
         return y, x.new_empty(0)
-    wide = torch.float64 in (x.dtype, dtype)
-    return y, _per_row(x, settings, False, torch.float64 if wide else torch.float32)
+    return y, _per_row(x, settings, False, arithmetic_type(x, y))
+
+
+def extended_forward(
+    x: Tensor, scores: Scores, settings: Settings, *flags: bool
+) -> tuple[Tensor, ...]:
+    """y; then lse, the undropped result and the sink's probability, each where its flag is set."""
+    return_lse, return_undropped, return_sink = flags
+    request = _request(scores, settings, return_lse, False, return_undropped)
+    dtype = None if settings.dtype is None else DTYPES[settings.dtype]
+    found = framework.forward(request, x, dtype, None, (*scores[:6], settings.seed), return_sink)
+    results = iter(found if any(flags) else [found])
+    return (
+        next(results),
+        _laid_out(next(results), x, settings, False) if return_lse else x.new_empty(0),
+        next(results) if return_undropped else x.new_empty(0),
+        _laid_out(next(results), x, settings, False) if return_sink else x.new_empty(0),
+    )
+
+
+def fake_extended_forward(
+    x: Tensor, scores: Scores, settings: Settings, *flags: bool
+) -> tuple[Tensor, ...]:
+    return_lse, return_undropped, return_sink = flags
+    y, lse = fake_forward(x, scores, settings, False, return_lse)
+    return (
+        y,
+        lse,
+        torch.empty_like(x, dtype=y.dtype) if return_undropped else x.new_empty(0),
+        _per_row(x, settings, False, arithmetic_type(x, y, *scores[:4]))
+        if return_sink
+        else x.new_empty(0),
+    )
 
 
 def backward(
@@ -56,13 +87,14 @@ def backward(
     settings: Settings,
     from_y: bool,
     wanted: Sequence[bool],
+    sink_probability: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
     others = _gradients(saved, scores, wanted)
     targets = [gradient if wants else None for gradient, wants in zip(others, wanted, strict=True)]
     y, x = (saved, None) if from_y else (None, saved)
     dtype = None if settings.dtype is None else DTYPES[settings.dtype]
-    operands = *scores[:6], settings.seed, *targets
-    request = _request(scores, settings)
+    operands = *scores[:6], settings.seed, *targets, sink_probability
+    request = _request(scores, settings, False, False, from_y)  # a saved y is from before dropout
     return framework.backward(request, grad, y, x, grad_lse, dtype, None, operands), *others
 
 
@@ -74,6 +106,7 @@ def fake_backward(
     settings: Settings,
     _from_y: bool,
     wanted: Sequence[bool],
+    _sink_probability: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
     _check(saved, scores, settings, grad)
     if settings.operation != "logsumexp":

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from softlight import _operands, _torch
-from softlight._torch import formulas, kernels
+from softlight._torch import formulas, kernels, saving
 from softlight._torch.batching import Batch, one_by_one
 from softlight._torch.library import define
 from softlight._torch.scores import SCHEMA, SETTINGS_SCHEMA, Scores, Settings, row_axes
@@ -21,32 +21,61 @@ _SCORES, _SETTINGS = len(Scores._fields), len(Settings._fields)
 
 
 def gradients(
-    grad: Tensor,
+    grad: Tensor | None,
     saved: Tensor,
     grad_lse: Tensor | None,
     scores: Scores,
     settings: Settings,
     from_y: bool,
     wanted: Sequence[tuple[Sequence[int], torch.dtype] | None],
+    sink_probability: Tensor | None = None,
+    grad_undropped: Tensor | None = None,
 ) -> list[Any]:
     """dx, then the gradients of the first four scores; `wanted` has the shape and type of each."""
+    if grad_undropped is not None:
+        common = from_y, wanted, sink_probability
+        whole = settings._replace(seed=None, philox=None, dropout=0.0)
+        first = gradients(grad_undropped, saved, grad_lse, scores, whole, *common)
+        if grad is None:
+            return first
+        second = gradients(grad, saved, None, scores, settings, *common)
+        return [None if a is None else a + b for a, b in zip(first, second, strict=True)]
+    if grad is None:
+        grad = saved.new_zeros(()).expand_as(saved)
     arrays = list(scores)
     for at, kind in enumerate(wanted):
         if kind is not None and arrays[at] is None:  # a bias that was not kept, since y holds it
             arrays[at] = saved.new_zeros((), dtype=kind[1]).expand(kind[0])
     flags = [kind is not None for kind in wanted]
-    dx, *others = softmax_backward(grad, saved, grad_lse, *arrays, *settings, from_y, flags)
+    arguments = grad, saved, grad_lse, *arrays, *settings, from_y, flags
+    if sink_probability is None:
+        dx, *others = softmax_backward(*arguments)
+    else:
+        dx, *others = softmax_extended_backward(*arguments, sink_probability)
     return [dx, *(other if flag else None for other, flag in zip(others, flags, strict=True))]
 
 
-def check_saved(y: Any, x: Any, dropout: float) -> Any:
+def y_is_enough(scores: Scores, settings: Settings, is_undropped: bool) -> bool:
+    """For the gradient of x. It says what `Request.needs_x` does."""
+    has_sink = scores.sink is not None or scores.row_sink is not None
+    return not (
+        settings.operation == "logsumexp"
+        or (settings.operation == "log_softmax" and has_sink)
+        or scores.softcap is not None
+        or (settings.dropout != 0 and not is_undropped)
+    )
+
+
+def check_saved(y: Any, x: Any, dropout: float, is_undropped: bool) -> Any:
     """Returns the one of y and x that a backward call was given."""
     if (y is None) == (x is None):
         given = "neither y nor x" if y is None else "y and x"
         raise ValueError(f"got {given}; give either the forward call's output or its input")
-    if x is None and dropout != 0:
-        raise ValueError("y was given with dropout, which has erased part of it; give x")
-    saved, name = (y, "y") if x is None else (x, "x")
+    if x is None and dropout != 0 and not is_undropped:
+        raise ValueError(
+            "y was given with dropout, which has erased part of it; give x or undropped"
+        )
+    saved, name = (y, "undropped" if is_undropped else "y") if x is None else (x, "x")
     check_dense(saved, name)
     check_floats(saved, name)
     return saved
@@ -83,29 +112,40 @@ def _forward_formula(
     return (lse, None) if settings.operation == "logsumexp" else (y, lse if return_lse else None)
 
 
+def _extended_formula(
+    x: Tensor, scores: Scores, settings: Settings, *flags: bool
+) -> tuple[Tensor | None, ...]:
+    return_lse, return_undropped, _ = flags
+    undropped = formulas.forward(x, scores, settings, None)[0] if return_undropped else None
+    return *_forward_formula(x, scores, settings, False, return_lse), undropped, None
+
+
 def _backward_formula(*arguments: Any) -> list[Tensor | None]:
-    grad, saved, grad_lse, scores, settings, from_y, wanted = _grouped(arguments, 3)
+    grad, saved, grad_lse, scores, settings, from_y, wanted, *more = _grouped(arguments, 3)
     kept = _kept(saved, settings)
-    dx, *others = formulas.backward(grad, saved, grad_lse, scores, settings, from_y, kept)
+    dx, *others = formulas.backward(grad, saved, grad_lse, scores, settings, from_y, kept, *more)
     return [dx, *(other if wants else None for other, wants in zip(others, wanted, strict=True))]
 
 
 def _save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
     """It keeps what an eager call does: y where that is enough, and else x."""
-    x, scores, settings, _, return_lse = _grouped(arguments, 1)
-    if not return_lse:
-        ctx.mark_non_differentiable(results[1])
-    wanted = ctx.needs_input_grad[1:5]
-    has_sink = scores.sink is not None or scores.row_sink is not None
-    from_y = not (
-        settings.operation == "logsumexp"
-        or (settings.operation == "log_softmax" and has_sink)
-        or scores.softcap is not None
-        or settings.dropout != 0
-        or any(wanted[2:])
+    x, scores, settings, *flags = _grouped(arguments, 1)
+    given = flags if len(results) == 4 else (flags[1], False, False)
+    _, has_undropped, has_sink_probability = given
+    differentiable = True, *given[:2], False
+    ctx.mark_non_differentiable(
+        *(each for at, each in enumerate(results) if not differentiable[at])
+    )
+    wanted = *_, of_temperature, of_sink = ctx.needs_input_grad[1:5]
+    from_y = (
+        y_is_enough(scores, settings, has_undropped)
+        and not of_temperature
+        and (has_sink_probability or not of_sink)
     )
     arrays = (None, None, *scores[2:6]) if from_y else scores[:6]
-    ctx.save_for_backward(results[0] if from_y else x, *arrays, settings.seed)
+    saved = results[2 if has_undropped else 0] if from_y else x
+    seed = None if from_y and not has_undropped else settings.seed
+    saving.save(ctx, saved, results[3] if from_y and of_sink else None, *arrays, seed)
     ctx.numbers, ctx.from_y = scores[6:], from_y
     ctx.settings = settings._replace(seed=None, dtype=x.dtype)
     ctx.wanted = [
@@ -114,19 +154,21 @@ def _save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None
     ]
 
 
-def _backward(ctx: Any, grad: Tensor | None, grad_lse: Tensor | None) -> list[Any]:
-    saved, *arrays, seed = ctx.saved_tensors
-    if grad is None:
-        grad = saved.new_zeros(()).expand_as(saved)
+def _backward(
+    ctx: Any, grad: Any, grad_lse: Any, grad_undropped: Any = None, _of_constant: Any = None
+) -> list[Any]:
+    saved, sink_probability, *arrays, seed = saving.saved(ctx)
     scores, settings = Scores._make((*arrays, *ctx.numbers)), ctx.settings._replace(seed=seed)
-    return gradients(grad, saved, grad_lse, scores, settings, ctx.from_y, ctx.wanted)
+    more = ctx.from_y, ctx.wanted, sink_probability, grad_undropped
+    return gradients(grad, saved, grad_lse, scores, settings, *more)
 
 
-def _batched(start: int, info: Any, axes: Sequence[Any], *arguments: Any) -> Any:
-    """The rule for vmap of the forward operator, whose scores start at 1, and of the backward."""
-    op = softmax if start == 1 else softmax_backward
-    *leading, scores, settings, first_flag, second_flag = _grouped(arguments, start)
-    *_, score_axes, setting_axes, _, _ = _grouped(axes, start)
+def _batched(name: str, start: int, info: Any, axes: Sequence[Any], *arguments: Any) -> Any:
+    """The rule for vmap of a forward operator, whose scores start at 1, and of a backward one."""
+    op = getattr(torch.ops.softlight, name).default
+    grouped, grouped_axes = _grouped(arguments, start), _grouped(axes, start)
+    leading, (scores, settings, *trailing) = list(grouped[:start]), grouped[start:]
+    score_axes, setting_axes, *trailing_axes = grouped_axes[start:]
     source = 0 if start == 1 else 1
     rank = leading[source].ndim - (axes[source] is not None)
     has_mask = settings.seed is not None and settings.seed.dtype is torch.bool
@@ -143,16 +185,17 @@ def _batched(start: int, info: Any, axes: Sequence[Any], *arguments: Any) -> Any
         dim=[axis + 1 for axis in row_axes(settings.dim, rank)],
     )
     leading = list(map(batch.whole, leading, axes))
-    results = op(*leading, *batch.scores(scores, score_axes), *settings, first_flag, second_flag)
+    if name == "softmax_extended_backward":
+        trailing[-1] = batch.whole(trailing[-1], trailing_axes[-1])
+    results = op(*leading, *batch.scores(scores, score_axes), *settings, *trailing)
     if start == 1:
-        return results, (0, 0 if second_flag else None)
+        return results, (0, *(0 if flag else None for flag in trailing[1 - len(results) :]))
+    wanted = trailing[1]
     others = [
         result.reshape(batch.whole(array, axis).shape) if wants else result
-        for result, array, axis, wants in zip(
-            results[1:], scores, score_axes, second_flag, strict=False
-        )
+        for result, array, axis, wants in zip(results[1:], scores, score_axes, wanted, strict=False)
     ]
-    return (results[0], *others), (0, *(0 if wants else None for wants in second_flag))
+    return (results[0], *others), (0, *(0 if wants else None for wants in wanted))
 
 
 def _draw_mask(like: Tensor, p: float, seed: Tensor | None, philox: Any, packed: bool) -> Any:
@@ -164,24 +207,50 @@ def _fake_mask(like: Tensor, _p: float, _seed: Any, _philox: Any, packed: bool) 
     return like.new_empty(shape, dtype=torch.uint8 if packed else torch.bool)
 
 
-softmax = define(
+def _define_forward(name: str, schema: str, kernel: Any, fake: Any, formula: Any) -> Any:
+    return define(
+        name,
+        f"(Tensor x, {SCHEMA}, {SETTINGS_SCHEMA}, {schema}",
+        kernel=_taking_groups(kernel, 1),
+        fake=_taking_groups(fake, 1),
+        formula=_taking_groups(formula, 1),
+        save=_save,
+        backward=_backward,
+        vmap=functools.partial(_batched, name, 1),
+    )
+
+
+def _define_backward(name: str, more: str = "") -> Any:
+    return define(
+        name,
+        f"(Tensor grad, Tensor saved, Tensor? grad_lse, {SCHEMA}, {SETTINGS_SCHEMA}, bool from_y, "
+        f"bool[] wanted{more}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+        kernel=_taking_groups(kernels.backward, 3),
+        fake=_taking_groups(kernels.fake_backward, 3),
+        formula=_backward_formula,
+        vmap=functools.partial(_batched, name, 3),
+    )
+
+
+softmax = _define_forward(
     "softmax",
-    f"(Tensor x, {SCHEMA}, {SETTINGS_SCHEMA}, bool keepdim, bool return_lse) -> (Tensor, Tensor)",
-    kernel=_taking_groups(kernels.forward, 1),
-    fake=_taking_groups(kernels.fake_forward, 1),
-    formula=_taking_groups(_forward_formula, 1),
-    save=_save,
-    backward=_backward,
-    vmap=functools.partial(_batched, 1),
+    "bool keepdim, bool return_lse) -> (Tensor, Tensor)",
+    kernels.forward,
+    kernels.fake_forward,
+    _forward_formula,
 )
-softmax_backward = define(
-    "softmax_backward",
-    f"(Tensor grad, Tensor saved, Tensor? grad_lse, {SCHEMA}, {SETTINGS_SCHEMA}, bool from_y, "
-    "bool[] wanted) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
-    kernel=_taking_groups(kernels.backward, 3),
-    fake=_taking_groups(kernels.fake_backward, 3),
-    formula=_backward_formula,
-    vmap=functools.partial(_batched, 3),
+softmax_backward = _define_backward("softmax_backward")
+# Exported programs fix the schemas above, so further results have operators of their own.
+softmax_extended = _define_forward(
+    "softmax_extended",
+    "bool return_lse, bool return_undropped, bool return_sink_probability) "
+    "-> (Tensor, Tensor, Tensor, Tensor)",
+    kernels.extended_forward,
+    kernels.fake_extended_forward,
+    _extended_formula,
+)
+softmax_extended_backward = _define_backward(
+    "softmax_extended_backward", ", Tensor sink_probability"
 )
 dropout_mask = define(
     "dropout_mask",

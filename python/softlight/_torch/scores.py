@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from softlight import _operands
-from softlight._torch.operands import add, traced_operand
+from softlight._torch import saving
+from softlight._torch.operands import add, library, traced_operand
 
 SCHEMA = (
     "Tensor? bias, Tensor? second_bias, Tensor? row_temperature, Tensor? row_sink, Tensor? mask, "
@@ -122,10 +123,17 @@ def _two_biases(given: Any, x: Tensor) -> list[Any]:
     biases = [traced_operand(bias, "bias", x) for bias in listed if bias is not None]
     if len(biases) <= 2:
         return biases + [None] * (2 - len(biases))
+    if saving.may_run_again_eagerly(x, *biases):
+        return _operands.two_biases(library, biases, x)
     # Comparing the true sizes would tie a graph to them.
     patterns = [[1 if size == 1 else 16 for size in bias.shape] for bias in biases]
     groups = _operands.cheapest_split(patterns)
     return [functools.reduce(add, [biases[at] for at in group]) for group in groups]
+
+
+def arithmetic_type(*tensors: Tensor | None) -> torch.dtype:
+    wide = any(each is not None and each.dtype is torch.float64 for each in tensors)
+    return torch.float64 if wide else torch.float32
 
 
 def row_axes(dim: Sequence[int] | None, rank: int) -> list[int]:

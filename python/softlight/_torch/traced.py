@@ -12,7 +12,7 @@ from softlight import _torch
 from softlight._axes import dim_or_axis
 from softlight._core import Request, is_numeric_seed
 from softlight._routes import OPERATIONS
-from softlight._torch import operators
+from softlight._torch import ambiguity, operators
 from softlight._torch.kernels import check_same_shape, concrete
 from softlight._torch.operands import draw_seed
 from softlight._torch.scores import Settings, gather, integer, number, split_seed
@@ -40,6 +40,7 @@ class Options(NamedTuple):
     seed: Any
     return_lse: Any = False
     keepdim: Any = False
+    return_undropped: Any = False
 
 
 def forward(name: str, x: Tensor, dtype: Any, out: Any, options: Options) -> Any:
@@ -56,14 +57,27 @@ def forward(name: str, x: Tensor, dtype: Any, out: Any, options: Options) -> Any
         dtype = autocast_type(x)
     scores = gather(x, options.score)
     settings = _settings(name, x, _kernel_type(x, dtype, out, options), options)
+    ambiguity.warn_of_shapes(x, settings.dim, scores, options.score[2])
     if settings.dropout != 0 and options.seed is None:
         settings = settings._replace(seed=draw_seed(x))
     if out is not None:
         refuse_recording(out, x, *scores[:4])
-    flags = bool(options.keepdim), bool(options.return_lse)
-    y, lse = operators.softmax(x, *scores, *settings, *flags)
+    return_lse, return_undropped = bool(options.return_lse), bool(options.return_undropped)
+    # Inside a transform, a sink need not show that it will get a gradient.
+    saves_sink = (
+        scores.row_sink is not None
+        and torch.is_grad_enabled()
+        and operators.y_is_enough(scores, settings, return_undropped)
+    )
+    if return_undropped or saves_sink:
+        flags = return_lse, return_undropped, saves_sink
+        y, lse, undropped, _ = operators.softmax_extended(x, *scores, *settings, *flags)
+    else:
+        y, lse = operators.softmax(x, *scores, *settings, bool(options.keepdim), return_lse)
     y = _written(y, out, options)
-    return (y, lse) if options.return_lse else y
+    if return_undropped:
+        return (y, lse, undropped.to(y.dtype)) if return_lse else (y, undropped.to(y.dtype))
+    return (y, lse) if return_lse else y
 
 
 def backward(
@@ -72,11 +86,12 @@ def backward(
     if is_sparse(y) or is_sparse(x):
         return _torch.backward(Request(OPERATIONS[name], *options), grad, y, x, dtype, out)
     _check_types(name, options)
-    saved = operators.check_saved(y, x, options.dropout)
+    saved = operators.check_saved(y, x, options.dropout, options.return_undropped)
     check_dense(grad, "grad")
     check_floats(grad, "grad")
     scores = gather(saved, options.score)
     settings = _settings(name, saved, _kernel_type(saved, dtype, out, options), options)
+    ambiguity.warn_of_shapes(saved, settings.dim, scores, options.score[2])
     if out is not None:
         refuse_recording(out, grad, saved, *scores[:4])
     results = operators.softmax_backward(
@@ -154,6 +169,7 @@ def _jagged(name: str, x: Tensor, dtype: Any, out: Any, options: Options) -> Any
     if (
         any(each is not None for each in arrays)
         or any(flags)
+        or options.return_undropped
         or options.empty != "zero"
         or name == "logsumexp"
     ):
