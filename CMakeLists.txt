@@ -26,7 +26,6 @@ find_package(Threads REQUIRED)
 
 # Everything, with its internals in reach: for the Python extension, the tests and the tuner.
 add_library(softlight_internal STATIC
-  src/api/run.cpp
   src/core/axes.cpp
   src/core/checks.cpp
   src/core/coefficients.cpp
@@ -41,7 +40,8 @@ add_library(softlight_internal STATIC
 target_include_directories(softlight_internal PUBLIC include src)
 target_link_libraries(softlight_internal PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-foreach(part api cpu cuda cuda/jit loss sparse sparse/cuda)
+foreach(part capi cpu cuda cuda/jit families/softmax families/loss families/sparse
+             families/sparse/cuda)
   add_subdirectory(src/${part})
 endforeach()
 

@@ -31,7 +31,7 @@ TOOLS = {
 }
 # It corrupts a prepared pattern's counts, after which kernels do read unwritten workspace.
 LEFT_OUT = {"initcheck": "SparseSchedules.StaysInBoundsWhateverTheGroupsHold/*"}
-SPARSE_TABLE = Path(__file__).parents[1] / "src/sparse/cuda/kernel_source.cpp"
+SPARSE_TABLE = Path(__file__).parents[1] / "src/families/sparse/cuda/kernel_source.cpp"
 KERNELS = [
     *("resident", "staged", "columns", "split_resident", "split_columns"),
     *("mask", "loss_forward", "loss_backward"),

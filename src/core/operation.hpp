@@ -1,7 +1,7 @@
 // What each operation computes, and which arguments it takes together.
 #pragma once
 
-#include "ops/formula.hpp"
+#include "core/maths/formula.hpp"
 #include "softlight/softlight.hpp"
 
 namespace softlight {

@@ -4,8 +4,8 @@
 #include <array>
 #include <cstdint>
 
-#include "ops/formula.hpp"
-#include "ops/philox.hpp"
+#include "core/maths/formula.hpp"
+#include "core/maths/philox.hpp"
 #include "softlight/shard.hpp"
 #include "softlight/softlight.hpp"
 

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "ops/formula.hpp"
+#include "core/maths/formula.hpp"
 #include "softlight/view.hpp"
 
 namespace softlight::cpu {
@@ -181,7 +181,7 @@ struct ElementKernels {
   void (*fill)(const Patch& patch, PerRow values);
 };
 
-/// What decides dropout's draws; see ops/philox.hpp.
+/// What decides dropout's draws; see core/maths/philox.hpp.
 struct Lottery {
   std::uint64_t key;
   std::uint64_t offset;

@@ -6,7 +6,7 @@
 
 #include "core/dtype.hpp"
 #include "core/integers.hpp"
-#include "ops/element_options.hpp"
+#include "core/maths/element_options.hpp"
 
 namespace softlight::cpu {
 namespace {

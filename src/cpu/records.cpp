@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "ops/loss.hpp"
+#include "core/maths/loss.hpp"
 
 namespace softlight::cpu {
 namespace {

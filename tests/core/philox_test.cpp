@@ -1,5 +1,5 @@
 // The library's Philox and the tests' own, against the published answers and each other.
-#include "ops/philox.hpp"
+#include "core/maths/philox.hpp"
 
 #include <gtest/gtest.h>
 

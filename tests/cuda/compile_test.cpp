@@ -10,7 +10,7 @@
 #include "cuda/planner.hpp"
 #include "cuda/problems.hpp"
 #include "cuda/registry.hpp"
-#include "loss/rows.hpp"
+#include "families/loss/rows.hpp"
 
 namespace softlight::test {
 namespace {

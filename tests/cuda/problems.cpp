@@ -4,7 +4,7 @@
 
 #include "core/dtype.hpp"
 #include "core/steps.hpp"
-#include "loss/call.hpp"
+#include "families/loss/call.hpp"
 
 namespace softlight::test {
 

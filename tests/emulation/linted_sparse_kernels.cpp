@@ -1,10 +1,10 @@
-// The same as linted_kernels.cpp, for the headers in src/sparse/device.
-#include "sparse/device/lookup.cuh"
-#include "sparse/device/offsets.cuh"
-#include "sparse/device/pieces.cuh"
-#include "sparse/device/radix.cuh"
-#include "sparse/device/scatter.cuh"
-#include "sparse/device/segments.cuh"
+// The same as linted_kernels.cpp, for the headers in src/families/sparse/device.
+#include "families/sparse/device/lookup.cuh"
+#include "families/sparse/device/offsets.cuh"
+#include "families/sparse/device/pieces.cuh"
+#include "families/sparse/device/radix.cuh"
+#include "families/sparse/device/scatter.cuh"
+#include "families/sparse/device/segments.cuh"
 
 namespace softlight::cuda::segmented {
 namespace {

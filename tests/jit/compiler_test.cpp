@@ -146,7 +146,8 @@ class RealNvrtc : public Sandbox {
 TEST_F(RealNvrtc, CompilesAgainstTheEmbeddedHeadersWithoutStartingCuda) {
   with_nvrtc([] {
     cuda::KernelSource source = small_kernel();
-    source.text = "#include \"ops/row.hpp\"\n#include \"ops/row.hpp\"\n" + source.text;
+    source.text =
+        "#include \"core/maths/row.hpp\"\n#include \"core/maths/row.hpp\"\n" + source.text;
     for (const int arch : {75, 90}) {
       const jit::Compiled compiled = jit::compile(source, {.arch = arch});
       EXPECT_TRUE(compiled.cubin.starts_with("\177ELF"));

@@ -10,8 +10,8 @@
 #include "cpu/backend.hpp"
 #include "cuda/kernel_source.hpp"
 #include "cuda/planner.hpp"
-#include "loss/call.hpp"
-#include "loss/rows.hpp"
+#include "families/loss/call.hpp"
+#include "families/loss/rows.hpp"
 #include "support/mirror.hpp"
 #include "support/passes.hpp"
 

@@ -5,9 +5,9 @@
 #include <list>
 
 #include "cpu/settings.hpp"
-#include "sparse/calls.hpp"
-#include "sparse/cpu/steps.hpp"
-#include "sparse/cuda/backend.hpp"
+#include "families/sparse/calls.hpp"
+#include "families/sparse/cpu/steps.hpp"
+#include "families/sparse/cuda/backend.hpp"
 #include "sparse/fixture.hpp"
 #include "support/repeated.hpp"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "sparse/cpu/steps.hpp"
-#include "sparse/cuda/backend.hpp"
+#include "families/sparse/cpu/steps.hpp"
+#include "families/sparse/cuda/backend.hpp"
 #include "support/passes.hpp"
 
 namespace softlight::test {

@@ -7,8 +7,8 @@
 
 #include "cpu/backend.hpp"
 #include "cuda/runner.hpp"
-#include "sparse/calls.hpp"
-#include "sparse/cuda/tuning.hpp"
+#include "families/sparse/calls.hpp"
+#include "families/sparse/cuda/tuning.hpp"
 #include "sparse/structure.hpp"
 #include "support/mirror.hpp"
 

@@ -2,7 +2,7 @@
 
 #include "core/checks.hpp"
 #include "core/dtype.hpp"
-#include "loss/call.hpp"
+#include "families/loss/call.hpp"
 
 namespace softlight::tune {
 

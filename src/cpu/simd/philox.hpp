@@ -1,9 +1,9 @@
-// ops/philox.hpp on vectors, with a block in each 64-bit lane.
+// core/maths/philox.hpp on vectors, with a block in each 64-bit lane.
 #pragma once
 
+#include "core/maths/philox.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/simd/vector.hpp"
-#include "ops/philox.hpp"
 
 namespace softlight::cpu::SOFTLIGHT_SIMD {
 

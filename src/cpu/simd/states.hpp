@@ -1,11 +1,11 @@
 // The kernels that work on row states, with a row in each lane.
 #pragma once
 
+#include "core/maths/loss.hpp"
+#include "core/maths/temperature.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/simd/math.hpp"
 #include "cpu/simd/strip.hpp"
-#include "ops/loss.hpp"
-#include "ops/temperature.hpp"
 
 namespace softlight::cpu::SOFTLIGHT_SIMD {
 

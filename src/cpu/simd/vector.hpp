@@ -20,7 +20,7 @@
 #include <arm_neon.h>
 #endif
 
-#include "ops/formula.hpp"
+#include "core/maths/formula.hpp"
 
 namespace softlight::cpu::SOFTLIGHT_SIMD {
 

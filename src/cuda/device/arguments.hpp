@@ -1,7 +1,7 @@
 // What a kernel is told at launch.
 #pragma once
 
-#include "ops/formula.hpp"
+#include "core/maths/formula.hpp"
 
 namespace softlight::cuda {
 

@@ -1,8 +1,8 @@
 // Which elements dropout keeps, inside a kernel and as a kernel of its own.
 #pragma once
 
+#include "core/maths/philox.hpp"
 #include "cuda/device/access.cuh"
-#include "ops/philox.hpp"
 
 namespace softlight::cuda {
 

@@ -1,10 +1,10 @@
 // The GPU's arithmetic, in the form that ops::Row takes.
 #pragma once
 
+#include "core/maths/loss.hpp"
 #include "cuda/device/arguments.hpp"
 #include "cuda/device/plan.hpp"
 #include "cuda/device/ptx.cuh"
-#include "ops/loss.hpp"
 
 namespace softlight::cuda {
 

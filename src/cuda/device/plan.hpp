@@ -2,9 +2,9 @@
 // registry's key and the kernel's one template argument.
 #pragma once
 
-#include "ops/element_options.hpp"
-#include "ops/formula.hpp"
-#include "ops/philox.hpp"
+#include "core/maths/element_options.hpp"
+#include "core/maths/formula.hpp"
+#include "core/maths/philox.hpp"
 
 namespace softlight::cuda {
 

@@ -2,8 +2,8 @@
 // host.
 #pragma once
 
+#include "core/maths/formula.hpp"
 #include "cuda/device/words.hpp"
-#include "ops/formula.hpp"
 
 #define SOFTLIGHT_PRAGMA(text) _Pragma(#text)
 #define SOFTLIGHT_UNROLL_BY(count) SOFTLIGHT_PRAGMA(unroll count)

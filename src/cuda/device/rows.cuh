@@ -1,8 +1,8 @@
 // A thread's rows (one, or a pack of them for columns), with all that is set row by row.
 #pragma once
 
+#include "core/maths/temperature.hpp"
 #include "cuda/device/dropout.cuh"
-#include "ops/temperature.hpp"
 
 namespace softlight::cuda {
 

@@ -1,7 +1,7 @@
 set(root ${PROJECT_SOURCE_DIR}/src)
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${root}
-  ${root}/ops/*.hpp ${root}/cuda/device/*.hpp ${root}/cuda/device/*.cuh
-  ${root}/sparse/keys.hpp ${root}/sparse/device/*.hpp ${root}/sparse/device/*.cuh)
+  ${root}/core/maths/*.hpp ${root}/cuda/device/*.hpp ${root}/cuda/device/*.cuh
+  ${root}/families/*/maths/*.hpp ${root}/families/*/device/*.hpp ${root}/families/*/device/*.cuh)
 list(TRANSFORM headers PREPEND ${root}/ OUTPUT_VARIABLE header_files)
 
 set(embed ${PROJECT_SOURCE_DIR}/cmake/embed.cmake)
@@ -24,8 +24,8 @@ target_sources(softlight_internal PRIVATE
   failures.cpp
   nvrtc.cpp
   nvrtc_places.cpp
+  prepare.cpp
   stand_in.cpp
   system_gpu.cpp
   system_kernel.cpp
-  ${PROJECT_SOURCE_DIR}/src/api/prepare.cpp
   ${embedded})

@@ -1,4 +1,4 @@
-// The headers of src/ops and src/cuda/device, embedded by cmake/embed.cmake.
+// The headers of src/core/maths and src/cuda/device, embedded by cmake/embed.cmake.
 #pragma once
 
 #include <span>
@@ -6,7 +6,7 @@
 namespace softlight::cuda::jit {
 
 struct Header {
-  const char* path;  // below src/, such as "ops/row.hpp"
+  const char* path;  // below src/, such as "core/maths/row.hpp"
   const char* text;
 };
 

@@ -3,8 +3,8 @@
 
 #include "cuda/compiling_gpu.hpp"
 #include "cuda/problems.hpp"
-#include "sparse/calls.hpp"
-#include "sparse/cuda/backend.hpp"
+#include "families/sparse/calls.hpp"
+#include "families/sparse/cuda/backend.hpp"
 
 namespace softlight::test {
 namespace {

@@ -1,9 +1,9 @@
 // The host twin of src/cuda/device/ptx.cuh.
 #pragma once
 
+#include "core/maths/formula.hpp"
 #include "cuda/device/words.hpp"
 #include "emulation/machine.hpp"
-#include "ops/formula.hpp"
 
 #define SOFTLIGHT_UNROLL_BY(count)
 

@@ -1,0 +1,206 @@
+// The maths of a loss on the elements of a row. It stands in for ops::Row, whose `Math` it takes,
+// with `largest`, the largest finite number. What follows from a whole row is in loss_rows.hpp.
+//
+// With soft targets, a state's `dot` is the sum of class weight * target, and `cross` that of the
+// same times (s - max); for the units of `cross` and `gap`, see DepthScales. `moment` is the sum of
+// weight * (z - max z), and with an entropy, `cross` is that of weight * (z - max z)^2. Sums are
+// taken against the maximum, so that a shift of the whole row costs no digits.
+#pragma once
+
+#include "core/maths/row.hpp"
+
+namespace softlight::ops {
+
+/// A row's `record` for `loss_grad` holds these, in the arithmetic's type, and then a PickFactor
+/// for each pick. With d = (s - pivot) * sharpness and w = exp(d), the gradient of a score s is
+///   w * linear
+///   + w * extra * d                                 with an entropy
+///   + (w * extra - class weight * target) * soft    with soft targets
+///   - class weight * even                           with smoothing
+template <class Real>
+struct LossFactors {
+  Real pivot;
+  Real linear;
+  Real extra;
+  Real soft;
+  Real even;
+  /// 1 for a live row. For any other, what all its elements give: 0 or NaN. Such a row is not read.
+  Real fate;
+};
+inline constexpr int loss_factor_count = 6;
+
+/// What a pick does to the gradient of its class. Most add to it. At a probability near 1 that sum
+/// would cancel, so there the pick replaces the gradient with one that was worked out in f64.
+template <class Real>
+struct PickFactor {
+  Real kept;  // 1 or 0
+  Real added;
+
+  [[nodiscard]] SOFTLIGHT_INLINE Real applied_to(Real gradient) const {
+    return gradient * kept + added;
+  }
+};
+
+/// The place of a pick's PickFactor in the record.
+constexpr long long pick_factor_place(long long pick) { return loss_factor_count + 2 * pick; }
+
+/// `cross` for soft targets and `gap` sum share * (s - max) times these, so that they stay finite
+/// over scores as far apart as any can be, while the shares add up to 2^7 and 2^31. Smaller scales
+/// would push tiny shares out of the normal range. They grow at extreme sharpness, where tiny
+/// differences of scores count and large ones give an infinite loss anyway.
+template <class Math, class Real = typename Math::Real>
+struct DepthScales {
+  SOFTLIGHT_INLINE explicit DepthScales(Real sharpness) {
+    const Real growth = Math::max(sharpness * Math::constant(0x1p-32), Math::constant(1.0));
+    cross = growth * Math::constant(0x1p-8);
+    gap = growth * Math::constant(0x1p-32);
+  }
+
+  /// (score - pivot) * scale, even if the difference overflows.
+  static SOFTLIGHT_INLINE Real depth(Real score, Real pivot, Real scale) {
+    const Real half = Math::constant(0.5);
+    return (score * half - pivot * half) * (scale + scale);
+  }
+
+  Real cross;
+  Real gap;
+};
+
+template <class Math, Recipe recipe>
+struct LossRow {
+  using Real = typename Math::Real;
+  using RowState = State<Real>;
+  using Numbers = Coefficients<Real>;
+  using Finish = LossFactors<Real>;
+  using Plain = Row<Math, Recipe{.formula = Formula::logsumexp, .writes_lse = true}>;
+  static constexpr bool pads_with_zero = false;
+
+  static SOFTLIGHT_INLINE Real padding() { return Plain::padding(); }
+  static SOFTLIGHT_INLINE RowState start(Real max = -Math::infinity()) { return Plain::start(max); }
+  static SOFTLIGHT_INLINE Real pivot(Real max) { return Plain::pivot(max); }
+  static SOFTLIGHT_INLINE Real weight(Real score, Real pivot, const Numbers& numbers) {
+    return Plain::weight(score, pivot, numbers);
+  }
+
+  /// `included` is 1, or else 0 like `target` and `class_weight`.
+  static SOFTLIGHT_INLINE void add_weighted(RowState& state, Real score, Real weight, Real target,
+                                            Real class_weight, Real included, Real pivot,
+                                            const Numbers& numbers) {
+    Plain::add_weighted(state, score, weight, zero(), pivot);
+    if constexpr (recipe.uses(Field::moment)) {
+      const Real depth = finite_depth(score, pivot, numbers);
+      state.moment += weight * depth;
+      if constexpr (has_second_moment) state.cross += weight * depth * depth;
+    }
+    // A share of 0 adds nothing even at -inf, unless the call asks for PyTorch's way.
+    [[maybe_unused]] const auto depth_times = [&](Real share, Real scale) SOFTLIGHT_LAMBDA {
+      const Real product = share * Scales::depth(score, pivot, scale);
+      const Real at_zero = numbers.empty_fill == zero() ? zero() : times(included, product);
+      return share == zero() ? at_zero : product;
+    };
+    if constexpr (recipe.soft) {
+      const Real share = class_weight * target;
+      state.dot += share;
+      state.cross += depth_times(share, Scales(numbers.sharpness).cross);
+    }
+    if constexpr (recipe.smooth) {
+      state.mass += class_weight;
+      state.gap += depth_times(class_weight, Scales(numbers.sharpness).gap);
+      state.count += included;
+    }
+  }
+
+  static SOFTLIGHT_INLINE RowState rebase(RowState state, Real max, const Numbers& numbers) {
+    if constexpr (recipe.uses(Field::moment)) {
+      const Real fall = state.max == max ? zero() : state.max - max;
+      const Real ratio = Math::exp(fall, numbers.sharpness);
+      const Real drop = fall * numbers.sharpness;
+      const Real step = times(ratio, drop);
+      const Real total = state.sum + state.ties;
+      if constexpr (has_second_moment) {
+        state.cross =
+            state.cross * ratio + step * (state.moment + state.moment) + times(step * total, drop);
+      }
+      state.moment = state.moment * ratio + step * total;
+    }
+    [[maybe_unused]] const auto drop_times = [&](Real share, Real scale) SOFTLIGHT_LAMBDA {
+      return state.max == max ? zero() : times(share, Scales::depth(state.max, max, scale));
+    };
+    if constexpr (recipe.soft)
+      state.cross += drop_times(state.dot, Scales(numbers.sharpness).cross);
+    if constexpr (recipe.smooth) state.gap += drop_times(state.mass, Scales(numbers.sharpness).gap);
+    return Plain::rebase(state, max, numbers);
+  }
+
+  static SOFTLIGHT_INLINE RowState join(RowState left, RowState right) {
+    for_each_field<recipe>([&](Field field, int /*place*/) SOFTLIGHT_LAMBDA {
+      if (field != Field::max) left[field] += right[field];
+    });
+    return left;
+  }
+
+  static SOFTLIGHT_INLINE RowState merge(const RowState& left, const RowState& right,
+                                         const Numbers& numbers) {
+    const Real max = Math::max(left.max, right.max);
+    return join(rebase(left, max, numbers), rebase(right, max, numbers));
+  }
+
+  /// The gradient of a score, before its picks' factors are applied and before `settled`.
+  static SOFTLIGHT_INLINE Real gradient(const Finish& row, Real score, Real target,
+                                        Real class_weight, const Numbers& numbers) {
+    const Real term = weight(score, row.pivot, numbers);
+    Real result = term * row.linear;
+    if constexpr (recipe.entropy)
+      result += term * finite_depth(score, row.pivot, numbers) * row.extra;
+    if constexpr (recipe.soft) result += (term * row.extra - class_weight * target) * row.soft;
+    if constexpr (recipe.smooth) result -= class_weight * row.even;
+    return result;
+  }
+
+  /// The last step for any gradient, since a row that is not live may hold anything.
+  static SOFTLIGHT_INLINE Real settled(const Finish& row, Real gradient) {
+    return row.fate == Math::constant(1.0) ? gradient : row.fate;
+  }
+
+  static SOFTLIGHT_INLINE Real excluded(const Finish& row) { return settled(row, zero()); }
+
+ private:
+  using Scales = DepthScales<Math>;
+  static constexpr bool has_second_moment = recipe.entropy && recipe.weighs_scores;
+
+  static SOFTLIGHT_INLINE Real zero() { return Math::constant(0.0); }
+
+  /// A factor of 0 counts for more than an infinity.
+  static SOFTLIGHT_INLINE Real times(Real factor, Real value) {
+    return factor == zero() ? zero() : factor * value;
+  }
+
+  /// z - max z. The weight at -inf is 0, and so is its product with this.
+  static SOFTLIGHT_INLINE Real finite_depth(Real score, Real pivot, const Numbers& numbers) {
+    return Math::max((score - pivot) * numbers.sharpness, Math::constant(-Math::largest));
+  }
+};
+
+template <class Math, Recipe recipe, bool = recipe.is_loss()>
+struct RowChoice {
+  using Type = Row<Math, recipe>;
+};
+
+template <class Math, Recipe recipe>
+struct RowChoice<Math, recipe, true> {
+  using Type = LossRow<Math, recipe>;
+};
+
+template <class Math, Recipe recipe>
+using RowFor = typename RowChoice<Math, recipe>::Type;
+
+/// How a pick's score goes into a record. NaN stands for a class that is excluded or in another
+/// shard; a score of NaN has spoilt the row's state already.
+template <class Math, class Real = typename Math::Real>
+SOFTLIGHT_INLINE Real recorded_pick(bool included, Real score) {
+  if (!included) return Math::nan();
+  // NOLINTNEXTLINE(misc-redundant-expression): true but for NaN
+  return score == score ? score : Math::constant(0.0);
+}
+
+}  // namespace softlight::ops

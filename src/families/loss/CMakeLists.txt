@@ -1,0 +1,2 @@
+target_sources(softlight_internal PRIVATE arrays.cpp call.cpp checks.cpp cpu/rows.cpp cuda/rows.cpp)
+target_sources(softlight PRIVATE c_abi.cpp)

@@ -1,0 +1,28 @@
+// Which arguments a loss takes together, and what follows from them alone.
+#pragma once
+
+#include "core/maths/formula.hpp"
+#include "softlight/loss.hpp"
+
+namespace softlight {
+
+constexpr bool is_backward(Loss loss) { return loss >= Loss::cross_entropy_backward; }
+constexpr bool is_cross_entropy(Loss loss) {
+  return loss == Loss::cross_entropy || loss == Loss::cross_entropy_backward;
+}
+
+void check_combination(Loss loss, const LossArrays& arrays, const LossOptions& options);
+
+/// What the forward pass records of each row.
+struct LossRecord {
+  LossRecord(Loss loss, const LossArrays& arrays, const LossOptions& options);
+
+  int axis;  // of the classes
+  ops::Recipe recipe;
+  std::int64_t picks = 0;
+  std::int64_t rows;
+  std::int64_t size;        // numbers for one row
+  std::int64_t state_size;  // for all rows, and last a mean's denominator
+};
+
+}  // namespace softlight

@@ -1,0 +1,77 @@
+// What the per-row step of a loss is told, on either back end.
+#pragma once
+
+#include "core/maths/formula.hpp"
+
+namespace softlight::ops {
+
+/// In the order of the public DType.
+enum class Stored : unsigned char { f16, bf16, f32, f64, boolean, u8, i32, i64 };
+
+struct RowArray {
+  char* data = nullptr;  // null if absent
+  Stored type = Stored::f64;
+  long long stride = 0;  // from one pick, class or field to the next
+};
+
+/// The work on all rows of one call.
+struct LossRows {
+  /// Forward, the last three are results; backward, the gradients with respect to them.
+  enum Array : unsigned char { classes, temperature, sink, value, entropy, lse };
+  static constexpr int array_count = lse + 1;
+  static constexpr int most_axes = 15;
+  /// Rows are summed in groups, which grow once there are the most; and then the groups are.
+  static constexpr int group_rows = 256;
+  static constexpr int most_groups = 1024;
+
+  enum class Total : unsigned char { none, sum, mean };
+
+  struct Axis {
+    long long size;
+    long long stride[array_count];
+  };
+
+  Recipe recipe;        // of the forward pass
+  unsigned fields = 0;  // a bit for each Field in a record
+  long long record_size = 0;
+  bool backward = false;
+  bool is_cross_entropy = false;
+  Total total = Total::none;
+  Coefficients<double> numbers{};
+  double shared_sink = 0;
+  double smoothing = 0;
+  double z_loss = 0;
+  Picks picks;
+  long long class_count = 0;
+  long long rows = 0;
+
+  RowArray arrays[array_count];
+  RowArray class_weight;
+  RowArray partials;  // the records to read,
+  Records records;
+  RowArray state;  // and where they go when merged, if elsewhere
+  RowArray denominator;
+  RowArray group_sums;  // LossTerms for each group
+  RowArray factors;
+  RowArray sink_terms;
+  RowArray temperature_terms;
+
+  int axis_count = 0;
+  Axis axes[most_axes];  // from the fastest
+
+  /// Where a row's values lie in each array.
+  SOFTLIGHT_INLINE void locate(long long row, long long (&offsets)[array_count]) const {
+    SOFTLIGHT_UNROLL
+    for (int array = 0; array < array_count; ++array) offsets[array] = 0;
+    for (int axis = 0; axis < axis_count; ++axis) {
+      const long long outer = axis + 1 < axis_count ? row / axes[axis].size : 0;
+      SOFTLIGHT_UNROLL
+      for (int array = 0; array < array_count; ++array) {
+        offsets[array] += (row - outer * axes[axis].size) * axes[axis].stride[array];
+      }
+      row = outer;
+    }
+  }
+};
+
+}  // namespace softlight::ops

@@ -1,0 +1,101 @@
+// The CPU back end. It takes its working memory from the heap, so a dry run has nothing to do.
+#include <string_view>
+
+#include "cpu/settings.hpp"
+#include "families/sparse/cpu/groups.hpp"
+#include "families/sparse/cpu/positions.hpp"
+#include "families/sparse/cpu/steps.hpp"
+
+namespace softlight::sparse {
+namespace {
+
+const SparseKernels& kernels_for([[maybe_unused]] std::string_view set) {
+#ifdef __x86_64__
+  if (set == "avx512") return cpu::avx512::sparse_kernels;
+  if (set == "avx2") return cpu::avx2::sparse_kernels;
+#endif
+  return cpu::baseline::sparse_kernels;
+}
+
+void normalise(const Machine& machine, SegmentProblem problem, const std::uint64_t* heads) {
+  auto& [keys, groups] = problem.segments;
+  // A prepared pattern was not checked in this call, so its offsets must not be followed.
+  const bool is_readable =
+      groups == nullptr ||
+      std::none_of(keys.coordinates, keys.coordinates + keys.count,
+                   [](auto& c) { return c.kind == Coordinate::Kind::compressed; });
+  std::unique_ptr<std::int64_t[]> sorted;
+  if (!keys.sorted && is_readable) {
+    if (never_fall(machine, keys)) {
+      groups = nullptr;
+    } else if (try_scatter(machine, problem)) {
+      return;
+    } else if (groups == nullptr) {
+      sorted = std::make_unique_for_overwrite<std::int64_t[]>(SortedEntries::size(keys.entries));
+      sort_entries(machine, keys, sorted.get());
+      groups = sorted.get();
+    }
+  }
+  normalise_in_order(machine, problem, heads);
+}
+
+class CpuBackend : public Backend {
+ public:
+  CpuBackend(const Context& context, const cpu::InstructionSet& set)
+      : machine_{context, set, kernels_for(set.name)} {}
+
+  void check(const Keys& keys, bool rising, const char* name) override {
+    heads_ = check_contents(machine_, keys, rising, name);
+  }
+
+  [[nodiscard]] std::size_t groups_size(const Keys& keys) const override {
+    std::size_t size = 0;
+    Scratch::measuring(size).take(SortedEntries::size(keys.entries), sizeof(std::int64_t));
+    return size;
+  }
+
+  void group(const Keys& keys, void* groups, Scratch scratch) override {
+    if (!scratch.is_dry()) sort_entries(machine_, keys, groups);
+  }
+
+  /// The best way depends on the contents, which `normalise` can look at.
+  [[nodiscard]] bool can_scatter(const SegmentProblem& /*problem*/) const override { return true; }
+
+  void normalise(const SegmentProblem& problem, Scratch scratch) override {
+    if (scratch.is_dry()) return;
+    const bool has_heads = problem.segments.keys.sorted && !heads_.empty();
+    sparse::normalise(machine_, problem, has_heads ? heads_.data() : nullptr);
+  }
+
+  void dense(const Problem& problem, Scratch scratch) override {
+    if (!scratch.is_dry()) cpu::run(problem, machine_.context, machine_.set);
+  }
+
+  void match(const MatchProblem& problem, Scratch scratch) override {
+    if (!scratch.is_dry()) sparse::match(machine_, problem);
+  }
+
+  void gather(const GatherProblem& problem, Scratch scratch) override {
+    if (!scratch.is_dry()) sparse::gather(machine_, problem);
+  }
+
+  void distinct(const DistinctProblem& problem, Scratch scratch) override {
+    if (!scratch.is_dry()) sparse::distinct(machine_, problem);
+  }
+
+ private:
+  Machine machine_;
+  Heads heads_;  // from the last check, which spares a second pass over the keys
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> cpu_backend(const Context& context, const cpu::InstructionSet& set) {
+  return std::make_unique<CpuBackend>(context, set);
+}
+
+std::unique_ptr<Backend> cpu_backend(const Context& context) {
+  return cpu_backend(context, cpu::chosen_instruction_set());
+}
+
+}  // namespace softlight::sparse

@@ -1,0 +1,78 @@
+#include "families/sparse/cuda/backend.hpp"
+
+#include "cuda/backend.hpp"
+#include "cuda/planner.hpp"
+#include "families/sparse/cuda/lookup.hpp"
+#include "families/sparse/cuda/scatter.hpp"
+#include "families/sparse/cuda/segments.hpp"
+#include "families/sparse/cuda/sort.hpp"
+
+namespace softlight::cuda::segmented {
+namespace {
+
+class GpuBackend final : public sparse::Backend {
+ public:
+  GpuBackend(Runner& runner, void* stream, const Tuning& tuning)
+      : runner_(runner), launcher_{runner.registry(), stream, tuning} {}
+
+  [[nodiscard]] std::size_t groups_size(const Keys& keys) const override {
+    return GroupLayout(keys).size + prepared_ids_size(launcher_, keys);
+  }
+
+  void group(const Keys& keys, void* groups, Scratch scratch) override {
+    run_sort(launcher_, keys, groups, scratch);
+    if (!scratch.is_dry()) prepare_ids(launcher_, keys, groups);
+  }
+
+  [[nodiscard]] bool can_scatter(const sparse::SegmentProblem& problem) const override {
+    return suits_scatter(problem);
+  }
+
+  void normalise(const sparse::SegmentProblem& problem, Scratch scratch) override {
+    const bool grouped = problem.segments.groups != nullptr;
+    if (grouped ? !scatter_beats_groups(launcher_, problem) : problem.segments.keys.sorted) {
+      run_segments(launcher_, problem, scratch);
+    } else {
+      run_scatter(launcher_, problem, scratch);
+    }
+  }
+
+  void dense(const Problem& problem, Scratch scratch) override {
+    const cuda::Plan plan = make_plan(problem, runner_.device());
+    const std::size_t size = Runner::workspace_size(problem, plan);
+    const Context context{.stream = launcher_.stream, .workspace = {scratch.take(size), size}};
+    if (!scratch.is_dry()) runner_.run(problem, plan, context);
+  }
+
+  void match(const sparse::MatchProblem& problem, Scratch scratch) override {
+    run_match(launcher_, problem, scratch);
+  }
+
+  void gather(const sparse::GatherProblem& problem, Scratch scratch) override {
+    if (!scratch.is_dry()) run_gather(launcher_, problem);
+  }
+
+  void distinct(const sparse::DistinctProblem& problem, Scratch scratch) override {
+    run_distinct(launcher_, problem, scratch);
+  }
+
+ private:
+  Runner& runner_;
+  Launcher launcher_;
+};
+
+}  // namespace
+
+std::unique_ptr<sparse::Backend> make_backend(Runner& runner, void* stream, const Tuning& tuning) {
+  return std::make_unique<GpuBackend>(runner, stream, tuning);
+}
+
+}  // namespace softlight::cuda::segmented
+
+namespace softlight::sparse {
+
+std::unique_ptr<Backend> cuda_backend(const Context& context) {
+  return cuda::segmented::make_backend(cuda::runner_for(context), context.stream);
+}
+
+}  // namespace softlight::sparse

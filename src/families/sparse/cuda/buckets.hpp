@@ -1,0 +1,20 @@
+// The first two passes of a large call of the scatter schedule, by way of buckets.
+#pragma once
+
+#include "families/sparse/cuda/launcher.hpp"
+
+namespace softlight::cuda::segmented {
+
+inline constexpr int bucket_count_bytes = 4 * most_buckets;
+
+/// By the numbers of entries and segments alone, so that prepared counts suit any GPU.
+bool fits_buckets(const Launcher& launcher, const ScatterArguments& arguments);
+/// The same, for the scatter schedule's `plan` on this GPU.
+bool takes_buckets(const Launcher& launcher, const Plan& plan, const ScatterArguments& arguments);
+
+/// Adds to the counts.
+void count_buckets(const Launcher& launcher, Type ids, BucketArguments arguments);
+/// Fills in the peaks and the sums, given the counts and cursors of 0.
+void add_by_buckets(const Launcher& launcher, const Plan& plan, BucketArguments arguments);
+
+}  // namespace softlight::cuda::segmented

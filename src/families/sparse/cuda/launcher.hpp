@@ -1,0 +1,45 @@
+// Queues sparse kernels on one stream.
+#pragma once
+
+#include <cstddef>
+
+#include "cuda/fitting.hpp"
+#include "cuda/registry.hpp"
+#include "cuda/runner.hpp"
+#include "families/sparse/cuda/tuning.hpp"
+#include "families/sparse/device/arguments.hpp"
+#include "families/sparse/device/plan.hpp"
+#include "families/sparse/problem.hpp"
+#include "families/sparse/scratch.hpp"
+
+namespace softlight::cuda::segmented {
+
+using sparse::Scratch;
+
+struct Launcher {
+  Registry& registry;
+  void* stream;
+  Tuning tuning;
+
+  template <class Arguments>
+  void launch(const Plan& plan, Index blocks, Arguments&& arguments) const {
+    launch(plan, blocks, &arguments, arguments.first_block);
+  }
+
+  /// `data` starts a pack, and has room for a whole number of them.
+  void clear(char* data, std::size_t bytes) const;
+
+  /// Sets the threads, and as many blocks to a multiprocessor as leave each thread `registers`.
+  void occupy(Plan& plan, int threads, int registers) const;
+
+ private:
+  void launch(const Plan& plan, Index blocks, const void* arguments, Index& first_block) const;
+};
+
+inline char* take(Scratch& scratch, Index count, Index size) {
+  return static_cast<char*>(scratch.take(count, size));
+}
+
+constexpr Type integer_type(bool wide) { return wide ? Type::i64 : Type::i32; }
+
+}  // namespace softlight::cuda::segmented

@@ -1,1 +1,0 @@
-target_sources(softlight_internal PRIVATE arrays.cpp call.cpp checks.cpp cpu_rows.cpp gpu_rows.cpp)
