@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 
 from softlight._core import Operation
 from softlight._core.torch import Keywords, backward_shortcut, forward_shortcut
-from softlight._front_ends import front_ends
+from softlight._frontends.dispatch import front_ends
 
 _Call = TypeVar("_Call", bound=Callable[..., Any])
 

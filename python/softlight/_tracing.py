@@ -3,7 +3,7 @@
 from sys import modules
 from typing import Any
 
-from softlight._front_ends import front_ends
+from softlight._frontends.dispatch import front_ends
 
 
 def is_traced(first: Any, *others: Any) -> bool:

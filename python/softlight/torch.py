@@ -21,14 +21,14 @@ class Switch:
     """
 
     def __init__(self, on: bool) -> None:
-        from softlight._torch import overrides
+        from softlight._frontends.torch import switch as overrides
 
         self._on, self._was_on = on, overrides.switch(on)
         self._has_decorated = False
 
     def __call__(self, function: _Function) -> _Function:
         from softlight._decorator import holding
-        from softlight._torch import overrides
+        from softlight._frontends.torch import switch as overrides
 
         if not self._has_decorated:
             self._has_decorated = True
@@ -65,7 +65,7 @@ def disable() -> Switch:
 
 def is_enabled() -> bool:
     """Whether `enable` is in force."""
-    from softlight._torch import overrides
+    from softlight._frontends.torch import switch as overrides
 
     return overrides.is_on()
 
@@ -78,12 +78,12 @@ def stats(*, reset: bool = False) -> dict[str, dict[str, int]]:
     Args:
         reset: After reading the counts, start them again from 0.
     """
-    from softlight._torch import overrides
+    from softlight._frontends.torch import switch as overrides
 
     return overrides.counts(reset)
 
 
 def define_operators() -> None:
     """Defines `torch.ops.softlight`, which `torch.export.load` needs. Calls do so by themselves."""
-    for module in ("_torch.operators", "_loss.operators", "_sparse.operators"):
+    for module in ("_frontends.torch.operators", "_loss.operators", "_sparse.operators"):
         import_module(f"softlight.{module}")

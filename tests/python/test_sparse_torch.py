@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import softlight as sl
-from softlight._sparse.aten import KERNELS
+from softlight._frontends.torch.switch_sparse import KERNELS
 from sparse_reference import (
     COO,
     CSC,

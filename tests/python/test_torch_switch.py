@@ -142,8 +142,8 @@ def test_a_failure_of_the_device_leaves_the_call_to_pytorch(monkeypatch, name):
         raise RuntimeError("NVRTC was not found")
 
     monkeypatch.setattr("softlight._loss.torch.run", fail)
-    monkeypatch.setattr("softlight._sparse.aten.result", fail)
-    monkeypatch.setattr("softlight._torch.overrides._has_warned", False)
+    monkeypatch.setattr("softlight._frontends.torch.switch_sparse.result", fail)
+    monkeypatch.setattr("softlight._frontends.torch.switch._has_warned", False)
     x = torch.rand(3, 4)
     call = {
         "cross_entropy": lambda: functional.cross_entropy(x, x),

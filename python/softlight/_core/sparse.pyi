@@ -3,7 +3,7 @@ from collections.abc import Callable
 from typing import Any
 
 from softlight._core import DType, Framework, Request
-from softlight._sparse.arguments import Call, Entries
+from softlight._frontends.patterns import Call, Entries
 
 class Layout(enum.Enum):
     coo = 0

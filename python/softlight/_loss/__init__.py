@@ -6,9 +6,9 @@ from collections.abc import Callable
 from types import EllipsisType
 from typing import Any
 
-from softlight import _operands
 from softlight._core import loss as extension
-from softlight._front_ends import front_ends
+from softlight._frontends import binding as _operands
+from softlight._frontends.dispatch import front_ends
 from softlight._loss.terms import (
     Reduction,
     Results,
@@ -163,11 +163,15 @@ def _run_without_autograd(
 class _Runners(dict[type, Callable[..., Results]]):
     def __missing__(self, kind: type) -> Callable[..., Results]:
         front_end: Any = front_ends[kind]
-        name = front_end.__name__.removeprefix("softlight._")
+        name = front_end.__name__.removeprefix("softlight._frontends.")
         if name in ("torch", "jax"):
             self[kind] = importlib.import_module(f"softlight._loss.{name}").run
         else:
-            plain = front_end if name == "cupy" else importlib.import_module("softlight._numpy")
+            plain = (
+                front_end
+                if name == "cupy"
+                else importlib.import_module("softlight._frontends.numpy")
+            )
             self[kind] = functools.partial(_run_without_autograd, plain.library)
         return self[kind]
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from softlight._frontends.torch import scores as score_options
+from softlight._frontends.torch.scores import Scores, Settings, integer
 from softlight._loss.terms import Terms
-from softlight._torch import scores as score_options
-from softlight._torch.scores import Scores, Settings, integer
 
 SCHEMA = (
     f"Tensor logits, Tensor? target, Tensor? weight, {score_options.SCHEMA}, "

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from softlight._frontends.torch import formulas
+from softlight._frontends.torch.scores import Scores
 from softlight._loss.arguments import Arguments
 from softlight._loss.kernels import along
-from softlight._torch import formulas
-from softlight._torch.scores import Scores
 
 
 def forward(call: Arguments) -> tuple[Any, Any, Any]:

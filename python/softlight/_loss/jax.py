@@ -12,12 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from softlight import _operands
 from softlight._core import Operation
 from softlight._core import jax as jax_extension
 from softlight._core import loss as extension
-from softlight._jax import ffi
-from softlight._jax.arrays import GRADIENTS, OPERANDS, arithmetic_type, library, readable
+from softlight._frontends import binding as _operands
+from softlight._frontends.binding import SEED, TEMPERATURE
+from softlight._frontends.jax import ffi
+from softlight._frontends.jax.arrays import GRADIENTS, OPERANDS, arithmetic_type, library, readable
 from softlight._loss.terms import (
     Results,
     Terms,
@@ -27,7 +28,6 @@ from softlight._loss.terms import (
     resolve_axis,
     row_shape,
 )
-from softlight._operands import SEED, TEMPERATURE
 
 _INPUTS = ("logits", "target", "weight", *OPERANDS[:SEED])
 _GRADIENTS = dict(zip(OPERANDS, GRADIENTS, strict=False)) | {"logits": "dx"}

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from softlight._core import Operation, Request
 from softlight._core import loss as extension
-from softlight._forward import log_softmax
+from softlight._families.softmax import log_softmax
+from softlight._frontends.torch.scores import Scores
+from softlight._frontends.torch.tensors import framework
 from softlight._loss import shards
 from softlight._loss.terms import Terms
-from softlight._torch.scores import Scores
-from softlight._torch.tensors import framework
 
 
 def result_dtype(logits: Tensor) -> torch.dtype:

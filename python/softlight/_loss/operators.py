@@ -12,15 +12,15 @@ import torch
 from torch import Tensor
 
 from softlight._core import loss as extension
+from softlight._frontends.binding import MASK, SEED
+from softlight._frontends.torch import kernels as dense
+from softlight._frontends.torch import saving
+from softlight._frontends.torch.batching import Batch, one_by_one
+from softlight._frontends.torch.library import define
+from softlight._frontends.torch.tensors import check_device, framework
 from softlight._loss import formulas, kernels
 from softlight._loss.arguments import SCHEMA, Arguments, grouped
 from softlight._loss.terms import make_request, pick_count, require_target, row_shape
-from softlight._operands import MASK, SEED
-from softlight._torch import kernels as dense
-from softlight._torch import saving
-from softlight._torch.batching import Batch, one_by_one
-from softlight._torch.library import define
-from softlight._torch.tensors import check_device, framework
 
 _TENSORS = 3 + SEED
 

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
-from softlight import _operands
 from softlight._core import Operation, Request
 from softlight._core import loss as extension
+from softlight._frontends import binding as _operands
+from softlight._frontends.binding import MASK, SEED, SINK, TEMPERATURE
+from softlight._frontends.torch import saving
+from softlight._frontends.torch.operands import library
+from softlight._frontends.torch.scores import arithmetic_type
+from softlight._frontends.torch.tensors import framework
 from softlight._loss.terms import row_shape
-from softlight._operands import MASK, SEED, SINK, TEMPERATURE
-from softlight._torch import saving
-from softlight._torch.operands import library
-from softlight._torch.scores import arithmetic_type
-from softlight._torch.tensors import framework
 
 
 def gather_over(groups: Sequence[Any], message: torch.Tensor) -> torch.Tensor:

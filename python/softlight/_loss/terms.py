@@ -7,7 +7,7 @@ import numpy as np
 
 from softlight._axes import dim_or_axis
 from softlight._core import Operation, Request
-from softlight._operands import Gathering
+from softlight._frontends.binding import Gathering
 from softlight._types import Empty
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]

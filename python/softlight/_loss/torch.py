@@ -6,20 +6,21 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from softlight import _operands
 from softlight._core import Request
 from softlight._core import loss as extension
 from softlight._core.torch import fused_loss_pays, numbers_of
-from softlight._loss import kernels, room
+from softlight._frontends import binding as _operands
+from softlight._frontends.binding import MASK, SEED
+from softlight._frontends.torch import grad_buffer as room
+from softlight._frontends.torch import saving
+from softlight._frontends.torch.operands import library
+from softlight._frontends.torch.scores import Scores
+from softlight._frontends.torch.tensors import framework, recorder, records
+from softlight._loss import kernels
 from softlight._loss.arguments import for_operator
 from softlight._loss.reductions import over
 from softlight._loss.shards import Shard, refuse_second_derivatives
 from softlight._loss.terms import Reduction, Results, Terms, gather_inputs, make_request, row_shape
-from softlight._operands import MASK, SEED
-from softlight._torch import saving
-from softlight._torch.operands import library
-from softlight._torch.scores import Scores
-from softlight._torch.tensors import framework, recorder, records
 from softlight._tracing import is_traced
 
 _PLAIN_SCORE = 1.0, None, None, 1.0, None, None, None, False, None, None

@@ -9,17 +9,17 @@ import torch
 from torch import Tensor
 
 from softlight._core.loss import check_terms
+from softlight._frontends.torch import ambiguity, saving
+from softlight._frontends.torch.kernels import concrete
+from softlight._frontends.torch.operands import traced_operand
+from softlight._frontends.torch.scores import gather
+from softlight._frontends.torch.tensors import check_dense, check_floats
 from softlight._loss import operators
 from softlight._loss import torch as eager
 from softlight._loss.arguments import Arguments, for_operator
 from softlight._loss.kernels import refuse_weight_gradient
 from softlight._loss.reductions import numerator_and_denominator, reduce_sums
 from softlight._loss.terms import Results, Terms, make_request, require_target, resolve_axis
-from softlight._torch import ambiguity, saving
-from softlight._torch.kernels import concrete
-from softlight._torch.operands import traced_operand
-from softlight._torch.scores import gather
-from softlight._torch.tensors import check_dense, check_floats
 
 
 def run(terms: Terms, logits: Tensor, target: Any, weight: Any, score: tuple[Any, ...]) -> Results:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from softlight._core import sparse
-from softlight._operands import Library
-from softlight._sparse.arguments import Call, Entries, Segments
+from softlight._frontends.binding import Library
+from softlight._frontends.patterns import Call, Entries, Segments
 
 
 class ArraySegments:

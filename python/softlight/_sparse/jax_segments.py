@@ -6,9 +6,9 @@ from typing import Any, NoReturn, TypeAlias
 import jax
 
 from softlight._core import sparse
-from softlight._jax import ffi
-from softlight._jax.arrays import operand, readable
-from softlight._sparse.arguments import Call, Segments
+from softlight._frontends.jax import ffi
+from softlight._frontends.jax.arrays import operand, readable
+from softlight._frontends.patterns import Call, Segments
 
 # The handler's attributes for the forward and the backward call, in a form that `jit` can hash.
 _Attributes: TypeAlias = tuple[tuple[tuple[str, ffi.Attribute], ...], ...]

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from softlight._core import sparse
-from softlight._sparse.arguments import Call, Segments
-from softlight._torch import saving, scores
-from softlight._torch.batching import Batch, one_by_one
-from softlight._torch.kernels import concrete
-from softlight._torch.library import define
-from softlight._torch.operands import library, traced_operand
-from softlight._torch.tensors import (
+from softlight._frontends.patterns import Call, Segments
+from softlight._frontends.torch import saving, scores
+from softlight._frontends.torch.batching import Batch, one_by_one
+from softlight._frontends.torch.kernels import concrete
+from softlight._frontends.torch.library import define
+from softlight._frontends.torch.operands import library, traced_operand
+from softlight._frontends.torch.tensors import (
     autocast_type,
     check_dense,
     check_device,

@@ -5,11 +5,11 @@ from typing import Any
 import torch
 
 from softlight._core import sparse
+from softlight._frontends.patterns import Call, Segments
+from softlight._frontends.torch.operands import library
+from softlight._frontends.torch.saving import saves_through_hooks
+from softlight._frontends.torch.tensors import autocast_type, check_kind, framework, recorder
 from softlight._sparse import operators
-from softlight._sparse.arguments import Call, Segments
-from softlight._torch.operands import library
-from softlight._torch.saving import saves_through_hooks
-from softlight._torch.tensors import autocast_type, check_kind, framework, recorder
 from softlight._tracing import is_traced
 
 

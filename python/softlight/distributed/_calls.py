@@ -11,12 +11,18 @@ from torch.autograd import forward_ad
 
 from softlight._core import Operation
 from softlight._core.loss import check_terms
+from softlight._frontends.torch.operands import library
+from softlight._frontends.torch.tensors import (
+    DTYPES,
+    INTEGERS,
+    autocast_type,
+    check_kind,
+    result_type,
+)
 from softlight._loss import shards
 from softlight._loss import torch as losses
 from softlight._loss.reductions import numerator_and_denominator, reduce_sums
 from softlight._loss.terms import Results, Terms, gather_inputs, resolve_axis
-from softlight._torch.operands import library
-from softlight._torch.tensors import DTYPES, INTEGERS, autocast_type, check_kind, result_type
 from softlight.distributed._places import Place, own_shard
 
 _Call = TypeVar("_Call", bound=Callable[..., Any])

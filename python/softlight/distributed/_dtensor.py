@@ -8,9 +8,9 @@ import torch
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate
 from torch.distributed.tensor import Shard as Cut
 
-from softlight._ambiguity import warn_of_arrays
+from softlight._frontends.ambiguity import warn_of_arrays
+from softlight._frontends.torch.operands import library
 from softlight._loss.shards import Shard
-from softlight._torch.operands import library
 from softlight.distributed._places import Place
 
 _SCORE = "scale softcap bias temperature sink mask lengths causal window diagonal"

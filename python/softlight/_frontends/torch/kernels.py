@@ -9,9 +9,9 @@ from torch._prims_common import is_contiguous_or_false
 
 from softlight._core import Request
 from softlight._core.torch import check_shapes
+from softlight._frontends.torch.scores import Scores, Settings, arithmetic_type, row_axes
+from softlight._frontends.torch.tensors import DTYPES, framework
 from softlight._routes import OPERATIONS
-from softlight._torch.scores import Scores, Settings, arithmetic_type, row_axes
-from softlight._torch.tensors import DTYPES, framework
 
 
 def concrete(value: Any) -> Any:

@@ -13,9 +13,9 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
 
-from softlight._torch import saving
-from softlight._torch.batching import one_by_one
-from softlight._torch.tensors import hidden_from_dynamo, unserved_device
+from softlight._frontends.torch import saving
+from softlight._frontends.torch.batching import one_by_one
+from softlight._frontends.torch.tensors import hidden_from_dynamo, unserved_device
 
 _Function: TypeAlias = Callable[..., Any]
 

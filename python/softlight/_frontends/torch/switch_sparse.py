@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from softlight._sparse import torch_layouts as layouts
-from softlight._sparse.arguments import Call
-from softlight._sparse.torch import gradient, result
+from softlight._frontends.patterns import Call
+from softlight._frontends.torch import sparse_layouts as layouts
+from softlight._frontends.torch.sparse import gradient, result
 
 # PyTorch's own types here. Any other call goes to its kernel, which raises its own error.
 _TYPES = torch.float32, torch.float64

@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
-from softlight._jax import ffi
-from softlight._jax.arrays import GRADIENTS, OPERANDS, arithmetic_type
-from softlight._operands import MASK, SINK, TEMPERATURE, packed_size
+from softlight._frontends.binding import MASK, SINK, TEMPERATURE, packed_size
+from softlight._frontends.jax import ffi
+from softlight._frontends.jax.arrays import GRADIENTS, OPERANDS, arithmetic_type
 
 
 class Call(NamedTuple):

@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from softlight import _torch
 from softlight._axes import dim_or_axis
 from softlight._core import Request, is_numeric_seed
-from softlight._routes import OPERATIONS
-from softlight._torch import ambiguity, operators
-from softlight._torch.kernels import check_same_shape, concrete
-from softlight._torch.operands import draw_seed
-from softlight._torch.scores import Settings, gather, integer, number, split_seed
-from softlight._torch.tensors import (
+from softlight._frontends import torch as _torch
+from softlight._frontends.torch import ambiguity, operators
+from softlight._frontends.torch.kernels import check_same_shape, concrete
+from softlight._frontends.torch.operands import draw_seed
+from softlight._frontends.torch.scores import Settings, gather, integer, number, split_seed
+from softlight._frontends.torch.tensors import (
     INTEGERS,
     autocast_type,
     check_dense,
@@ -25,6 +24,7 @@ from softlight._torch.tensors import (
     refuse_recording,
     result_type,
 )
+from softlight._routes import OPERATIONS
 
 
 class Options(NamedTuple):
@@ -161,7 +161,7 @@ def _written(result: Tensor, out: Any, options: Options) -> Any:
 
 
 def _jagged(name: str, x: Tensor, dtype: Any, out: Any, options: Options) -> Any:
-    from softlight._sparse import nested
+    from softlight._frontends.torch import nested
 
     scale, softcap, bias, temperature, sink, mask, lengths, causal, window, diagonal = options.score
     arrays = softcap, bias, sink, mask, lengths, window, diagonal, options.seed, out

@@ -4,13 +4,13 @@ from typing import Any
 
 import torch
 
-from softlight import _operands
 from softlight._core import Request
 from softlight._core.torch import TorchEager, open_shortcuts_to
-from softlight._torch.autograd import record_backward, record_forward, record_plain
-from softlight._torch.operands import draw_seed
-from softlight._torch.operands import library as _tensors
-from softlight._torch.tensors import (
+from softlight._frontends import binding as _operands
+from softlight._frontends.torch.autograd import record_backward, record_forward, record_plain
+from softlight._frontends.torch.operands import draw_seed
+from softlight._frontends.torch.operands import library as _tensors
+from softlight._frontends.torch.tensors import (
     INTEGERS,
     autocast_type,
     check_kind,
@@ -28,7 +28,7 @@ _EAGER_KEYS = torch.DispatchKeySet(_Key.BackendSelect).add(_Key.ADInplaceOrView)
 
 def _general_forward(request: Request, x: torch.Tensor, dtype: Any, out: Any) -> Any:
     if is_sparse(x):
-        from softlight._sparse import torch as sparse
+        from softlight._frontends.torch import sparse
 
         return sparse.forward(request, x, dtype, out)
     if dtype is None and out is None:
@@ -55,7 +55,7 @@ def _general_backward(
     request: Request, grad: torch.Tensor, y: Any, x: Any, dtype: Any, out: Any
 ) -> Any:
     if is_sparse(y) or is_sparse(x):
-        from softlight._sparse import torch as sparse
+        from softlight._frontends.torch import sparse
 
         return sparse.backward(request, grad, y, x, dtype, out)
     operands = _operands.gather(_tensors, request, grad)

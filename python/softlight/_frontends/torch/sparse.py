@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from softlight._core import Request, sparse
-from softlight._sparse import nested
-from softlight._sparse import torch_layouts as layouts
-from softlight._sparse.arguments import Call, Entries, call_of, with_groups
-from softlight._torch.tensors import INTEGERS, check_kind, framework, result_type
+from softlight._frontends.patterns import Call, Entries, call_of, with_groups
+from softlight._frontends.torch import nested
+from softlight._frontends.torch import sparse_layouts as layouts
+from softlight._frontends.torch.tensors import INTEGERS, check_kind, framework, result_type
 
 
 def forward(request: Request, x: Any, dtype: Any, out: Any) -> Any:

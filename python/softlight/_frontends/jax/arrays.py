@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from softlight import _numpy, _operands
+from softlight._frontends import binding as _operands
+from softlight._frontends import numpy as _numpy
 
 # The handlers' names for a tuple of operands (see `_operands`), and for their gradients.
 OPERANDS = ("bias", "second_bias", "temperature", "sink", "mask", "lengths", "seed")

@@ -21,11 +21,11 @@ class FrontEnd(Protocol):
 
 # Each front end, with the module and the names of the types that it serves. NumPy's has the rest.
 _SERVED = (
-    ("_torch", "torch", ("Tensor",)),
-    ("_jax", "jax", ("Array",)),
-    ("_jax", "jax.core", ("Tracer",)),
-    ("_cupy", "cupy", ("ndarray",)),
-    ("_sparse.scipy", "scipy.sparse", ("sparray", "spmatrix")),
+    ("_frontends.torch", "torch", ("Tensor",)),
+    ("_frontends.jax", "jax", ("Array",)),
+    ("_frontends.jax", "jax.core", ("Tracer",)),
+    ("_frontends.cupy", "cupy", ("ndarray",)),
+    ("_frontends.scipy", "scipy.sparse", ("sparray", "spmatrix")),
 )
 
 
@@ -35,7 +35,7 @@ def _front_end_name(kind: type) -> str:
         module = sys.modules.get(module_name)
         if issubclass(kind, tuple(getattr(module, each, ()) for each in type_names)):
             return name
-    return "_numpy"
+    return "_frontends.numpy"
 
 
 class _FrontEnds(dict[type, FrontEnd]):

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 import softlight
+from softlight._frontends.patterns import Call, Segments
+from softlight._frontends.torch.tensors import INTEGERS
 from softlight._sparse import operators, torch_segments
-from softlight._sparse.arguments import Call, Segments
-from softlight._torch.tensors import INTEGERS
 from softlight._tracing import is_traced
 
 

@@ -5,11 +5,11 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 import scipy.sparse
 
-from softlight import _numpy
 from softlight._core import DType, Request, sparse
 from softlight._core.sparse import Layout
-from softlight._numpy import framework, operand
-from softlight._sparse.arguments import Call, Entries, call_of, with_groups
+from softlight._frontends import numpy as _numpy
+from softlight._frontends.numpy import framework, operand
+from softlight._frontends.patterns import Call, Entries, call_of, with_groups
 
 _Stored: TypeAlias = tuple[Entries, Any]
 

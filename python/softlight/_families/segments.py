@@ -5,14 +5,14 @@ from types import EllipsisType
 from typing import Any, Protocol, cast
 
 from softlight._axes import dim_or_axis
-from softlight._front_ends import front_ends
-from softlight._sparse.arguments import Call, Segments
+from softlight._frontends.dispatch import front_ends
+from softlight._frontends.patterns import Call, Segments
 from softlight._tracing import is_traced
 from softlight._types import Array
 
 _MODULES = {
-    "softlight._torch": "softlight._sparse.torch_segments",
-    "softlight._jax": "softlight._sparse.jax_segments",
+    "softlight._frontends.torch": "softlight._sparse.torch_segments",
+    "softlight._frontends.jax": "softlight._sparse.jax_segments",
 }
 
 
@@ -114,7 +114,7 @@ class _FrontEnds(dict[type, _FrontEnd]):
         if dense.__name__ in _MODULES:
             self[kind] = cast(_FrontEnd, importlib.import_module(_MODULES[dense.__name__]))
         else:
-            from softlight import _numpy
+            from softlight._frontends import numpy as _numpy
             from softlight._sparse.array_segments import ArraySegments
 
             # NumPy's front end says what is wrong with any other kind of array.

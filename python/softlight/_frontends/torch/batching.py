@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from softlight._torch.scores import Scores
+from softlight._frontends.torch.scores import Scores
 
 
 class Batch(NamedTuple):

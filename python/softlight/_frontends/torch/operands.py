@@ -4,8 +4,16 @@ from typing import Any
 
 import torch
 
-from softlight import _numpy, _operands
-from softlight._torch.tensors import DTYPES, INTEGERS, check_dense, check_kind, framework, resolved
+from softlight._frontends import binding as _operands
+from softlight._frontends import numpy as _numpy
+from softlight._frontends.torch.tensors import (
+    DTYPES,
+    INTEGERS,
+    check_dense,
+    check_kind,
+    framework,
+    resolved,
+)
 
 _READ_IN_PLACE = {
     **dict.fromkeys(_operands.FLOATING, tuple(DTYPES)),

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from softlight._torch.scores import Scores, Settings, arithmetic_type, row_axes
+from softlight._frontends.torch.scores import Scores, Settings, arithmetic_type, row_axes
 
 
 class _Terms(NamedTuple):

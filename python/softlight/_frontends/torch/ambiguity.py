@@ -1,4 +1,4 @@
-"""The warnings of `softlight._ambiguity` for a traced call. They leave nothing in its graph."""
+"""The warnings of `softlight._frontends.ambiguity` for a traced call. They leave nothing in its graph."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from softlight import _ambiguity
-from softlight._torch.scores import Scores, row_axes
+from softlight._frontends import ambiguity as _ambiguity
+from softlight._frontends.torch.scores import Scores, row_axes
 
 
 def warn_of_shapes(

@@ -3,11 +3,15 @@
 import importlib
 from typing import Any
 
-from softlight._front_ends import front_ends
-from softlight._sparse.arguments import Call, Entries
+from softlight._frontends.dispatch import front_ends
+from softlight._frontends.patterns import Call, Entries
 from softlight._types import Array
 
-_MODULES = {"softlight._torch": "torch", "softlight._sparse.scipy": "scipy"}
+_MODULES = {"softlight._frontends.torch": "torch.sparse", "softlight._frontends.scipy": "scipy"}
+_MOVED = {
+    "softlight._sparse.torch": "softlight._frontends.torch.sparse",
+    "softlight._sparse.scipy": "softlight._frontends.scipy",
+}
 
 
 class PreparedPattern:
@@ -27,7 +31,8 @@ class PreparedPattern:
         return self._module, self._entries._replace(groups=None), self._entries.grouped_dim
 
     def __setstate__(self, state: tuple[str, Entries, int]) -> None:
-        self._module, entries, dim = state
+        module, entries, dim = state
+        self._module = _MOVED.get(module, module)
         self._entries: Entries = importlib.import_module(self._module).grouped(entries, dim)
 
     def softmax(
@@ -53,4 +58,4 @@ def _module_name(x: Any) -> str:
     dense: Any = front_ends[type(x)]
     if dense.__name__ not in _MODULES:
         raise TypeError(f"x has type {type(x).__name__}; it must be sparse, of PyTorch or SciPy")
-    return f"softlight._sparse.{_MODULES[dense.__name__]}"
+    return f"softlight._frontends.{_MODULES[dense.__name__]}"

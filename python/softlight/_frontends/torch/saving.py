@@ -16,7 +16,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
-from softlight._torch.tensors import hidden_from_dynamo
+from softlight._frontends.torch.tensors import hidden_from_dynamo
 from softlight._tracing import is_traced
 
 _internals: Any = torch._C

@@ -5,12 +5,12 @@ from typing import Any, TypeAlias
 
 import torch
 
-from softlight import _operands
 from softlight._core import DType, Request, dense_strides
 from softlight._core.torch import forward_and_save, numbers_of
-from softlight._operands import MASK, SEED, SINK, TEMPERATURE
-from softlight._torch import saving
-from softlight._torch.tensors import DTYPES, check_dense, framework, recorder
+from softlight._frontends import binding as _operands
+from softlight._frontends.binding import MASK, SEED, SINK, TEMPERATURE
+from softlight._frontends.torch import saving
+from softlight._frontends.torch.tensors import DTYPES, check_dense, framework, recorder
 from softlight._tracing import is_traced
 
 # The shape, strides and dtype of an operand's gradient, or None if that is not wanted.
@@ -87,7 +87,7 @@ def record_backward(
     request: Request, grad: Any, y: Any, x: Any, dtype: Any, operands: Sequence[Any]
 ) -> Any:
     """A backward call whose result autograd can differentiate."""
-    from softlight._torch.operators import check_saved
+    from softlight._frontends.torch.operators import check_saved
 
     saved = check_saved(y, x, numbers_of(request)[1][1], request.return_undropped)
     check_dense(grad, "grad")
@@ -107,8 +107,8 @@ def _by_operator(
     grad_undropped: Any = None,
 ) -> list[Any]:
     # Most programs never need the operators, which take a while to define.
-    from softlight._torch.operators import gradients
-    from softlight._torch.scores import Scores, Settings
+    from softlight._frontends.torch.operators import gradients
+    from softlight._frontends.torch.scores import Scores, Settings
 
     *arrays, seed = operands or _operands.NONE
     numbers, others = numbers_of(request)

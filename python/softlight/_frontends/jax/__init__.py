@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from softlight import _operands
 from softlight._core import Request
 from softlight._core import jax as extension
-from softlight._jax import dense
-from softlight._jax.arrays import as_array, library, readable, result_type, seed_words
+from softlight._frontends import binding as _operands
+from softlight._frontends.jax import dense
+from softlight._frontends.jax.arrays import as_array, library, readable, result_type, seed_words
 
 
 def forward(request: Request, x: Any, dtype: Any, out: Any) -> Any:

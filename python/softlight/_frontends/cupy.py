@@ -5,8 +5,9 @@ from typing import Any
 import cupy
 import numpy as np
 
-from softlight import _numpy, _operands
 from softlight._core import Framework, Request
+from softlight._frontends import binding as _operands
+from softlight._frontends import numpy as _numpy
 
 
 def forward(request: Request, x: Any, dtype: Any, out: Any) -> Any:

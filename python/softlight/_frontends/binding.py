@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from softlight import _ambiguity
 from softlight._core import Framework, Request, is_numeric_seed
+from softlight._frontends import ambiguity as _ambiguity
 
 # The places in a tuple of operands. Autograd differentiates those before MASK.
 BIAS, SECOND_BIAS, TEMPERATURE, SINK, MASK, LENGTHS, SEED = range(7)

@@ -10,12 +10,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from softlight import _operands, _torch
-from softlight._torch import formulas, kernels, saving
-from softlight._torch.batching import Batch, one_by_one
-from softlight._torch.library import define
-from softlight._torch.scores import SCHEMA, SETTINGS_SCHEMA, Scores, Settings, row_axes
-from softlight._torch.tensors import check_dense, check_floats
+from softlight._frontends import binding as _operands
+from softlight._frontends import torch as _torch
+from softlight._frontends.torch import formulas, kernels, saving
+from softlight._frontends.torch.batching import Batch, one_by_one
+from softlight._frontends.torch.library import define
+from softlight._frontends.torch.scores import SCHEMA, SETTINGS_SCHEMA, Scores, Settings, row_axes
+from softlight._frontends.torch.tensors import check_dense, check_floats
 
 _SCORES, _SETTINGS = len(Scores._fields), len(Settings._fields)
 

@@ -6,8 +6,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from softlight import _ambiguity, _operands
 from softlight._core import DType, Framework, Request
+from softlight._frontends import ambiguity as _ambiguity
+from softlight._frontends import binding as _operands
 
 _Array: TypeAlias = NDArray[Any]
 

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from softlight._core import sparse
 from softlight._core.sparse import Layout
-from softlight._sparse.arguments import Entries
-from softlight._torch.tensors import framework
+from softlight._frontends.patterns import Entries
+from softlight._frontends.torch.tensors import framework
 
 Stored: TypeAlias = tuple[Entries, Tensor]
 

@@ -12,8 +12,7 @@ from torch import Tensor
 
 import softlight
 from softlight._core.torch import dense_counts, dense_kernel_pays, override_dense
-from softlight._torch.tensors import hidden_from_dynamo
-from softlight._torch.tensors import framework
+from softlight._frontends.torch.tensors import framework, hidden_from_dynamo
 from softlight._tracing import is_traced
 
 # It has an operator's signature, and returns NotImplemented for a call that it does not serve.
@@ -67,8 +66,8 @@ def counts(reset: bool) -> dict[str, dict[str, int]]:
 
 
 def _register() -> None:
+    from softlight._frontends.torch.switch_sparse import KERNELS
     from softlight._loss.torch import aten_cross_entropy
-    from softlight._sparse.aten import KERNELS
 
     def cross_entropy(*arguments: Any) -> Any:
         # Tracers and transforms get the operators that they know.

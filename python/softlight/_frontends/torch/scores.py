@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from softlight import _operands
-from softlight._torch import saving
-from softlight._torch.operands import add, library, traced_operand
+from softlight._frontends import binding as _operands
+from softlight._frontends.torch import saving
+from softlight._frontends.torch.operands import add, library, traced_operand
 
 SCHEMA = (
     "Tensor? bias, Tensor? second_bias, Tensor? row_temperature, Tensor? row_sink, Tensor? mask, "

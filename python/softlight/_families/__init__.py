@@ -1,0 +1,1 @@
+"""The public signatures and docstrings of each family of calls."""

@@ -1,0 +1,1 @@
+"""Takes a call of any family to the library of its arrays."""
