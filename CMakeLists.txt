@@ -26,22 +26,27 @@ find_package(Threads REQUIRED)
 
 # Everything, with its internals in reach: for the Python extension, the tests and the tuner.
 add_library(softlight_internal STATIC
+  src/core/ambiguity.cpp
   src/core/axes.cpp
   src/core/checks.cpp
   src/core/coefficients.cpp
+  src/core/diagnostics.cpp
   src/core/dropout.cpp
+  src/core/family.cpp
   src/core/operation.cpp
   src/core/overlap.cpp
-  src/core/placer.cpp
+  src/core/packed.cpp
   src/core/problem.cpp
+  src/core/problem_builder.cpp
+  src/core/scores.cpp
   src/core/shard.cpp
-  src/core/steps.cpp
+  src/core/summed_gradients.cpp
   src/core/workspace.cpp)
 target_include_directories(softlight_internal PUBLIC include src)
 target_link_libraries(softlight_internal PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 foreach(part capi cpu cuda cuda/jit families/softmax families/loss families/sparse
-             families/sparse/cuda)
+             families/sparse/cuda pytorch)
   add_subdirectory(src/${part})
 endforeach()
 

@@ -16,6 +16,7 @@ OUTER_SCRIPTS := $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_pat
 export VIRTUAL_ENV := $(abspath $(VENV))
 export PATH := $(VIRTUAL_ENV)/bin:$(OUTER_SCRIPTS):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(JOBS)
+export SOFTLIGHT_TEST_LIBRARY ?= $(abspath $(BUILD))/test/lib/libsoftlight.so
 
 # Through env, because make itself looks programs up in the PATH that it was started with.
 RUN := env
@@ -35,12 +36,15 @@ NOT_CPU := [Gg]pu|emulated|Api.install
 # The tests that together compile a kernel of every schedule and family.
 EVERY_KERNEL := CompilesEverySchedule/sm_90|^DenseKernels|^SparseKernels.(All|TheUsual)
 
+# The Python tests that also run without libtorch's private symbols.
+WITHOUT_INTERNALS := $(patsubst %,tests/python/test_%.py,torch torch_limits torch_switch saved_tensors)
+
 SOURCE_FOLDERS := include src python tests examples tools
 UNITS = $(shell find $(SOURCE_FOLDERS) -name '*.c' -o -name '*.cpp')
 HEADERS = $(shell find $(SOURCE_FOLDERS) -name '*.h' -o -name '*.hpp' -o -name '*.cuh')
 
 .PHONY: demo test test-build test-compilers test-x86 test-arm sanitize-gpu check-packages lint format clean
-.PHONY: sanitize sanitize-build fuzz races
+.PHONY: test-without-internals sanitize sanitize-build fuzz races
 .NOTPARALLEL:
 
 demo: $(VENV)/ready
@@ -51,6 +55,9 @@ demo: $(VENV)/ready
 test: test-build
 	$(WITH_NVRTC) $(CTEST) --test-dir $(BUILD)/test
 	$(PYTEST)
+
+test-without-internals: test-build
+	SOFTLIGHT_TORCH_INTERNALS=0 $(PYTEST) $(WITHOUT_INTERNALS)
 
 test-compilers: test-build $(NVRTC_RELEASES:%=$(BUILD)/nvrtc/%/ready)
 	for release in $(NVRTC_RELEASES); do echo "NVRTC $$release"; \
@@ -117,8 +124,8 @@ lint: test-build
 	@echo clang-format && clang-format --dry-run --Werror $(UNITS) $(HEADERS)
 	$(RUN) ruff format --check
 	$(RUN) ruff check
-	@echo mypy and clang-tidy; python -m mypy & \
-	  printf '%s\n' $(UNITS) | xargs -n 1 -P $(JOBS) clang-tidy --quiet -p $(BUILD)/test; \
+	@echo mypy and clang-tidy; MYPYPATH=$(BUILD)/test/python/stubs python -m mypy & \
+	  printf '%s\n' $(filter-out examples/aoti/%,$(UNITS)) | xargs -n 1 -P $(JOBS) clang-tidy --quiet -p $(BUILD)/test; \
 	  tidy=$$?; wait $$! && exit $$tidy
 
 format: $(VENV)/ready

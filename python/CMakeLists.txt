@@ -24,18 +24,18 @@ if(NOT dlpack_folder)
 endif()
 
 nanobind_add_module(softlight_python STABLE_ABI NOMINSIZE NB_DOMAIN softlight NB_SUPPRESS_WARNINGS
-  extension/ambiguity.cpp
-  extension/calls.cpp
+  extension/binder.cpp
+  extension/bound_call.cpp
   extension/cupy.cpp
   extension/framework.cpp
   extension/module.cpp
   extension/numpy.cpp
   extension/numpy_types.cpp
-  extension/operands.cpp
+  extension/options.cpp
   extension/parse.cpp
-  extension/preparing.cpp
-  extension/request.cpp
-  extension/shutdown.cpp)
+  extension/shutdown.cpp
+  extension/sparse.cpp
+  extension/tables.cpp)
 target_include_directories(softlight_python PRIVATE extension)
 set_target_properties(softlight_python PROPERTIES OUTPUT_NAME _core)
 target_include_directories(softlight_python SYSTEM PRIVATE ${dlpack_folder})
@@ -49,7 +49,17 @@ foreach(name PyEval_RestoreThread PyGILState_Ensure PyImport_ImportModule PyObje
              PyObject_Vectorcall PyObject_VectorcallMethod)
   target_link_options(softlight_python PRIVATE LINKER:--wrap=${name})
 endforeach()
-foreach(part jax loss sparse torch)
+foreach(part jax torch)
   add_subdirectory(extension/${part})
 endforeach()
 install(TARGETS softlight_python LIBRARY DESTINATION softlight COMPONENT python)
+
+# The stubs of softlight._core. stubgen imports it from a package that holds nothing else, so that
+# they name it in full. `make lint` reads them there.
+set(stubs ${CMAKE_CURRENT_BINARY_DIR}/stubs/softlight)
+file(CONFIGURE OUTPUT ${stubs}/__init__.py CONTENT "")
+add_custom_command(TARGET softlight_python POST_BUILD COMMAND ${CMAKE_COMMAND} -E create_symlink
+  $<TARGET_FILE:softlight_python> ${stubs}/$<TARGET_FILE_NAME:softlight_python>)
+nanobind_add_stub(softlight_stubs MODULE softlight._core RECURSIVE DEPENDS softlight_python
+  PYTHON_PATH ${stubs}/.. OUTPUT_PATH ${stubs} OUTPUT ${stubs}/_core/__init__.pyi)
+install(DIRECTORY ${stubs}/_core DESTINATION softlight COMPONENT python)

@@ -19,8 +19,9 @@ OLD_FRAMEWORKS = ["torch==2.10.*", "jax==0.10.0; python_version >= '3.11'"]
 NEW_FRAMEWORKS = ["torch", "jax; python_version >= '3.11'"]
 
 REPORT = """
-import importlib.util, sys, softlight, torch
+import importlib.resources, importlib.util, sys, softlight, torch
 assert softlight.__file__.startswith(sys.prefix), softlight.__file__
+assert "class Binder" in (importlib.resources.files(softlight) / "_core/__init__.pyi").read_text()
 assert torch.func.grad(softlight.logsumexp)(torch.zeros(4)).tolist() == [0.25] * 4
 print("PyTorch", torch.__version__)
 if importlib.util.find_spec("jax"):

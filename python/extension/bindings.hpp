@@ -5,10 +5,11 @@
 
 namespace softlight::python {
 
+using nanobind::literals::operator""_a;
+
 void bind_jax(nanobind::module_ module);
-void bind_loss(nanobind::module_ module);
-void bind_preparing(nanobind::module_ module);
 void bind_sparse(nanobind::module_ module);
+void bind_tables(nanobind::module_ module);
 void bind_torch(nanobind::module_ module);
 
 }  // namespace softlight::python

@@ -14,18 +14,7 @@ namespace {
 /// A shorter call ends within some tens of microseconds; winning the GIL back can take far longer.
 constexpr double elements_to_release_gil = 1 << 14;
 
-std::string to_string(Device device) {
-  return device.kind == Device::Kind::cpu ? "cpu" : "cuda:" + std::to_string(device.index);
-}
-
 }  // namespace
-
-Array on_device_of(const Array& source, Array array, const char* name) {
-  if (array.device == source.device) return array;
-  throw Error(ErrorKind::value, name + (" is on " + to_string(array.device)) +
-                                    "; it must be with the call's other arrays, on " +
-                                    to_string(source.device));
-}
 
 Dims to_dims(nb::handle sequence) {
   Dims dims;
@@ -63,34 +52,21 @@ Dims dense_strides(const Dims& shape, const Dims& like_strides) {
   return std::span<const std::int64_t>(strides.data(), shape.size());
 }
 
-Array Framework::input(nb::handle value, const char* name) const {
-  if (value.type().is(hooks_.array_type)) {
-    std::optional<Array> array = describe(value, name);
-    if (array && array->view.dtype <= DType::f64) return std::move(*array);
-  }
-  return checked(hooks_.readable(value, name), name);
-}
-
 Array Framework::checked(nb::handle value, const char* name) const {
   if (std::optional<Array> array = describe(value, name)) return std::move(*array);
   throw Error(ErrorKind::value,
               std::string(name) + " has no memory behind it; it must hold its values");
 }
 
-bool Framework::is_plain(nb::handle value, const char* name) const {
-  if (!value.type().is(hooks_.array_type)) return false;
-  const std::optional<Array> array = describe(value, name);
-  return array && array->view.dtype <= float_types.last;
+std::optional<DType> Framework::float_type(nb::handle dtype) const {
+  for (const DType each : {DType::f16, DType::bf16, DType::f32, DType::f64}) {
+    if (dtype.is(dtype_object(each))) return each;
+  }
+  return std::nullopt;
 }
 
 Array Framework::empty_like(const Array& like, DType dtype) const {
   return allocate(like, like.view.shape, like.view.strides, dtype);
-}
-
-Array Framework::empty_per_row(const Array& like, const Axes& dim, bool keepdim,
-                               DType dtype) const {
-  return allocate(like, reduced_shape(like.view.shape, dim, keepdim),
-                  reduced_shape(like.view.strides, dim, keepdim), dtype);
 }
 
 Array Framework::allocate(const Array& like, const Dims& shape, const Dims& like_strides,
@@ -106,9 +82,9 @@ void Framework::check_rank(int rank, const char* name) {
                                     std::to_string(max_rank) + " are allowed");
 }
 
-bool Framework::rehearse_job(const Job& job) {
+bool Framework::compile_only(const Job& job) {
   const nb::gil_scoped_release released;
-  return rehearse(job);
+  return cuda::jit::compile_only(job);
 }
 
 void Framework::run_on_cpu(const Array& source, const Job& job, const Context& context) {

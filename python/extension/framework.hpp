@@ -9,7 +9,8 @@
 #include <optional>
 #include <utility>
 
-#include "preparing.hpp"
+#include "core/checks.hpp"
+#include "cuda/jit/compile_only.hpp"
 #include "softlight/softlight.hpp"
 
 namespace softlight::python {
@@ -25,10 +26,8 @@ struct Array {
 /// The rare and slow steps, which the library's Python module supplies.
 struct Hooks {
   nb::object array_type;
-  /// The library's name for each float DType; None for one that it lacks.
-  std::array<nb::object, 4> dtypes;
-  /// `readable(value, name)` returns an array that C++ can read, or raises the reason.
-  nb::object readable;
+  /// The library's name for each DType.
+  std::array<nb::object, static_cast<int>(DType::i64) + 1> dtypes;
   /// `allocate(like, shape, strides, dtype)`, on the device of `like`. Strides count elements.
   nb::object allocate;
 };
@@ -38,19 +37,22 @@ class Framework {
   explicit Framework(Hooks hooks) : hooks_(std::move(hooks)) {}
   virtual ~Framework() = default;
 
-  /// An array of a float type, converted first if the Python module can.
-  [[nodiscard]] Array input(nb::handle value, const char* name) const;
+  /// Whether `value` has the library's own array type, and no subclass that changes its meaning.
+  [[nodiscard]] virtual bool is_own(nb::handle value) const {
+    return value.type().is(hooks_.array_type);
+  }
+  /// Nothing, unless `value` is of that type and can be read as it is.
+  [[nodiscard]] std::optional<Array> plain(nb::handle value, const char* name) const {
+    return is_own(value) ? describe(value, name) : std::nullopt;
+  }
   /// For an array that the Python module has checked, or has just made.
   [[nodiscard]] Array checked(nb::handle value, const char* name) const;
-
-  /// Whether `value` is the library's own array type, over plain memory of a float type.
-  [[nodiscard]] bool is_plain(nb::handle value, const char* name) const;
+  /// Nothing, unless `dtype` is the very object that the library has for a float type.
+  [[nodiscard]] std::optional<DType> float_type(nb::handle dtype) const;
 
   /// New arrays are dense, with their axes in the order that those of `like` have in memory.
   [[nodiscard]] virtual Array empty_like(const Array& like, DType dtype) const;
-  [[nodiscard]] Array empty_per_row(const Array& like, const Axes& dim, bool keepdim,
-                                    DType dtype) const;
-  /// Of a float type, on the device of `like`, with its axes in the order of `like_strides`.
+  /// On the device of `like`, with its axes in the order of `like_strides`.
   [[nodiscard]] virtual Array allocate(const Array& like, const Dims& shape,
                                        const Dims& like_strides, DType dtype) const;
 
@@ -60,7 +62,7 @@ class Framework {
   /// `softlight.prepare` it first calls it with a context that launches nothing.
   template <class Work>
   void run(const Array& source, const Work& work) const {
-    if (is_preparing() && !rehearse_job(std::cref(work))) return;
+    if (cuda::jit::is_preparing() && !compile_only(std::cref(work))) return;
     run_job(source, std::cref(work));  // a reference fits in a Job with no allocation
   }
 
@@ -84,13 +86,10 @@ class Framework {
                          const AllocateBytes& allocate);
 
  private:
-  static bool rehearse_job(const Job& job);
+  static bool compile_only(const Job& job);
 
   Hooks hooks_;
 };
-
-/// Returns `array`, or refuses it if `source` is on another device.
-Array on_device_of(const Array& source, Array array, const char* name);
 
 /// The strides of a dense array whose axes lie in memory in the order that `like_strides` give.
 Dims dense_strides(const Dims& shape, const Dims& like_strides);

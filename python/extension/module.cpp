@@ -1,18 +1,19 @@
-// The bindings of softlight._core; their types are in softlight/_core/.
+// The bindings of softlight._core.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/array.h>
-#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/unique_ptr.h>
 
 #include <string>
 #include <vector>
 
-#include "ambiguity.hpp"
+#include "binder.hpp"
 #include "bindings.hpp"
-#include "calls.hpp"
+#include "cuda/jit/cache.hpp"
 #include "cuda/jit/nvrtc.hpp"
-#include "operands.hpp"
 #include "shutdown.hpp"
+#include "softlight/prepare.hpp"
 
 namespace softlight::python {
 namespace {
@@ -52,6 +53,11 @@ void share_python_path() {
   cuda::jit::set_python_path(std::move(folders));
 }
 
+/// It may hold a path, whose bytes need not be UTF-8.
+nb::object to_text(const std::string& bytes) {
+  return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
+}
+
 nb::list info_lines() {
   std::vector<InfoItem> items;
   {
@@ -60,62 +66,65 @@ nb::list info_lines() {
   }
   nb::list lines;
   for (const InfoItem& item : items) {
-    lines.append(nb::make_tuple(item.name.c_str(), item.value.c_str(), item.remedy.c_str()));
+    lines.append(nb::make_tuple(to_text(item.name), to_text(item.value), to_text(item.remedy)));
   }
   return lines;
 }
 
-void bind_request(nb::module_& module) {
-  nb::enum_<DType>(module, "DType")
-      .value("f16", DType::f16)
-      .value("bf16", DType::bf16)
-      .value("f32", DType::f32)
-      .value("f64", DType::f64);
-  nb::enum_<Operation>(module, "Operation")
-      .value("softmax", Operation::softmax)
-      .value("softmin", Operation::softmin)
-      .value("log_softmax", Operation::log_softmax)
-      .value("logsumexp", Operation::logsumexp);
-  const auto any = nb::arg().none();
-  const auto off = nb::arg().none() = false;
-  using Any = nb::handle;
-  nb::class_<Request>(module, "Request")
-      .def(
-          nb::init<Operation, Any, Any, const nb::tuple&, Any, Any, Any, Any, Any, Any, Any, Any>(),
-          nb::arg(), any, any, nb::arg(), any, any, any, any, any, off, off, off)
-      .def_ro("return_undropped", &Request::return_undropped)
-      .def_prop_ro("dim",
-                   [](const Request& request) -> nb::object {
-                     if (request.dim.is_all()) return nb::none();
-                     return to_list(request.dim.list());
-                   })
-      .def_prop_ro("needs_x", &Request::needs_x)
-      .def_prop_ro("lacks_seed", &Request::lacks_seed)
-      .def("take_arrays", &Request::take_arrays);
-  module.def("is_numeric_seed", [](Any seed) { return parse_philox(seed).has_value(); }, any);
-  module.def("ambiguities", ambiguities, nb::arg(), any, nb::arg(), nb::arg());
+nb::tuple cache_usage() {
+  const auto cache = cuda::jit::DiskCache::from_environment();
+  const auto usage = cache.usage();
+  const nb::bytes folder(cache.folder().data(), cache.folder().size());
+  return nb::make_tuple(folder, usage.files, usage.bytes, cache.limit());
+}
+
+void bind_preparing(nb::module_& module) {
+  const auto begin = [](const std::string& gpu, bool computes) {
+    return cuda::jit::begin_preparing(prepare(gpu), computes);
+  };
+  module.def("begin_preparing", begin, "gpu"_a, "computes"_a,
+             nb::call_guard<nb::gil_scoped_release>());
+  module.def("end_preparing", cuda::jit::end_preparing, "ticket"_a);
+  module.def("cache_usage", cache_usage,
+             nb::sig("def cache_usage() -> tuple[bytes, int, int, int]"));
+  module.def("clear_cache", [] { cuda::jit::DiskCache::from_environment().clear(); });
 }
 
 template <auto make, class... More>
 std::unique_ptr<Framework> from_hooks(nb::object array_type, decltype(Hooks::dtypes) dtypes,
-                                      nb::object readable, nb::object allocate, More... more) {
-  return make({std::move(array_type), std::move(dtypes), std::move(readable), std::move(allocate)},
-              std::move(more)...);
+                                      nb::object allocate, More... more) {
+  return make({std::move(array_type), std::move(dtypes), std::move(allocate)}, std::move(more)...);
 }
 
-void bind_frameworks(nb::module_& module) {
-  const auto any = nb::arg().none();
+/// Returns the visible outputs of a Call whose arrays Python has made readable.
+nb::tuple make_call(const Eager& eager, nb::handle given) {
+  BoundCall call(eager.framework, given);
+  const nb::object result = eager.finish(call);
+  if (!result.is_valid()) refuse("this call", "cannot be recorded by autograd");
+  return nb::isinstance<nb::tuple>(result) ? nb::borrow<nb::tuple>(result) : nb::make_tuple(result);
+}
+
+/// What each call goes through is named by nb::sig alone: nb::arg would close nanobind's fast path.
+void bind_calls(nb::module_& module) {
   nb::class_<Framework>(module, "Framework")
-      .def_static("numpy", from_hooks<make_numpy>)
-      .def_static("cupy", from_hooks<make_cupy, nb::object, nb::object>)
-      .def_static("torch", from_hooks<make_torch>)
-      .def("forward", forward, nb::arg(), any, any, any, any, nb::arg() = false)
-      .def("backward", backward, nb::arg(), any, any, any, any, any, any, any)
-      .def("draw_mask", draw_mask, nb::arg(), any, any, any)
-      .def("check_bias", check_bias);
-  module.def("dense_strides", [](nb::handle shape, nb::handle like_strides) {
-    return to_list(dense_strides(to_dims(shape), to_dims(like_strides)));
-  });
+      .def_static("numpy", from_hooks<make_numpy>, "array_type"_a, "dtypes"_a, "allocate"_a)
+      .def_static("cupy", from_hooks<make_cupy, nb::object, nb::object>, "array_type"_a, "dtypes"_a,
+                  "allocate"_a, "current_stream"_a, "allocate_bytes"_a)
+      .def_static("torch", from_hooks<make_torch>, "array_type"_a, "dtypes"_a, "allocate"_a);
+  nb::class_<Eager>(module, "Eager")
+      .def(nb::init<const Framework&>(), "framework"_a, nb::keep_alive<1, 2>())
+      .def("call", make_call, nb::sig("def call(self, call: object, /) -> tuple[typing.Any, ...]"));
+  nb::class_<Binder>(module, "Binder")
+      .def(nb::init<std::string_view, bool, const nb::dict&, const nb::dict&, int, int, int,
+                    nb::dict>(),
+           "family"_a, "backward"_a, "fixed"_a, "defaults"_a, "positional"_a, "required"_a,
+           "lead"_a, "libraries"_a)
+      .def("shortcut", &Binder::shortcut,
+           nb::sig("def shortcut(self, arguments: tuple, keywords: dict, /) -> typing.Any"))
+      .def("options", &Binder::options,
+           nb::sig("def options(self, keywords: dict, /) -> dict[str, typing.Any]"))
+      .def("parameters", &Binder::parameters,
+           nb::sig("def parameters(self) -> list[tuple[str, str | None, str | None]]"));
 }
 
 void bind(nb::module_& module) {
@@ -125,13 +134,12 @@ void bind(nb::module_& module) {
   watch_for_shutdown();
   share_python_path();
   module.attr("version") = version();
-  module.def("info", info_lines);
-  bind_request(module);
-  bind_frameworks(module);
+  module.def("info", info_lines, nb::sig("def info() -> list[tuple[str, str, str]]"));
+  bind_calls(module);
+  bind_tables(module);
   bind_preparing(module);
   bind_torch(module.def_submodule("torch"));
   bind_jax(module.def_submodule("jax"));
-  bind_loss(module.def_submodule("loss"));
   bind_sparse(module.def_submodule("sparse"));
 }
 

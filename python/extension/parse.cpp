@@ -21,30 +21,7 @@ bool is_sequence(nb::handle value) {
   return PyTuple_Check(value.ptr()) || PyList_Check(value.ptr());
 }
 
-bool is_pair(nb::handle value) { return is_sequence(value) && nb::len(value) == 2; }
-
 bool is_array(nb::handle value) { return is_sequence(value) || nb::hasattr(value, "shape"); }
-
-std::int64_t parse_axis(nb::handle value) {
-  if (!is_integer(value)) refuse_type("dim", value, "an integer, a tuple of integers or None");
-  int overflow = 0;
-  const std::int64_t axis = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
-  if (overflow != 0) {
-    throw Error(ErrorKind::index, std::string("dim ") + nb::str(value).c_str() +
-                                      " is out of range; an array has at most " +
-                                      std::to_string(max_rank) + " axes");
-  }
-  if (axis == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
-  return axis;
-}
-
-Axes parse_axes(nb::handle value) {
-  if (value.is_none()) return Axes::all();
-  if (PyLong_CheckExact(value.ptr()) || !is_sequence(value)) return parse_axis(value);
-  Dims axes;
-  for (const nb::handle axis : value) axes.push_back(parse_axis(axis));
-  return axes;
-}
 
 /// A negative number stands for its two's complement, as it does in an int64 array.
 std::uint64_t parse_seed_word(nb::handle value) {
@@ -102,21 +79,45 @@ bool parse_flag(const char* name, nb::handle value) {
   return nb::cast<bool>(nb::bool_(value));
 }
 
-Axes parse_dim(nb::handle dim, nb::handle axis) {
-  if (axis.is(Py_Ellipsis)) return parse_axes(dim);
-  if (!dim.equal(nb::int_(-1))) {
-    throw Error(ErrorKind::type, "got both dim and axis; they mean the same, so give one");
+int parse_choice(const char* name, nb::handle value, std::span<const std::string_view> choices) {
+  const bool is_text = PyUnicode_Check(value.ptr());
+  for (int place = 0; is_text && place < std::ssize(choices); ++place) {
+    // Each choice is a literal, and so ends in a zero.
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage)
+    if (PyUnicode_CompareWithASCIIString(value.ptr(), choices[place].data()) == 0) return place;
   }
-  return parse_axes(axis);
+  std::string allowed;
+  for (const std::string_view& choice : choices) {
+    allowed += allowed.empty() ? "'" : &choice == &choices.back() ? " or '" : ", '";
+    allowed.append(choice).append("'");
+  }
+  if (!is_text) refuse_type(name, value, allowed.c_str());
+  throw Error(ErrorKind::value,
+              name + (" is " + std::string(nb::repr(value).c_str())) + "; it must be " + allowed);
 }
 
-Empty parse_empty(nb::handle value) {
-  constexpr const char* allowed = "'zero' or 'nan'";
-  if (!PyUnicode_Check(value.ptr())) refuse_type("empty", value, allowed);
-  if (PyUnicode_CompareWithASCIIString(value.ptr(), "zero") == 0) return Empty::zero;
-  if (PyUnicode_CompareWithASCIIString(value.ptr(), "nan") == 0) return Empty::nan;
-  throw Error(ErrorKind::value,
-              std::string("empty is ") + nb::repr(value).c_str() + "; it must be " + allowed);
+bool is_pair(nb::handle value) { return is_sequence(value) && nb::len(value) == 2; }
+
+std::int64_t parse_axis(nb::handle value, const char* allowed) {
+  if (!is_integer(value)) refuse_type("dim", value, allowed);
+  int overflow = 0;
+  const std::int64_t axis = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
+  if (overflow != 0) {
+    throw Error(ErrorKind::index, std::string("dim ") + nb::str(value).c_str() +
+                                      " is out of range; an array has at most " +
+                                      std::to_string(max_rank) + " axes");
+  }
+  if (axis == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
+  return axis;
+}
+
+Axes parse_axes(nb::handle value) {
+  constexpr const char* allowed = "an integer, a tuple of integers or None";
+  if (value.is_none()) return Axes::all();
+  if (PyLong_CheckExact(value.ptr()) || !is_sequence(value)) return parse_axis(value, allowed);
+  Dims axes;
+  for (const nb::handle axis : value) axes.push_back(parse_axis(axis, allowed));
+  return axes;
 }
 
 Window parse_window(nb::handle value) {

@@ -5,6 +5,8 @@
 
 #include <array>
 #include <optional>
+#include <span>
+#include <string_view>
 
 #include "softlight/softlight.hpp"
 
@@ -30,9 +32,15 @@ double parse_number(const char* name, nb::handle value);
 std::int64_t parse_integer(const char* name, nb::handle value, const char* allowed = "an integer");
 bool parse_flag(const char* name, nb::handle value);
 
-/// `axis` is Ellipsis when the caller did not give it.
-Axes parse_dim(nb::handle dim, nb::handle axis);
-Empty parse_empty(nb::handle value);
+/// The place of a word among `choices`.
+int parse_choice(const char* name, nb::handle value, std::span<const std::string_view> choices);
+
+/// A tuple or a list of two.
+bool is_pair(nb::handle value);
+
+/// Both are for `dim`.
+std::int64_t parse_axis(nb::handle value, const char* allowed);
+Axes parse_axes(nb::handle value);
 Window parse_window(nb::handle value);
 /// Nothing for an array, or for a list that is no pair of integers.
 std::optional<Philox> parse_philox(nb::handle seed);

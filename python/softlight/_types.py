@@ -1,9 +1,95 @@
 """The types in the public calls' signatures."""
 
-from typing import Any, Literal, TypeAlias
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeAlias, TypedDict
 
-Array: TypeAlias = Any
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+    from typing_extensions import TypeVar
+
+    # The type of a result. Each protocol knows a library by a method, so that none need be
+    # installed, and gives `A` as that method does: a Parameter's result is a Tensor. What matches
+    # no protocol goes to NumPy, and leaves `A` at its default.
+    A = TypeVar("A", covariant=True, default=NDArray[Any])
+
+    class _Torch(Protocol[A]):
+        def detach(self) -> A: ...
+
+    class _Jax(Protocol[A]):
+        def block_until_ready(self) -> A: ...
+
+    class _CuPy(Protocol[A]):
+        def reduced_view(self) -> A: ...
+
+    class _SciPy(Protocol[A]):
+        def copy(self) -> A: ...
+        def tocoo(self) -> Any: ...
+
+    _NumPy: TypeAlias = NDArray[Any] | np.generic | list[Any] | tuple[Any, ...] | range | float
+    Like: TypeAlias = _Torch[A] | _Jax[A] | _CuPy[A] | _SciPy[A] | _NumPy
+    Array: TypeAlias = Like[Any]
+else:
+    from typing import TypeVar
+
+    A, Array = TypeVar("A"), Any
+
+    class Like(Generic[A]):
+        """An array, or a list, whose results have the type `A`."""
+
+
 Dim: TypeAlias = int | tuple[int, ...] | list[int] | None
 Empty: TypeAlias = Literal["zero", "nan"]
+Reduction: TypeAlias = Literal["mean", "sum", "none"]
 Window: TypeAlias = int | tuple[int, int] | list[int]
 Seed: TypeAlias = int | tuple[int, int] | Array
+Yes: TypeAlias = Literal[True]
+No: TypeAlias = Literal[False]
+
+
+# The keywords of the overloads, but for the flags that decide how many results there are.
+class Scores(TypedDict, total=False):
+    scale: float
+    softcap: float | None
+    bias: Array | list[Array] | None
+    temperature: float | Array
+    sink: float | Array | None
+    mask: Array | None
+    lengths: Array | None
+    causal: bool
+    window: Window | None
+    diagonal: int | None
+
+
+class LogSoftmax(Scores, total=False):
+    axis: Dim | EllipsisType
+    dtype: Any
+    out: Array | None
+    accumulate: bool
+    empty: Empty
+    batch_invariant: bool
+
+
+class Softmax(LogSoftmax, total=False):
+    dropout: float
+    seed: Seed | None
+
+
+class _Loss(Scores, total=False):
+    ignore_index: int
+    inplace_backward: bool
+    batch_invariant: bool
+
+
+class LogProbs(_Loss, total=False):
+    dim: int
+    axis: int | EllipsisType
+
+
+class CrossEntropy(_Loss, total=False):
+    dim: int | None
+    axis: int | EllipsisType | None
+    weight: Array | None
+    reduction: Reduction
+    label_smoothing: float
+    z_loss: float

@@ -8,9 +8,15 @@ from importlib import import_module
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
+from softlight._decorator import holding
+
 __all__ = ["Switch", "define_operators", "disable", "enable", "is_enabled", "stats"]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _switch() -> Any:
+    return import_module("softlight._frontends.torch.switch")
 
 
 class Switch:
@@ -21,19 +27,14 @@ class Switch:
     """
 
     def __init__(self, on: bool) -> None:
-        from softlight._frontends.torch import switch as overrides
-
-        self._on, self._was_on = on, overrides.switch(on)
+        self._on, self._was_on = on, _switch().switch(on)
         self._has_decorated = False
 
     def __call__(self, function: _Function) -> _Function:
-        from softlight._decorator import holding
-        from softlight._frontends.torch import switch as overrides
-
         if not self._has_decorated:
             self._has_decorated = True
-            overrides.switch(self._was_on)
-        return cast(_Function, holding(overrides.switch, self._on, function))
+            _switch().switch(self._was_on)
+        return cast(_Function, holding(_switch().switch, self._on, function))
 
     def __enter__(self) -> None:
         pass
@@ -65,9 +66,7 @@ def disable() -> Switch:
 
 def is_enabled() -> bool:
     """Whether `enable` is in force."""
-    from softlight._frontends.torch import switch as overrides
-
-    return overrides.is_on()
+    return bool(_switch().is_on())
 
 
 def stats(*, reset: bool = False) -> dict[str, dict[str, int]]:
@@ -78,12 +77,9 @@ def stats(*, reset: bool = False) -> dict[str, dict[str, int]]:
     Args:
         reset: After reading the counts, start them again from 0.
     """
-    from softlight._frontends.torch import switch as overrides
-
-    return overrides.counts(reset)
+    return dict(_switch().counts(reset))
 
 
 def define_operators() -> None:
     """Defines `torch.ops.softlight`, which `torch.export.load` needs. Calls do so by themselves."""
-    for module in ("_frontends.torch.operators", "_loss.operators", "_sparse.operators"):
-        import_module(f"softlight.{module}")
+    import_module("softlight._frontends.torch.calls")

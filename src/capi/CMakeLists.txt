@@ -3,7 +3,7 @@ set_source_files_properties(info.cpp TARGET_DIRECTORY softlight_internal
   PROPERTIES COMPILE_DEFINITIONS SOFTLIGHT_VERSION="${PROJECT_VERSION}")
 
 # What users link: softlight_internal and the C ABI, with only the public API exported.
-add_library(softlight SHARED arguments.cpp status.cpp)
+add_library(softlight SHARED arguments.cpp library.cpp status.cpp)
 add_library(softlight::softlight ALIAS softlight)
 target_link_libraries(softlight PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,softlight_internal>)
 target_include_directories(softlight INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

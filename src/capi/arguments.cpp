@@ -155,6 +155,15 @@ Options to_options(const sl_options* given) {
               optional_view(options.saved_sink_probability, "saved_sink_probability")};
 }
 
+Shard to_shard(const sl_shard* given) {
+  require(given != nullptr, "shard");
+  const sl_shard shard = read_sized(given, SL_SHARD_INIT, "shard", "SL_SHARD_INIT");
+  return {.start = shard.start,
+          .total = shard.total,
+          .partial = optional_view(shard.partial, "partial"),
+          .partials = optional_view(shard.partials, "partials")};
+}
+
 Context to_context(const sl_context* given) {
   const sl_context context = read_sized(given, SL_CONTEXT_INIT, "context", "SL_CONTEXT_INIT");
   if (!is_up_to(context.device.kind, Device::Kind::cuda)) {

@@ -5,6 +5,8 @@
 #include <span>
 #include <string>
 
+#include "softlight/shard.h"
+#include "softlight/shard.hpp"
 #include "softlight/softlight.h"
 #include "softlight/softlight.hpp"
 
@@ -14,6 +16,7 @@ Operation to_operation(sl_operation operation);
 Arrays to_arrays(const sl_arrays* given);
 Options to_options(const sl_options* given);
 Context to_context(const sl_context* given);
+Shard to_shard(const sl_shard* given);
 Seed to_seed(const sl_seed& seed);
 View to_view(const sl_view& view, const char* name);
 std::optional<View> optional_view(const sl_view* view, const char* name);

@@ -1,7 +1,10 @@
 #include "softlight/info.hpp"
 
+#include "core/diagnostics.hpp"
+#include "core/environment.hpp"
 #include "cpu/backend.hpp"
 #include "cuda/jit/cache.hpp"
+#include "cuda/jit/dump.hpp"
 #include "cuda/jit/missing.hpp"
 #include "cuda/jit/system_gpu.hpp"
 
@@ -79,6 +82,15 @@ std::vector<InfoItem> info() {
   }
   items.push_back(item("nvrtc", [&] { return describe_nvrtc(targets); }));
   items.push_back(item("cache", describe_cache));
+  if (!environment("SOFTLIGHT_PRINT_PLAN").empty()) {
+    items.push_back(item("print plans", [] { return prints_plans() ? "on, to stderr" : "off"; }));
+  }
+  if (!dump_folder().empty()) {
+    items.push_back(item("dump folder", [] {
+      jit::prepare_dump_folder(dump_folder());
+      return dump_folder();
+    }));
+  }
   return items;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 
 #include "core/dtype.hpp"
 
@@ -39,6 +40,10 @@ void advance(Buffers& buffers, const Axis& axis, std::int64_t count) {
       buffer.data = static_cast<char*>(buffer.data) + elements * size_of(buffer.dtype);
     }
   }
+}
+
+void set_address(Buffer& buffer, void* start) {
+  buffer.data = static_cast<char*>(start) + std::exchange(buffer.origin, 0) * size_of(buffer.dtype);
 }
 
 void order_axes(AxisList& axes, ops::Operand lead, Buffers& buffers) {

@@ -11,6 +11,10 @@ void remove(Problem& problem, ops::Operand operand);
 /// Moves every operand `count` steps along `axis`.
 void advance(Buffers& buffers, const Axis& axis, std::int64_t count);
 
+/// For an array that had none, as it lies in scratch memory. It stays as far from `start` as it has
+/// been moved.
+void set_address(Buffer& buffer, void* start);
+
 /// Orders the axes by the size of the strides of `lead`, and turns around those along which no
 /// main operand ascends.
 void order_axes(AxisList& axes, ops::Operand lead, Buffers& buffers);

@@ -10,19 +10,48 @@ namespace {
 
 constexpr std::int64_t max_elements = std::int64_t{1} << 62;
 
-Dims reduce(const Dims& shape, AxisSet axes, bool keepdim) {
-  Dims reduced;
+}  // namespace
+
+Dims reduced(const Dims& shape, AxisSet axes, bool keepdim) {
+  Dims kept;
   for (int axis = 0; axis < shape.size(); ++axis) {
     if (!axes[axis]) {
-      reduced.push_back(shape[axis]);
+      kept.push_back(shape[axis]);
     } else if (keepdim) {
-      reduced.push_back(1);
+      kept.push_back(1);
     }
   }
-  return reduced;
+  return kept;
 }
 
-}  // namespace
+Dims row_major_strides(const Dims& shape) {
+  std::array<std::int64_t, max_rank> strides;
+  std::int64_t stride = 1;
+  for (int axis = shape.size() - 1; axis >= 0; --axis) {
+    strides[axis] = stride;
+    if (shape[axis] > 1) __builtin_mul_overflow(stride, shape[axis], &stride);
+  }
+  return std::span<const std::int64_t>(strides.data(), shape.size());
+}
+
+bool is_contiguous(const Dims& shape, const Dims& strides) {
+  const Dims expected = row_major_strides(shape);
+  bool agree = true;
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 0) return true;
+    agree &= shape[axis] == 1 || strides[axis] == expected[axis];
+  }
+  return agree;
+}
+
+void refuse_device(const std::string& name, const std::string& device, const std::string& wanted) {
+  refuse(name.c_str(),
+         "is on " + device + "; it must be with the call's other arrays, on " + wanted);
+}
+
+std::string to_string(Device device) {
+  return device.kind == Device::Kind::cpu ? "cpu" : "cuda:" + std::to_string(device.index);
+}
 
 void refuse(const char* name, const std::string& complaint) {
   throw Error(ErrorKind::value, name + (" " + complaint));
@@ -125,7 +154,7 @@ AxisSet resolve_axes(const Axes& dim, int rank) {
 }
 
 Dims reduced_shape(const Dims& shape, const Axes& dim, bool keepdim) {
-  return reduce(shape, resolve_axes(dim, shape.size()), keepdim);
+  return reduced(shape, resolve_axes(dim, shape.size()), keepdim);
 }
 
 void check_same_shape(const CheckedView& view, const CheckedView& like) {
@@ -163,8 +192,8 @@ Strides per_row_strides(const CheckedView& view, const CheckedView& like, AxisSe
   }
   if (fits) return strides;
   refuse(view.name, "has shape " + to_string(view.shape) + "; one value for each row of " +
-                        like.name + " needs " + to_string(reduce(like.shape, row_axes, false)) +
-                        " or " + to_string(reduce(like.shape, row_axes, true)) +
+                        like.name + " needs " + to_string(reduced(like.shape, row_axes, false)) +
+                        " or " + to_string(reduced(like.shape, row_axes, true)) +
                         (may_broadcast ? ", where an axis of size 1 broadcasts" : ""));
 }
 

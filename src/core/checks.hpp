@@ -45,6 +45,18 @@ std::string to_string(double number);
 /// The axes of an array of `rank` axes that `dim` names. A 0-d array takes 0 or -1 and has none.
 AxisSet resolve_axes(const Axes& dim, int rank);
 
+/// `shape` without `axes`, or with them of size 1.
+Dims reduced(const Dims& shape, AxisSet axes, bool keepdim);
+
+/// The strides of a contiguous array, as PyTorch has them: an axis of no elements counts as 1.
+Dims row_major_strides(const Dims& shape);
+/// The stride of an axis of size 1 does not count, and an array of no elements is contiguous.
+bool is_contiguous(const Dims& shape, const Dims& strides);
+
+[[noreturn]] void refuse_device(const std::string& name, const std::string& device,
+                                const std::string& wanted);
+std::string to_string(Device device);
+
 void check_same_shape(const CheckedView& view, const CheckedView& like);
 
 /// Strides along each axis of `like`, for an array that broadcasts to it from the last axis.

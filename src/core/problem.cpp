@@ -5,42 +5,42 @@
 #include "core/axes.hpp"
 #include "core/coefficients.hpp"
 #include "core/operation.hpp"
-#include "core/placer.hpp"
+#include "core/problem_builder.hpp"
 #include "core/shard.hpp"
 
 namespace softlight {
 namespace {
 
-void place_summed_gradients(Placer& placer, const Options& options) {
-  placer.add_bias_gradients(options);
-  placer.add(ops::grad_sink, "grad_sink", options.grad_sink, Fit::per_row_broadcast);
-  placer.check_gradient(placer.view_of(ops::grad_sink), ops::sink);
-  placer.add(ops::grad_temperature, "grad_temperature", options.grad_temperature,
-             Fit::per_row_broadcast);
-  placer.check_gradient(placer.view_of(ops::grad_temperature), ops::temperature);
+void place_summed_gradients(ProblemBuilder& builder, const Options& options) {
+  builder.add_bias_gradients(options);
+  builder.add(ops::grad_sink, "grad_sink", options.grad_sink, Fit::per_row_broadcast);
+  builder.check_gradient(builder.view_of(ops::grad_sink), ops::sink);
+  builder.add(ops::grad_temperature, "grad_temperature", options.grad_temperature,
+              Fit::per_row_broadcast);
+  builder.check_gradient(builder.view_of(ops::grad_temperature), ops::temperature);
 }
 
-void place_arrays(Placer& placer, ops::Recipe recipe, const Arrays& arrays,
+void place_arrays(ProblemBuilder& builder, ops::Recipe recipe, const Arrays& arrays,
                   const Options& options) {
   if (recipe.reads_grad()) {
-    placer.add(ops::grad, "grad", arrays.grad, Fit::same);
+    builder.add(ops::grad, "grad", arrays.grad, Fit::same);
   } else {
-    placer.add(ops::grad_lse, "grad", arrays.grad, Fit::per_row_broadcast);
+    builder.add(ops::grad_lse, "grad", arrays.grad, Fit::per_row_broadcast);
   }
   if (recipe.writes_elements()) {
-    placer.add(ops::out, "out", arrays.out, Fit::same);
+    builder.add(ops::out, "out", arrays.out, Fit::same);
   } else {
-    placer.add(ops::lse, "out", arrays.out, Fit::per_row);
+    builder.add(ops::lse, "out", arrays.out, Fit::per_row);
   }
-  placer.add(ops::lse, "lse", options.lse, Fit::per_row);
-  placer.add(ops::grad_lse, "grad_lse", options.grad_lse, Fit::per_row_broadcast);
-  placer.add_scores(options);
-  placer.add_dropout(options);
-  placer.add(ops::side, "undropped", options.undropped, Fit::same);
-  if (wants_summed_gradients(options)) place_summed_gradients(placer, options);
-  placer.add(ops::grad_sink, "sink_probability", options.sink_probability, Fit::per_row);
+  builder.add(ops::lse, "lse", options.lse, Fit::per_row);
+  builder.add(ops::grad_lse, "grad_lse", options.grad_lse, Fit::per_row_broadcast);
+  builder.add_scores(options);
+  builder.add_dropout(options);
+  builder.add(ops::side, "undropped", options.undropped, Fit::same);
+  if (wants_summed_gradients(options)) place_summed_gradients(builder, options);
+  builder.add(ops::grad_sink, "sink_probability", options.sink_probability, Fit::per_row);
   // It takes the sink's place, once grad_sink has been checked against that.
-  placer.add(ops::sink, "saved_sink_probability", options.saved_sink_probability, Fit::per_row);
+  builder.add(ops::sink, "saved_sink_probability", options.saved_sink_probability, Fit::per_row);
 }
 
 }  // namespace
@@ -59,11 +59,11 @@ Problem describe(Operation operation, const Arrays& arrays, const Options& optio
   problem.accumulate = options.accumulate;
   problem.batch_invariant = options.batch_invariant;
 
-  Placer placer(problem, arrays.x ? "x" : "y", arrays.x ? *arrays.x : arrays.y.value(), options.dim,
-                shard);
-  place_arrays(placer, recipe, arrays, options);
-  if (shard != nullptr) place_records(placer, problem, *shard);
-  placer.finish(recipe.is_backward() ? ops::grad : ops::source);
+  ProblemBuilder builder(problem, arrays.x ? "x" : "y", arrays.x ? *arrays.x : arrays.y.value(),
+                         options.dim, shard);
+  place_arrays(builder, recipe, arrays, options);
+  if (shard != nullptr) place_records(builder, problem, *shard);
+  builder.finish(recipe.is_backward() ? ops::grad : ops::source);
   if (!recipe.reads_scores()) {  // y has the biases in it already
     remove(problem, ops::bias);
     remove(problem, ops::second_bias);

@@ -21,6 +21,16 @@ struct Axis {
 /// Axes from the fastest to the slowest. There is always at least one, if only of size 1.
 class AxisList {
  public:
+  AxisList() = default;
+  /// Only the axes in use are copied, which are a small part of the room for them.
+  AxisList(const AxisList& other) { *this = other; }
+  AxisList& operator=(
+      const AxisList& other) {  // NOLINT(bugprone-unhandled-self-assignment): harmless
+    size_ = other.size_;
+    for (int index = 0; index < size_; ++index) axes_[index] = other.axes_[index];
+    return *this;
+  }
+
   void push_back(const Axis& axis) { axes_[size_++] = axis; }
   void truncate(int size) { size_ = size; }
   [[nodiscard]] int size() const { return size_; }
@@ -38,7 +48,8 @@ class AxisList {
 
 struct Buffer {
   void* data = nullptr;  // written only for the operands that are outputs
-  /// For an operand that is a number and no array: its value at the first element.
+  /// For an operand that is a number and no array: its value at the first element. For an array
+  /// that has no address yet: how far its first element has been moved.
   std::int64_t origin = 0;
   DType dtype = DType::f32;
   bool present = false;
@@ -109,7 +120,7 @@ Problem describe(Operation operation, const Arrays& arrays, const Options& optio
 /// Orders and merges the axes, and counts rows and width.
 void simplify(Problem& problem);
 
-/// Both of the above. A call that asks for summed gradients goes through Steps instead.
+/// Both of the above. A call that asks for summed gradients goes through SummedGradients instead.
 Problem make_problem(Operation operation, const Arrays& arrays, const Options& options);
 
 /// Turn `turn` as a problem of its own, which adds to what the earlier turns left in `side`.

@@ -26,26 +26,27 @@ void check_row_major(const CheckedView& view, const Dims& shape) {
   }
 }
 
-Partials keep_partials(Placer& placer, const Shard& shard, std::int64_t size) {
+Partials keep_partials(ProblemBuilder& builder, const Shard& shard, std::int64_t size) {
   if (shard.partial && !shard.partials) {
-    return {keep_numbers(placer, "partial", *shard.partial, {size}, true), {}};
+    return {keep_numbers(builder, "partial", *shard.partial, {size}, true), {}};
   }
   if (shard.partial || !shard.partials) refuse("shard", "needs one of partial and partials");
   const Dims& shape = shard.partials->shape;
   const std::int64_t shards = shape.size() == 2 ? std::max<std::int64_t>(shape[0], 1) : 1;
-  return {keep_numbers(placer, "partials", *shard.partials, {shards, size}, false), {shards, size}};
+  return {keep_numbers(builder, "partials", *shard.partials, {shards, size}, false),
+          {shards, size}};
 }
 
 std::int64_t count_numbers(const Dims& shape, const Axes& dim, std::int64_t size) {
   return check_shape("the rows' numbers", {count_rows(shape, dim), size});
 }
 
-void place_records(Placer& placer, Problem& problem, const Shard& shard) {
+void place_records(ProblemBuilder& builder, Problem& problem, const Shard& shard) {
   if (problem.has(ops::keep)) refuse("dropout", "is not 0; a shard takes none");
   const int fields = problem.recipe.field_count();
-  const std::int64_t size = count_numbers(placer.source().shape, placer.row_axis(), fields);
-  const Partials partials = keep_partials(placer, shard, size);
-  placer.place(ops::record, {partials.data, 0, DType::f64, true}, placer.record_strides(fields));
+  const std::int64_t size = count_numbers(builder.source().shape, builder.row_axis(), fields);
+  const Partials partials = keep_partials(builder, shard, size);
+  builder.place(ops::record, {partials.data, 0, DType::f64, true}, builder.record_strides(fields));
   problem.records = partials.records;
 }
 

@@ -1,7 +1,7 @@
 // The two steps of a call on one shard of each row.
 #pragma once
 
-#include "core/placer.hpp"
+#include "core/problem_builder.hpp"
 #include "softlight/shard.hpp"
 
 namespace softlight {
@@ -13,16 +13,17 @@ struct Partials {
 };
 
 /// Checks whichever of `partial` and `partials` the shard has, for `size` numbers a shard.
-Partials keep_partials(Placer& placer, const Shard& shard, std::int64_t size);
+Partials keep_partials(ProblemBuilder& builder, const Shard& shard, std::int64_t size);
 
 void check_row_major(const CheckedView& view, const Dims& shape);
 
 /// Checks an array of f64 that must be row-major and of this shape. It is a template, since the
-/// placer refers to `view`, which a conversion would make a temporary.
+/// builder refers to `view`, which a conversion would make a temporary.
 template <class Void>
-void* keep_numbers(Placer& placer, const char* name, const BasicView<Void>& view, const Dims& shape,
-                   bool written) {
-  check_row_major(placer.keep(name, view, written, {DType::f64, DType::f64, "only f64 is"}), shape);
+void* keep_numbers(ProblemBuilder& builder, const char* name, const BasicView<Void>& view,
+                   const Dims& shape, bool written) {
+  check_row_major(builder.keep(name, view, written, {DType::f64, DType::f64, "only f64 is"}),
+                  shape);
   return const_cast<void*>(static_cast<const void*>(view.data));
 }
 
@@ -30,7 +31,7 @@ void* keep_numbers(Placer& placer, const char* name, const BasicView<Void>& view
 std::int64_t count_numbers(const Dims& shape, const Axes& dim, std::int64_t size);
 
 /// For a dense operation.
-void place_records(Placer& placer, Problem& problem, const Shard& shard);
+void place_records(ProblemBuilder& builder, Problem& problem, const Shard& shard);
 
 /// Leaves in a problem what that stage needs.
 void enter_stage(Problem& problem, ops::Stage stage);

@@ -7,8 +7,8 @@
 
 namespace softlight {
 
-void* obtain(const Workspace& workspace, std::size_t size) {
-  constexpr int alignment = 16;
+void* acquire_workspace(const Workspace& workspace, std::size_t size) {
+  constexpr std::size_t alignment = Scratch::alignment;
   if (size == 0) return nullptr;
   void* data = workspace.data;
   if (data == nullptr || workspace.size < size) {
@@ -28,6 +28,14 @@ void* obtain(const Workspace& workspace, std::size_t size) {
                                       std::to_string(alignment) + " bytes");
   }
   return data;
+}
+
+std::unique_ptr<char[]> allocate_scratch(std::size_t size) {
+  if (size == 0) return nullptr;
+  std::unique_ptr<char[]> memory(new (std::nothrow) char[size]);
+  if (memory != nullptr) return memory;
+  throw Error(ErrorKind::memory,
+              "could not allocate " + std::to_string(size) + " bytes of scratch memory");
 }
 
 std::size_t scratch_bytes_for(std::int64_t count, DType dtype) {

@@ -84,7 +84,7 @@ Access::Access(const Problem& problem, const Plan& plan, const Kernels& kernels,
         line_stride % (tuning::clashing_stride_bytes / size_of(problem.real)) == 0) {
       direct_[operand] = false;
     }
-    if (index < ops::main_operand_count) ahead_[operand] = pattern_ahead(operand);
+    if (index < ops::main_operand_count) prefetch_[operand] = prefetch_pattern(operand);
   }
   suits_streaming_ = cpu::suits_streaming(problem, plan, has_distant_cache);
   streams_ =
@@ -173,12 +173,13 @@ Block Access::place_for_results(const Window& window, Block buffer) const {
   return is_direct(ops::out, window.panel) ? in_place(ops::out, window) : buffer;
 }
 
-Backlog Access::store_results(const Window& window, Block results, Block spare) const {
+PendingStore Access::store_results(const Window& window, Block results, Block spare) const {
   if (is_direct(ops::out, window.panel)) return {};
   if (streams_) {
-    const Backlog last =
+    const PendingStore last =
         kernels_.stream(results, lines(window), length(window), in_place(ops::out, window));
-    // The next tile's weights overwrite the results, and trail only a backlog that starts them.
+    // The next tile's weights overwrite the results, and trail only a pending store that starts
+    // them.
     const bool one_run = window.panel.rows == 1 || panel_axis_.stride[ops::out] == window.width;
     if (along_ && window.width == problem_.width && one_run) return last;
     kernels_.clear(last);
@@ -205,7 +206,7 @@ void Access::store_row_values(ops::Operand operand, const Panel& panel, Block fr
   kernels_.for_dtype(problem_.buffers[operand].dtype).store(from, row_values(operand, panel));
 }
 
-Ahead Access::pattern_ahead(ops::Operand operand) const {
+Prefetch Access::prefetch_pattern(ops::Operand operand) const {
   // Unsigned, so that a guess beyond the address space only wraps around.
   const std::uintptr_t size = size_of(problem_.buffers[operand].dtype);
   const std::int64_t row_stride = panel_axis_.stride[operand];
@@ -223,13 +224,14 @@ Ahead Access::pattern_ahead(ops::Operand operand) const {
     return {next, size * plan_.tile_width, size * kernels_.lanes};
   }
   const std::uintptr_t line_bytes = transposed ? vector_bytes / lines : size * line_stride;
-  return along_ ? Ahead{next, line_bytes, vector_bytes} : Ahead{next, vector_bytes, line_bytes};
+  return along_ ? Prefetch{next, line_bytes, vector_bytes}
+                : Prefetch{next, vector_bytes, line_bytes};
 }
 
-Ahead Access::ahead(ops::Operand operand, const Window& window) const {
-  Ahead ahead = ahead_[operand];
-  ahead.address += reinterpret_cast<std::uintptr_t>(in_place(operand, window).data);
-  return ahead;
+Prefetch Access::prefetch(ops::Operand operand, const Window& window) const {
+  Prefetch prefetch = prefetch_[operand];
+  prefetch.address += reinterpret_cast<std::uintptr_t>(in_place(operand, window).data);
+  return prefetch;
 }
 
 }  // namespace softlight::cpu

@@ -63,7 +63,7 @@ class Access {
 
   /// `results` is what `place_for_results` gave; `spare` is overwritten.
   /// What is left to store must go to the next `reduce`, or to `Kernels::clear`.
-  [[nodiscard]] Backlog store_results(const Window& window, Block results, Block spare) const;
+  [[nodiscard]] PendingStore store_results(const Window& window, Block results, Block spare) const;
   void store_side(const Window& window, Block values, Block spare) const;
 
   /// Whether results go to memory past the caches. If so, a thread must end with `Kernels::fence`.
@@ -87,12 +87,12 @@ class Access {
   void store_row_values(ops::Operand operand, const Panel& panel, Block from) const;
 
   /// The memory of the tile after this one, were the array to go on as it does here.
-  [[nodiscard]] Ahead ahead(ops::Operand operand, const Window& window) const;
+  [[nodiscard]] Prefetch prefetch(ops::Operand operand, const Window& window) const;
 
  private:
   [[nodiscard]] void* address(ops::Operand operand, std::int64_t offset) const;
   [[nodiscard]] Region row_values(ops::Operand operand, const Panel& panel) const;
-  [[nodiscard]] Ahead pattern_ahead(ops::Operand operand) const;
+  [[nodiscard]] Prefetch prefetch_pattern(ops::Operand operand) const;
   [[nodiscard]] std::int64_t lines(const Window& window) const {
     return along_ ? window.panel.rows : window.width;
   }
@@ -112,7 +112,8 @@ class Access {
   bool streams_ = false;
   int operands_ = 0;  // none from this one on is present
   std::array<bool, ops::element_operand_count> direct_{};
-  std::array<Ahead, ops::main_operand_count> ahead_{};  // addresses are relative to the tile's
+  std::array<Prefetch, ops::main_operand_count>
+      prefetch_{};  // addresses are relative to the tile's
 };
 
 template <class Move>

@@ -3,12 +3,14 @@
 
 #include <algorithm>
 #include <new>
+#include <string>
 #include <vector>
 
+#include "core/diagnostics.hpp"
 #include "core/dtype.hpp"
+#include "cpu/parallel_for.hpp"
 #include "cpu/pipeline.hpp"
 #include "cpu/settings.hpp"
-#include "cpu/share.hpp"
 #include "cpu/worker.hpp"
 
 namespace softlight::cpu {
@@ -17,7 +19,7 @@ namespace {
 /// Each of the panels before `end` goes to one thread.
 void run_whole_panels(const Job& job, const Context& context, int threads, std::int64_t end) {
   const Pipeline pipeline = choose_pipeline(job);
-  share_out(context, threads, end, [&](std::int64_t first, std::int64_t last) {
+  parallel_for(context, threads, end, [&](std::int64_t first, std::int64_t last) {
     if (pipeline != nullptr) return run_pipeline(job, pipeline, first, last);
     Worker worker(job, true);
     for (std::int64_t index = first; index < last; ++index)
@@ -35,7 +37,7 @@ void run_split_panels(const Job& job, const Context& context, int threads, std::
     for (PanelStates& of_panel : states) of_panel.lay_out(layout, plan);
   });
   const auto pass = [&](auto step) {
-    share_out(context, threads, panels * plan.parts, [&](std::int64_t first, std::int64_t last) {
+    parallel_for(context, threads, panels * plan.parts, [&](std::int64_t first, std::int64_t last) {
       Worker worker(job, false);
       for (std::int64_t index = first; index < last; ++index) {
         const std::int64_t panel = index / plan.parts;
@@ -52,6 +54,21 @@ void run_split_panels(const Job& job, const Context& context, int threads, std::
   if (job.problem.recipe.writes_elements()) pass(&Worker::emit_part);
 }
 
+std::string to_string(const Job& job, int threads, std::int64_t whole_panels) {
+  const Plan& plan = job.plan;
+  std::string text = whole_panels > 0 && choose_pipeline(job) != nullptr ? " pipeline" : " tiles";
+  text += plan.lanes == Lanes::along ? " lanes=along" : " lanes=across";
+  for (const auto& [name, value] : {std::pair{" panels=", plan.panels},
+                                    {" panel_rows=", plan.panel_rows},
+                                    {" split_panels=", plan.panels - whole_panels},
+                                    {" tiles=", plan.tiles},
+                                    {" tile_width=", plan.tile_width},
+                                    {" threads=", threads}}) {
+    text += name + std::to_string(value);
+  }
+  return text;
+}
+
 }  // namespace
 
 void run(const Problem& problem, const Context& context, const InstructionSet& set) {
@@ -65,6 +82,9 @@ void run(const Problem& problem, const Context& context, const InstructionSet& s
   // Where a few panels do not go evenly among the threads, those left over are split.
   const bool splits = plan.parts > 1 && plan.panels < tuning::ample_thread_panels * threads;
   const std::int64_t whole = splits ? plan.panels - plan.panels % threads : plan.panels;
+  if (prints_plans()) {
+    print_plan("cpu", softlight::to_string(problem), set.name + to_string(job, threads, whole));
+  }
   try {
     if (whole > 0) run_whole_panels(job, context, threads, whole);
     if (whole < plan.panels) run_split_panels(job, context, threads, whole);

@@ -5,8 +5,9 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "core/diagnostics.hpp"
 #include "core/integers.hpp"
-#include "cpu/share.hpp"
+#include "cpu/parallel_for.hpp"
 
 namespace softlight::cpu {
 namespace {
@@ -15,7 +16,7 @@ static_assert(std::endian::native == std::endian::little, "a block's bytes are r
 
 constexpr std::int64_t block_size = ops::draws_in_a_block;
 
-Lottery lottery_of(const DropoutRule& rule) {
+DropoutKey dropout_key_of(const DropoutRule& rule) {
   if (rule.kind != ops::Dropout::drawn_from_array) {
     return {rule.philox.seed, rule.philox.offset, rule.threshold};
   }
@@ -39,7 +40,7 @@ std::uint8_t gather_bits(const std::uint8_t* bytes) {
 }  // namespace
 
 Draws::Draws(const DropoutRule& rule, const Kernels& kernels)
-    : rule_(rule), kernels_(kernels), lottery_(lottery_of(rule)) {}
+    : rule_(rule), kernels_(kernels), dropout_key_(dropout_key_of(rule)) {}
 
 std::int64_t Draws::buffer_bytes(std::int64_t rows, std::int64_t width) {
   return rows * width + std::max(rows, width) * (spill_before + spill_after);
@@ -49,7 +50,8 @@ unsigned Draws::kept_bits(std::int64_t block) const {
   if (rule_.kind == ops::Dropout::bit_mask) {
     return static_cast<const std::uint8_t*>(rule_.data)[block * rule_.stride];
   }
-  return ops::kept_bits(ops::philox(block, lottery_.offset, lottery_.key), lottery_.threshold);
+  return ops::kept_bits(ops::philox(block, dropout_key_.offset, dropout_key_.seed),
+                        dropout_key_.threshold);
 }
 
 void Draws::decide_run(std::int64_t first, std::int64_t count, std::uint8_t* kept) const {
@@ -57,7 +59,7 @@ void Draws::decide_run(std::int64_t first, std::int64_t count, std::uint8_t* kep
   const std::int64_t blocks = ceil_divide(first % block_size + count, block_size);
   kept -= first % block_size;
   if (rule_.kind != ops::Dropout::bit_mask)
-    return kernels_.draw(lottery_, first_block, blocks, kept);
+    return kernels_.draw(dropout_key_, first_block, blocks, kept);
   for (std::int64_t block = 0; block < blocks; ++block) {
     spread_bits(kept_bits(first_block + block), kept + block * block_size);
   }
@@ -100,16 +102,20 @@ Region Draws::decide(std::int64_t first, Region numbers, std::uint8_t* buffer) c
 void draw_mask(const MaskProblem& problem, const Context& context, const InstructionSet& set) {
   constexpr std::int64_t piece = 4096;
   static_assert(piece % most_drawn_at_once == 0);
-  const Lottery lottery = lottery_of(problem.rule);
+  const DropoutKey dropout_key = dropout_key_of(problem.rule);
   auto* out = static_cast<std::uint8_t*>(problem.out);
   const std::int64_t pieces = ceil_divide(problem.elements, piece);
   const int threads = count_threads(context, problem.elements, pieces);
-  share_out(context, threads, pieces, [&](std::int64_t begin, std::int64_t end) {
+  if (prints_plans()) {
+    print_plan("cpu", "dropout_mask, " + std::to_string(problem.elements) + " elements",
+               set.name + (" threads=" + std::to_string(threads)));
+  }
+  parallel_for(context, threads, pieces, [&](std::int64_t begin, std::int64_t end) {
     std::array<std::uint8_t, piece> kept;
     for (std::int64_t first = begin * piece; first < end * piece; first += piece) {
       const std::int64_t count = std::min(piece, problem.elements - first);
       const std::int64_t blocks = ceil_divide(count, block_size);
-      set.f32->draw(lottery, first / block_size, blocks, kept.data());
+      set.f32->draw(dropout_key, first / block_size, blocks, kept.data());
       if (!problem.packed) {
         std::memcpy(out + first, kept.data(), count);
         continue;

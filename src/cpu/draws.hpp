@@ -29,7 +29,7 @@ class Draws {
 
   const DropoutRule& rule_;
   const Kernels& kernels_;
-  Lottery lottery_;
+  DropoutKey dropout_key_;
 };
 
 }  // namespace softlight::cpu

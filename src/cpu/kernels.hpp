@@ -34,14 +34,14 @@ struct Region {
 };
 
 /// Memory to fetch while a tile is computed: an address for each vector of each strip.
-struct Ahead {
+struct Prefetch {
   std::uintptr_t address;
   std::uintptr_t strip_bytes;
   std::uintptr_t step_bytes;
 };
 
 /// Results that are yet to be streamed to whole cache lines of the output.
-struct Backlog {
+struct PendingStore {
   const void* from;
   void* to;
   std::int64_t count;
@@ -55,10 +55,11 @@ struct Tile {
   Block grad;
   Block weights;  ///< From `reduce` to `emit`, for the formulas that use them.
   Block out;
-  Ahead source_ahead;
-  Ahead grad_ahead;
-  Ahead out_ahead;
-  Backlog backlog;  ///< Cleared by `reduce` along rows, a vector before each weight is written.
+  Prefetch source_prefetch;
+  Prefetch grad_prefetch;
+  Prefetch out_prefetch;
+  PendingStore
+      pending;  ///< Cleared by `reduce` along rows, a vector before each weight is written.
   const void* maxima = nullptr;  ///< If given, `reduce` takes these in place of the tile's own.
   /// For a loss with soft targets, which are in `grad`, or with smoothing. Both are 0 if excluded.
   Block class_weights{};
@@ -91,7 +92,7 @@ struct TileKernels {
 
 /// Whole rows that go from `source` to `out` as they lie, all in one type. Only `bias` and
 /// `grad_lse` are always in that of the arithmetic.
-struct Course {
+struct PipelineArguments {
   std::int64_t rows;
   std::int64_t width;
   std::int64_t batch_rows;  ///< How far apart the stages are; at most a vector's lanes.
@@ -113,7 +114,7 @@ struct Course {
   Block finishes;
 };
 
-using Pipeline = void (*)(const Course& course, const Numbers& numbers);
+using Pipeline = void (*)(const PipelineArguments& arguments, const Numbers& numbers);
 
 /// What is known of the values that excluded elements give.
 struct Fills {
@@ -182,8 +183,8 @@ struct ElementKernels {
 };
 
 /// What decides dropout's draws; see core/maths/philox.hpp.
-struct Lottery {
-  std::uint64_t key;
+struct DropoutKey {
+  std::uint64_t seed;
   std::uint64_t offset;
   std::uint32_t threshold;
 };
@@ -206,14 +207,14 @@ struct Kernels {
   /// The first line holds temperatures. Gives a line each of gain, sharpness and slope.
   void (*temper)(const Numbers& numbers, bool may_be_greedy, std::int64_t rows, Block lines);
   /// Gives 1 for each element that is kept and else 0, up to a multiple of `most_drawn_at_once`.
-  void (*draw)(const Lottery& lottery, std::int64_t first_block, std::int64_t blocks,
+  void (*draw)(const DropoutKey& dropout_key, std::int64_t first_block, std::int64_t blocks,
                std::uint8_t* kept);
   /// Takes lines shorter than a vector to be padded to one.
   void (*add)(Block from, std::int64_t lines, std::int64_t length, Block to);
-  /// Copies past the caches, and leaves most of the last unbroken run as a backlog. Other threads
-  /// see the result only after a `fence`.
-  Backlog (*stream)(Block from, std::int64_t lines, std::int64_t length, Block to);
-  void (*clear)(Backlog backlog);
+  /// Copies past the caches, and leaves most of the last unbroken run as a pending store. Other
+  /// threads see the result only after a `fence`.
+  PendingStore (*stream)(Block from, std::int64_t lines, std::int64_t length, Block to);
+  void (*clear)(PendingStore pending);
   void (*fence)();
 };
 

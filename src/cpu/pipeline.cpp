@@ -60,14 +60,14 @@ std::uintptr_t ahead_bytes(const Problem& problem, ops::Operand operand, std::in
   return static_cast<std::uintptr_t>(stride) * size * ceil_divide(bytes, problem.width * size);
 }
 
-void plan_fetches(const Job& job, Course& course) {
+void plan_fetches(const Job& job, PipelineArguments& arguments) {
   const std::int64_t in = job.has_distant_cache ? tuning::distant_ahead_bytes : tuning::ahead_bytes;
   // Short rows have no streaming to fall back on when the output outgrows the caches.
   const std::int64_t out = job.has_distant_cache || !job.along() ? tuning::out_ahead_bytes : 0;
-  course.source_ahead_bytes = ahead_bytes(job.problem, ops::source, in);
-  course.grad_ahead_bytes = ahead_bytes(job.problem, ops::grad, in);
-  course.out_ahead_bytes = ahead_bytes(job.problem, ops::out, out);
-  course.has_distant_cache = job.has_distant_cache;
+  arguments.source_ahead_bytes = ahead_bytes(job.problem, ops::source, in);
+  arguments.grad_ahead_bytes = ahead_bytes(job.problem, ops::grad, in);
+  arguments.out_ahead_bytes = ahead_bytes(job.problem, ops::out, out);
+  arguments.has_distant_cache = job.has_distant_cache;
 }
 
 /// Rows with gaps between them would be fetched in the wrong places, and tiles know better.
@@ -105,23 +105,24 @@ void run_pipeline(const Job& job, Pipeline pipeline, std::int64_t first, std::in
   const int lanes = job.kernels.lanes;
   const int real_size = size_of(problem.real);
   const std::int64_t pitch = round_up(problem.width, lanes);
-  Course course{};
-  course.width = problem.width;
-  course.batch_rows = std::clamp<std::int64_t>(tuning::batch_bytes / real_size / pitch, 1, lanes);
-  plan_fetches(job, course);
+  PipelineArguments arguments{};
+  arguments.width = problem.width;
+  arguments.batch_rows =
+      std::clamp<std::int64_t>(tuning::batch_bytes / real_size / pitch, 1, lanes);
+  plan_fetches(job, arguments);
 
   Block bias{};
   thread_local Scratch scratch;
   scratch.provide(real_size, [&](Layout& layout) {
     if (!job.along()) {
-      course.scores = layout.take(3, problem.width * lanes);
+      arguments.scores = layout.take(3, problem.width * lanes);
       return;
     }
-    course.maxima = layout.take(1, lanes);
-    course.states = layout.take(state_fields, lanes);
-    course.finishes = layout.take(finish_fields, lanes);
-    course.weights = layout.take(course.batch_rows, pitch);
-    course.scores = layout.take(course.batch_rows, pitch);
+    arguments.maxima = layout.take(1, lanes);
+    arguments.states = layout.take(state_fields, lanes);
+    arguments.finishes = layout.take(finish_fields, lanes);
+    arguments.weights = layout.take(arguments.batch_rows, pitch);
+    arguments.scores = layout.take(arguments.batch_rows, pitch);
     bias = {layout.take(1, pitch).data, 0};
   });
   if (job.along() && adjusts(problem) && !problem.has(ops::bias)) {
@@ -138,13 +139,13 @@ void run_pipeline(const Job& job, Pipeline pipeline, std::int64_t first, std::in
       continue;
     }
     const Window window = access.window(panel, 0);
-    course.rows = panel.rows;
-    course.source = access.in_place(ops::source, window);
-    course.grad = access.in_place(ops::grad, window);
-    course.bias = problem.has(ops::bias) ? access.load(ops::bias, window, bias) : bias;
-    if (problem.has(ops::grad_lse)) course.grad_lse = access.in_place(ops::grad_lse, window);
-    course.out = access.in_place(ops::out, window);
-    pipeline(course, numbers);
+    arguments.rows = panel.rows;
+    arguments.source = access.in_place(ops::source, window);
+    arguments.grad = access.in_place(ops::grad, window);
+    arguments.bias = problem.has(ops::bias) ? access.load(ops::bias, window, bias) : bias;
+    if (problem.has(ops::grad_lse)) arguments.grad_lse = access.in_place(ops::grad_lse, window);
+    arguments.out = access.in_place(ops::out, window);
+    pipeline(arguments, numbers);
   }
   if (access.suits_streaming()) job.kernels.fence();
 }

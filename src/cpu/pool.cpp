@@ -66,14 +66,14 @@ class Signal {
   std::condition_variable changed_;
 };
 
-struct Share {
+struct WorkRange {
   std::atomic<std::int64_t> next = 0;
   std::int64_t end = 0;
 };
 
 /// Seat 0 is the caller's; every other has a thread.
 struct alignas(64) Seat {
-  Share share;
+  WorkRange range;
   Signal signal;
 };
 
@@ -88,8 +88,8 @@ class Pool {
     task_ = task;
     least_bite_ = std::max<std::int64_t>(count / threads_ / bites_per_share, 1);
     for (int seat = 0; seat < threads_; ++seat) {
-      seats_[seat]->share.next = static_cast<std::int64_t>(__int128_t{count} * seat / threads_);
-      seats_[seat]->share.end =
+      seats_[seat]->range.next = static_cast<std::int64_t>(__int128_t{count} * seat / threads_);
+      seats_[seat]->range.end =
           static_cast<std::int64_t>(__int128_t{count} * (seat + 1) / threads_);
     }
     for (int seat = 1; seat < threads_; ++seat) {
@@ -135,12 +135,12 @@ class Pool {
   /// A thread's own share comes first: it is likely to be in its cache from the last call.
   void work(int seat) {
     for (int turn = 0; turn < threads_; ++turn) {
-      Share& share = seats_[(seat + turn) % threads_]->share;
+      WorkRange& range = seats_[(seat + turn) % threads_]->range;
       std::int64_t left = 0;
-      while ((left = share.end - share.next.load(std::memory_order_relaxed)) > 0) {
+      while ((left = range.end - range.next.load(std::memory_order_relaxed)) > 0) {
         const std::int64_t bite = std::max(left / 2, least_bite_);
-        const std::int64_t begin = share.next.fetch_add(bite, std::memory_order_relaxed);
-        if (begin < share.end) body_(task_, begin, std::min(begin + bite, share.end));
+        const std::int64_t begin = range.next.fetch_add(bite, std::memory_order_relaxed);
+        if (begin < range.end) body_(task_, begin, std::min(begin + bite, range.end));
       }
     }
   }

@@ -126,7 +126,8 @@ void record_picks(const Job& job, const Elements& elements, const Window& window
   });
 }
 
-void subtract_picks(const Job& job, const Elements& elements, const Window& span, Block gradients) {
+void apply_pick_factors(const Job& job, const Elements& elements, const Window& span,
+                        Block gradients) {
   with_real(job, [&]<class Real>(Real) {
     for (std::int64_t pick = 0; pick < job.problem.picks.count; ++pick) {
       for (std::int64_t row = 0; row < span.panel.rows; ++row) {

@@ -24,7 +24,8 @@ void record_picks(const Job& job, const Elements& elements, const Window& window
                   const Window& span, Block scores);
 
 /// Applies the factors of the picks in `span` to its gradients.
-void subtract_picks(const Job& job, const Elements& elements, const Window& span, Block gradients);
+void apply_pick_factors(const Job& job, const Elements& elements, const Window& span,
+                        Block gradients);
 
 /// Whether a loss has no use for a row's elements.
 bool skips_row(const Job& job, const Panel& panel, std::int64_t row);

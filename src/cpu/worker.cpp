@@ -30,7 +30,7 @@ Worker::Worker(const Job& job, bool whole_panels)
 
 Worker::~Worker() {
   if (!access_.streams()) return;
-  kernels_.clear(backlog_);
+  kernels_.clear(pending_);
   kernels_.fence();
 }
 
@@ -85,8 +85,8 @@ Worker::Visit Worker::open(const Window& window, std::int64_t index) {
     weights = access_.shifted(kept_weights_, index * kept_tile_size_);
   }
   if (streams_kept_rows_) results = weights;
-  // Weights trail the backlog only if they are written from the start and without gaps.
-  const bool avoids_backlog = plan_.tiles == 1 && span.width < window.width;
+  // Weights trail the pending store only if they are written from the start and without gaps.
+  const bool avoids_pending = plan_.tiles == 1 && span.width < window.width;
   // Rows that are written in place and not streamed fit in the caches, where a fetch only costs;
   // but the finish stage seldom streams.
   const bool fetches_out =
@@ -99,12 +99,12 @@ Worker::Visit Worker::open(const Window& window, std::int64_t index) {
            .width = span.width,
            .source = source_,
            .grad = source_,
-           .weights = avoids_backlog ? source_ : access_.part_of(weights, window, span),
+           .weights = avoids_pending ? source_ : access_.part_of(weights, window, span),
            .out = access_.part_of(results, window, span),
-           .source_ahead = ahead(ops::source, span),
-           .grad_ahead = ahead(ops::grad, span),
-           .out_ahead = fetches_out ? ahead(ops::out, span) : nothing_ahead(),
-           .backlog = backlog_}};
+           .source_prefetch = prefetch(ops::source, span),
+           .grad_prefetch = prefetch(ops::grad, span),
+           .out_prefetch = fetches_out ? prefetch(ops::out, span) : no_prefetch(),
+           .pending = pending_}};
 }
 
 void Worker::load(Visit& visit, bool with_source) {
@@ -130,9 +130,9 @@ void Worker::emit(const Visit& visit, Block states, const void* tile_max) {
     recipe_.finish(states, tile_max, visit.tile.rows, rows_.numbers(), finishes_);
   }
   if (visit.span.width > 0) tile_kernels_.emit(visit.tile, rows_.numbers(), finishes_);
-  if (problem_.has(ops::classes)) subtract_picks(job_, elements_, visit.span, visit.tile.out);
+  if (problem_.has(ops::classes)) apply_pick_factors(job_, elements_, visit.span, visit.tile.out);
   elements_.conclude(visit.window, visit.span, visit.results, finishes_, source_);
-  if (!streams_kept_rows_) backlog_ = access_.store_results(visit.window, visit.results, source_);
+  if (!streams_kept_rows_) pending_ = access_.store_results(visit.window, visit.results, source_);
 }
 
 void Worker::run_panel(const Panel& panel) {
@@ -151,16 +151,16 @@ void Worker::run_panel(const Panel& panel) {
   merge_parts(panel, states_);
   for (std::int64_t part = 0; emits && part < plan_.parts; ++part) emit_part(panel, part, states_);
   if (streams_kept_rows_)
-    backlog_ = access_.store_results({panel, 0, problem_.width}, kept_weights_, source_);
+    pending_ = access_.store_results({panel, 0, problem_.width}, kept_weights_, source_);
 }
 
-/// The first `count` results of the backlog, or all of them if there are fewer.
-Backlog Worker::take_backlog(std::int64_t count) {
-  const Backlog taken{backlog_.from, backlog_.to,
-                      std::min(round_up(count, kernels_.lanes), backlog_.count)};
+/// The first `count` results of the pending store, or all of them if there are fewer.
+PendingStore Worker::take_pending(std::int64_t count) {
+  const PendingStore taken{pending_.from, pending_.to,
+                           std::min(round_up(count, kernels_.lanes), pending_.count)};
   const std::int64_t bytes = taken.count * real_size_;
-  backlog_ = {static_cast<const std::byte*>(taken.from) + bytes,
-              static_cast<std::byte*>(taken.to) + bytes, backlog_.count - taken.count};
+  pending_ = {static_cast<const std::byte*>(taken.from) + bytes,
+              static_cast<std::byte*>(taken.to) + bytes, pending_.count - taken.count};
   return taken;
 }
 
@@ -171,12 +171,12 @@ void Worker::reduce_tiles(const Panel& panel, std::int64_t begin, std::int64_t e
     Visit visit = open(access_.window(panel, begin), begin);
     load(visit, true);
     Tile& tile = visit.tile;
-    tile.backlog = take_backlog(visit.window.width);
+    tile.pending = take_pending(visit.window.width);
     if (visit.span.begin != visit.window.begin) {  // The weights would overtake it.
-      kernels_.clear(std::exchange(tile.backlog, {}));
+      kernels_.clear(std::exchange(tile.pending, {}));
     }
     if (tile.weights.data != tile.out.data || visit.results.data == results_.data) {
-      tile.out_ahead = nothing_ahead();  // `out` is not touched until the second pass.
+      tile.out_prefetch = no_prefetch();  // `out` is not touched until the second pass.
     }
     reduce(visit, states);
     return;

@@ -47,15 +47,15 @@ class Worker {
   };
 
   void lay_out(Layout& layout);
-  [[nodiscard]] Ahead nothing_ahead() const {
+  [[nodiscard]] Prefetch no_prefetch() const {
     return {reinterpret_cast<std::uintptr_t>(this), 0, 0};
   }
   [[nodiscard]] bool has_given_states() const {
     return problem_.recipe.stage == ops::Stage::finish;
   }
   [[nodiscard]] bool takes_one_visit() const { return plan_.tiles == 1 && !has_given_states(); }
-  [[nodiscard]] Ahead ahead(ops::Operand operand, const Window& span) const {
-    return problem_.has(operand) ? access_.ahead(operand, span) : nothing_ahead();
+  [[nodiscard]] Prefetch prefetch(ops::Operand operand, const Window& span) const {
+    return problem_.has(operand) ? access_.prefetch(operand, span) : no_prefetch();
   }
   [[nodiscard]] bool keeps_weights_in_out(const Panel& panel) const;
   void start(const Panel& panel);
@@ -64,7 +64,7 @@ class Worker {
   void reduce(const Visit& visit, Block states);
   void reduce_tiles(const Panel& panel, std::int64_t begin, std::int64_t end, Block states,
                     Block spare);
-  Backlog take_backlog(std::int64_t count);
+  PendingStore take_pending(std::int64_t count);
   void emit(const Visit& visit, Block states, const void* tile_max);
 
   const Job& job_;
@@ -89,7 +89,7 @@ class Worker {
   Block finishes_{};
   PanelStates states_{};
   bool streams_kept_rows_ = false;  // results replace the kept weights, and leave from there
-  Backlog backlog_{};
+  PendingStore pending_{};
 };
 
 }  // namespace softlight::cpu

@@ -22,8 +22,6 @@ Runner& runner_for(const Context& context) {
                                     std::to_string(max_devices - 1) + " are allowed");
 }
 
-Registry& registry_for(const Context& context) { return runner_for(context).registry(); }
-
 void run(const Problem& problem, const Context& context) {
   Runner& runner = runner_for(context);
   runner.run(problem, make_plan(problem, runner.device()), context);

@@ -8,13 +8,11 @@
 
 namespace softlight::cuda {
 
-class Registry;
 class Runner;
 
-/// Those for the context's stream on its device, which is opened on first use. Every kernel is
-/// reached through them, which is what lets `prepare` stand in for a GPU.
+/// That for the context's stream on its device, which is opened on first use. Every kernel is
+/// reached through it, which is what lets `prepare` stand in for a GPU.
 Runner& runner_for(const Context& context);
-Registry& registry_for(const Context& context);
 
 /// Both take a problem with at least one row.
 void run(const Problem& problem, const Context& context);

@@ -45,6 +45,8 @@ class Gpu {
  public:
   virtual ~Gpu() = default;
   [[nodiscard]] virtual const DeviceInfo& info() const = 0;
+  /// Whether it is there only so that calls can be checked, and its plans mean nothing.
+  [[nodiscard]] virtual bool only_checks() const { return false; }
   /// Compiles the kernel or reads it from the disk cache. Safe from any thread, and while a stream
   /// is being captured.
   virtual std::unique_ptr<Kernel> load(const KernelSource& source) = 0;

@@ -95,7 +95,7 @@ class RecentCalls::Form {
   std::array<std::int64_t, 5 + ops::main_operand_count * (1 + 2 * most_axes)> words_;
 };
 
-struct RecentCalls::Call {
+struct RecentCalls::PlannedCall {
   Form form;
   Problem problem;
   const Runner* runner = nullptr;  // that the plan is for
@@ -121,8 +121,8 @@ struct RecentCalls::Call {
 RecentCalls::RecentCalls(FindRunner find_runner) : find_runner_(find_runner) {}
 RecentCalls::~RecentCalls() = default;
 
-RecentCalls::Call* RecentCalls::find(const Form& form) {
-  for (const std::unique_ptr<Call>& call : calls_) {
+RecentCalls::PlannedCall* RecentCalls::find(const Form& form) {
+  for (const std::unique_ptr<PlannedCall>& call : calls_) {
     if (call && call->form == form) return call.get();
   }
   return nullptr;
@@ -141,10 +141,11 @@ bool RecentCalls::run(Operation operation, const Arrays& arrays, const Options& 
   Form form(operation, y.has_value(), at, options, context.device.index);
   if (!form.add(source) || !form.add(*out) || (grad && !form.add(*grad))) return false;
 
-  Call* call = find(form);
+  PlannedCall* call = find(form);
   if (call == nullptr) {
     // NOLINTNEXTLINE(modernize-make-unique): that would copy the problem
-    std::unique_ptr<Call> fresh(new Call{form, make_problem(operation, arrays, options)});
+    std::unique_ptr<PlannedCall> fresh(
+        new PlannedCall{form, make_problem(operation, arrays, options)});
     if (fresh->problem.rows == 0) return true;
     const Buffers& buffers = fresh->problem.buffers;
     fresh->extents = {Extent(source, buffers[ops::source]),

@@ -23,12 +23,12 @@ class RecentCalls {
 
  private:
   class Form;
-  struct Call;
+  struct PlannedCall;
 
-  Call* find(const Form& form);
+  PlannedCall* find(const Form& form);
 
   FindRunner find_runner_;
-  std::array<std::unique_ptr<Call>, 8> calls_;
+  std::array<std::unique_ptr<PlannedCall>, 8> calls_;
   std::size_t oldest_ = 0;
 };
 

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <type_traits>
 
+#include "core/diagnostics.hpp"
 #include "cuda/device/plan.hpp"
 #include "cuda/gpu.hpp"
 
@@ -36,6 +37,15 @@ class Registry {
 
   const Kernel& kernel(Plan plan);
   const Kernel& mask_kernel();
+
+  /// Under SOFTLIGHT_PRINT_PLAN, prints the two texts that `describe()` gives: a step's work and
+  /// its plan.
+  template <class Describe>
+  void report(const Describe& describe) const {
+    if (!prints_plans() || gpu_.only_checks()) return;
+    const auto [work, plan] = describe();
+    print_plan("sm_" + std::to_string(device_.arch), work, plan);
+  }
 
  private:
   /// All but the kernel is fixed before other threads can reach it.

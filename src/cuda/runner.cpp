@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <span>
+#include <utility>
 
-#include "core/workspace.hpp"
 #include "cuda/device/arguments.hpp"
 #include "cuda/fitting.hpp"
+#include "cuda/kernel_source.hpp"
 
 namespace softlight::cuda {
 namespace {
@@ -89,12 +90,19 @@ std::size_t Runner::workspace_size(const Problem& problem, const Plan& plan) {
 }
 
 void Runner::run(const Problem& problem, const Plan& plan, const Context& context) {
-  void* workspace = obtain(context.workspace, workspace_size(problem, plan));
+  void* workspace = acquire_workspace(context.workspace, workspace_size(problem, plan));
+  registry_.report([&] { return std::pair(softlight::to_string(problem), to_string(plan)); });
   if (plan.turning || problem.turns.size == 1)
     return launch(problem, plan, workspace, context.stream);
   for (std::int64_t turn = 0; turn < problem.turns.size; ++turn) {
     launch(one_turn(problem, turn), plan, workspace, context.stream);
   }
+}
+
+void Runner::run(const Problem& problem, const Plan& plan, void* stream, Scratch scratch) {
+  const std::size_t size = workspace_size(problem, plan);
+  void* workspace = scratch.take(size);
+  if (!scratch.is_dry()) run(problem, plan, {.stream = stream, .workspace = {workspace, size}});
 }
 
 void Runner::draw_mask(const MaskProblem& problem, const Context& context) {
@@ -108,6 +116,10 @@ void Runner::draw_mask(const MaskProblem& problem, const Context& context) {
                                 blocks * mask_block_threads,
                                 problem.rule.kind == ops::Dropout::drawn_from_array,
                                 problem.packed};
+  registry_.report([&] {
+    return std::pair("dropout_mask, " + std::to_string(problem.elements) + " elements",
+                     "blocks=" + std::to_string(blocks));
+  });
   registry_.mask_kernel().launch(blocks, &arguments, context.stream);
 }
 

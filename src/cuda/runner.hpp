@@ -5,6 +5,7 @@
 
 #include "core/dropout.hpp"
 #include "core/problem.hpp"
+#include "core/workspace.hpp"
 #include "cuda/device/arguments.hpp"
 #include "cuda/device/plan.hpp"
 #include "cuda/gpu.hpp"
@@ -23,6 +24,8 @@ class Runner {
 
   /// `plan` must have been made for this problem. Safe from any thread.
   void run(const Problem& problem, const Plan& plan, const Context& context);
+  /// The same as one step of a call. A dry run only takes the workspace.
+  void run(const Problem& problem, const Plan& plan, void* stream, Scratch scratch);
 
   static std::size_t workspace_size(const Problem& problem, const Plan& plan);
 

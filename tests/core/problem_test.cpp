@@ -12,7 +12,7 @@
 namespace softlight::test {
 namespace {
 
-Problem problem_of(const Call& call) {
+Problem problem_of(const DenseCall& call) {
   HostArrays arrays = make_arrays(call);
   return test::problem_of(make_arguments(call, arrays));
 }
@@ -23,7 +23,7 @@ Shape sizes_of(const AxisList& axes) {
   return sizes;
 }
 
-void expect_axes(const Call& call, const Shape& batch, const Shape& row) {
+void expect_axes(const DenseCall& call, const Shape& batch, const Shape& row) {
   const Problem problem = problem_of(call);
   EXPECT_EQ(sizes_of(problem.batch), batch) << text_of(call);
   EXPECT_EQ(sizes_of(problem.row), row) << text_of(call);
@@ -129,7 +129,7 @@ Walk walk_of(const Problem& problem) {
   return walk;
 }
 
-Walk walk_of(const Call& call, HostArrays& arrays) {
+Walk walk_of(const DenseCall& call, HostArrays& arrays) {
   Walk walk;
   const std::array roles{Role::x, Role::out, Role::lse};
   const std::vector<bool> in_row = row_axes_of(call.shape, call.options.dim);
@@ -148,7 +148,7 @@ Walk walk_of(const Call& call, HostArrays& arrays) {
 TEST(Problem, TouchesTheSameElementsAsTheCall) {
   for (int seed = 0; seed < 2000 * effort(); ++seed) {
     Random random(seed);
-    Call call{.form = forms::softmax.and_lse(), .shape = Shape(random.between(1, 5))};
+    DenseCall call{.form = forms::softmax.and_lse(), .shape = Shape(random.between(1, 5))};
     Dims dim;
     for (std::int64_t axis = 0; axis < std::ssize(call.shape); ++axis) {
       call.shape[axis] = random.between(1, 3);

@@ -18,7 +18,7 @@ using Words = std::initializer_list<std::string>;
 class Refusal : public ::testing::Test {
  protected:
   void start(const Form& form, const std::vector<Role>& extras = {}) {
-    Call call{.form = form, .shape = {4, 6}};
+    DenseCall call{.form = form, .shape = {4, 6}};
     for (const Role role : extras) call.extras[role] = {};
     if (call.has(Role::seed) || call.has(Role::byte_mask) || call.has(Role::bit_mask)) {
       call.options.dropout = 0.5;

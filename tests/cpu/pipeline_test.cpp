@@ -13,7 +13,7 @@ namespace {
 
 namespace tuning = cpu::tuning;
 
-bool has_pipeline(const Call& call, const cpu::InstructionSet& set) {
+bool has_pipeline(const DenseCall& call, const cpu::InstructionSet& set) {
   HostArrays arrays = make_arrays(call);
   const Problem problem = problem_of(make_arguments(call, arrays));
   const cpu::Kernels& kernels = problem.real == DType::f64 ? *set.f64 : *set.f32;
@@ -26,7 +26,7 @@ bool has_pipeline(const Call& call, const cpu::InstructionSet& set) {
 class CpuPipelines : public OnInstructionSet {
  protected:
   /// An output with gaps between its elements needs tiles.
-  static void check(Call call) {
+  static void check(DenseCall call) {
     CpuBackend backend(GetParam(), {.threads = 2});
     CpuBackend other_backend(with_other_cache(GetParam()), {.threads = 3});
     const bool is_built = size_of(call.dtype) > 2 || GetParam().f32->lanes > 4;
@@ -77,7 +77,7 @@ TEST_P(CpuPipelines, LeaveTheLastFewShortRowsToTiles) {
   constexpr std::int64_t width = 7;
   constexpr std::int64_t run = tuning::most_panel_rows + 1;
   for (const std::int64_t runs : {19, 29, 31}) {
-    Call call{.shape = {runs, run, width}, .options = {.temperature = 0.7}};
+    DenseCall call{.shape = {runs, run, width}, .options = {.temperature = 0.7}};
     call.out.layout = {.strides = {(run + 1) * width, width, 1}};
     check(call);
   }

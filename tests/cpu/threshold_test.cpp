@@ -12,7 +12,7 @@ namespace {
 
 namespace tuning = cpu::tuning;
 
-void check(const Call& call) {
+void check(const DenseCall& call) {
   const Trial trial(call);
   for (const cpu::InstructionSet& set : cpu::supported_instruction_sets()) {
     CpuBackend one(set, {.threads = 1});

@@ -17,7 +17,7 @@ namespace {
 
 class Nvrtc : public NeedsNvrtc, public ::testing::WithParamInterface<int> {
  protected:
-  static void expect_clean(const Call& call, const cuda::Plan& plan,
+  static void expect_clean(const DenseCall& call, const cuda::Plan& plan,
                            const cuda::DeviceInfo& device) {
     expect_clean(text_of(call), plan, device);
   }
@@ -39,13 +39,14 @@ class EveryArchitecture : public Nvrtc {};
 TEST_P(EveryArchitecture, CompilesEverySchedule) {
   const cuda::DeviceInfo& device = devices[GetParam()];
   if (!knows(device)) GTEST_SKIP() << "this NVRTC is older than that GPU";
-  const Call rows{.form = forms::log_softmax.and_lse(), .shape = {64, 1001}, .dtype = DType::bf16};
-  const Call columns{.form = forms::softmax_from_y,
-                     .shape = {500, 64},
-                     .dtype = DType::f16,
-                     .options = {.dim = 0}};
+  const DenseCall rows{
+      .form = forms::log_softmax.and_lse(), .shape = {64, 1001}, .dtype = DType::bf16};
+  const DenseCall columns{.form = forms::softmax_from_y,
+                          .shape = {500, 64},
+                          .dtype = DType::f16,
+                          .options = {.dim = 0}};
   std::map<std::tuple<cuda::Schedule, bool, bool>, int> compiled;
-  for (const Call& call : {rows, columns}) {
+  for (const DenseCall& call : {rows, columns}) {
     for (const cuda::Plan& plan : cuda::legal_plans(imagined(call), device)) {
       if ((plan.schedule == cuda::Schedule::columns) != (call.dtype == DType::f16)) continue;
       const bool parks = plan.parked > 0 || plan.schedule == cuda::Schedule::staged;
@@ -54,14 +55,16 @@ TEST_P(EveryArchitecture, CompilesEverySchedule) {
       }
     }
   }
-  const Call attention{.form = forms::softmax_from_x,
-                       .shape = {8, 64, 512},
-                       .dtype = DType::bf16,
-                       .options = {.softcap = 30, .causal = true, .dropout = 0.1},
-                       .extras = {{Role::mask, {.dtype = DType::boolean, .shape = Shape{512}}}}};
+  const DenseCall attention{
+      .form = forms::softmax_from_x,
+      .shape = {8, 64, 512},
+      .dtype = DType::bf16,
+      .options = {.softcap = 30, .causal = true, .dropout = 0.1},
+      .extras = {{Role::mask, {.dtype = DType::boolean, .shape = Shape{512}}}}};
   expect_clean(attention, cuda::make_plan(imagined(attention), device), device);
   // Parked 16-bit pairs beside f64 arithmetic.
-  const Call widening{.shape = {512, 65536}, .dtype = DType::bf16, .out = {.dtype = DType::f64}};
+  const DenseCall widening{
+      .shape = {512, 65536}, .dtype = DType::bf16, .out = {.dtype = DType::f64}};
   const Problem problem = imagined(widening);
   expect_clean(widening,
                cuda::Fitting(problem, device)
@@ -103,17 +106,17 @@ TEST_F(DenseKernels, CompileForEveryOptionAndStage) {
   const Shape shape{64, 8, 128};
   const Operand per_row{.dtype = DType::f32, .shape = Shape{64, 8}};
   const Operand bias{.shape = Shape{1, 8, 128}};
-  Call call{.form = forms::softmax.and_lse(),
-            .shape = shape,
-            .dtype = DType::f16,
-            .options = {.softcap = 30, .causal = true, .dropout = 0.1},
-            .extras = {{Role::bias, bias},
-                       {Role::second_bias, bias},
-                       {Role::mask, {.dtype = DType::boolean, .shape = shape}},
-                       {Role::lengths, {.dtype = DType::i64, .shape = per_row.shape}},
-                       {Role::temperature, per_row},
-                       {Role::sink, per_row},
-                       {Role::undropped, {.shape = shape}}}};
+  DenseCall call{.form = forms::softmax.and_lse(),
+                 .shape = shape,
+                 .dtype = DType::f16,
+                 .options = {.softcap = 30, .causal = true, .dropout = 0.1},
+                 .extras = {{Role::bias, bias},
+                            {Role::second_bias, bias},
+                            {Role::mask, {.dtype = DType::boolean, .shape = shape}},
+                            {Role::lengths, {.dtype = DType::i64, .shape = per_row.shape}},
+                            {Role::temperature, per_row},
+                            {Role::sink, per_row},
+                            {Role::undropped, {.shape = shape}}}};
   expect_clean(call, cuda::make_plan(imagined(call), h100), h100);
   call.form = forms::softmax_from_x.and_lse();
   call.extras.erase(Role::undropped);
@@ -148,7 +151,7 @@ constexpr int slices = 16;
 TEST_P(PlannedKernels, DoNotSpill) {
   for (int turn = 0; turn < 8 * effort(); ++turn) {
     Random random(turn * slices + GetParam());
-    const Call call = random_call(random);
+    const DenseCall call = random_call(random);
     const cuda::DeviceInfo device = random_device(random);
     expect_clean(call, cuda::make_plan(imagined(call), device), device);
   }

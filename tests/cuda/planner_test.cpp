@@ -29,7 +29,7 @@ void expect_sound(const Problem& problem, const Plan& plan, const cuda::DeviceIn
 TEST(Planner, FitsEveryProblemToEveryDevice) {
   for (int seed = 0; seed < 20000 * effort() && !HasFailure(); ++seed) {
     Random random(seed);
-    const Call call = random_call(random);
+    const DenseCall call = random_call(random);
     const Problem problem = imagined(call);
     for (const cuda::DeviceInfo& device : devices) {
       Plan plan;
@@ -42,16 +42,16 @@ TEST(Planner, FitsEveryProblemToEveryDevice) {
 }
 
 TEST(Planner, BatchInvariantPlansDependOnTheWidthAlone) {
-  const auto order_of_sums = [](const Call& call, const cuda::DeviceInfo& device) {
+  const auto order_of_sums = [](const DenseCall& call, const cuda::DeviceInfo& device) {
     const Plan plan = make_plan(imagined(call), device);
     return std::array<int, 8>{plan.vector,  plan.packs, plan.members, plan.across,
                               plan.cluster, plan.parts, plan.split,   plan.ragged};
   };
   for (int seed = 0; seed < 5000 * effort(); ++seed) {
     Random random(seed);
-    Call call = random_call(random);
+    DenseCall call = random_call(random);
     call.options.batch_invariant = true;
-    Call alone = call;
+    DenseCall alone = call;
     alone.shape = {imagined(call).width};
     alone.options.dim = 0;
     alone.x.layout = alone.grad.layout = alone.out.layout = {};

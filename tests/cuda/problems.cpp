@@ -3,12 +3,13 @@
 #include <bit>
 
 #include "core/dtype.hpp"
-#include "core/steps.hpp"
+#include "core/summed_gradients.hpp"
 #include "families/loss/call.hpp"
+#include "support/passes.hpp"
 
 namespace softlight::test {
 
-Problem imagined(const Call& call) {
+Problem imagined(const DenseCall& call) {
   std::map<Role, View> views;
   const auto add = [&](Role role, const Operand& operand, const Shape& shape, DType usual) {
     const DType dtype = operand.dtype.value_or(usual);
@@ -36,15 +37,15 @@ Problem imagined(const Call& call) {
     add(role, operand, operand.shape.value(), call.dtype);
 
   const Arguments arguments = make_arguments(call, views);
-  if (!Steps::are_needed(arguments.options)) return problem_of(arguments);
+  if (!SummedGradients::are_needed(arguments.options)) return problem_of(arguments);
   alignas(16) static char scratch;
   const Problem described = describe(arguments.operation, arguments.arrays, arguments.options);
-  return Steps(described, std::int64_t{1} << 23).problems(&scratch).front();
+  return problems_of(SummedGradients(described, std::int64_t{1} << 23), &scratch).front();
 }
 
 namespace {
 
-void add_options(Call& call, Random& random) {
+void add_options(DenseCall& call, Random& random) {
   const auto maybe = [&](Role role, Shape shape, std::optional<DType> dtype) {
     for (std::int64_t& size : shape) size = random.one_in(3) ? 1 : size;
     if (random.one_in(4)) call.extras[role] = {.dtype = dtype, .shape = shape};
@@ -67,7 +68,7 @@ void add_options(Call& call, Random& random) {
 
 }  // namespace
 
-Call random_call(Random& random) {
+DenseCall random_call(Random& random) {
   const auto any_type = [&] {
     return random.pick({DType::f16, DType::bf16, DType::f32, DType::f64});
   };
@@ -75,7 +76,7 @@ Call random_call(Random& random) {
     const std::int64_t size = random.size_up_to(most);
     return random.one_in(2) ? size : (size + 7) / 8 * 8;
   };
-  Call call{.form = random.pick(forms::all), .dtype = any_type()};
+  DenseCall call{.form = random.pick(forms::all), .dtype = any_type()};
   if (call.form.takes_lse() && random.one_in(4)) call.form = call.form.and_lse();
 
   const std::int64_t width = any_size(1 << 21);
@@ -126,8 +127,7 @@ Problem random_loss_pass(Random& random) {
     arrays.out = array(DType::f32, per_row);
     if (picks) arrays.entropy = array(DType::f32, per_row);
   }
-  const auto steps = LossCall(loss, arrays, options, 1).steps(array(dtype, {}).data);
-  return std::get<Problem>(backward ? steps.back() : steps.front());
+  return LossCall(loss, arrays, options, 1).pass(array(dtype, {}).data);
 }
 
 }  // namespace softlight::test

@@ -18,10 +18,10 @@ inline constexpr std::array<cuda::DeviceInfo, 5> devices{{
 }};
 
 /// For a call with summed gradients, its backward pass.
-Problem imagined(const Call& call);
+Problem imagined(const DenseCall& call);
 
 /// Any operation, options, types, layout and size up to 2^30 elements.
-Call random_call(Random& random);
+DenseCall random_call(Random& random);
 
 /// The pass over the logits of a large loss, forward or backward, on imagined arrays.
 Problem random_loss_pass(Random& random);

@@ -9,7 +9,7 @@ namespace {
 
 TEST_P(OnEverySchedule, SameBitsOnEveryRun) {
   for (const Form& form : {forms::softmax.and_lse(), forms::softmax_from_x.and_lse()}) {
-    const Call call = usual_call(form);
+    const DenseCall call = usual_call(form);
     const Outcome first = check(call);
     for (int run = 0; run < 3; ++run) {
       EXPECT_TRUE(same_bits(check(call), first)) << form.name;
@@ -68,13 +68,13 @@ class BatchInvariant : public AsPlanned {
       if (setting.place > 0) values[0] = nan;  // a bad neighbour may send a kernel another way
       return Operand{.layout = setting.layout, .values = values};
     };
-    Call call{.form = form,
-              .shape = {setting.rows, width},
-              .dtype = dtype,
-              .options = {.batch_invariant = true},
-              .x = operand(100),
-              .grad = operand(200),
-              .out = {.layout = setting.layout}};
+    DenseCall call{.form = form,
+                   .shape = {setting.rows, width},
+                   .dtype = dtype,
+                   .options = {.batch_invariant = true},
+                   .x = operand(100),
+                   .grad = operand(200),
+                   .out = {.layout = setting.layout}};
     if (fused) {
       const auto per_row = [&](double own, double others) {
         Operand numbers{.values = Values(setting.rows, others)};
@@ -140,7 +140,7 @@ TEST_P(BatchInvariant, LongRowsWithOptions) {
 
 TEST_P(BatchInvariant, RowsOverSeveralAxes) {
   const Shape shape{6, 3, 20};
-  Call call{.shape = shape, .options = {.dim = {0, 2}, .batch_invariant = true}};
+  DenseCall call{.shape = shape, .options = {.dim = {0, 2}, .batch_invariant = true}};
   const Values first = check(call).out;
   call.x.layout = call.out.layout = transposed(shape);
   EXPECT_TRUE(same_bits(check(call).out, first));

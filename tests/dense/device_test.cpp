@@ -17,7 +17,7 @@ class LesserDevice : public OnTarget {
     CudaBackend backend(accelerator(), {}, device);
     const Options down_columns{.dim = 0};
     int index = 0;
-    for (const Call& call : std::initializer_list<Call>{
+    for (const DenseCall& call : std::initializer_list<DenseCall>{
              {.shape = {4, 32768}},
              {.shape = {4, 50257}, .dtype = DType::bf16},
              {.form = forms::softmax_from_y, .shape = {2, 131072}, .dtype = DType::f16},

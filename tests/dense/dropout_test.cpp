@@ -16,7 +16,7 @@ Values nonzero(Values values) {
 class DropoutMask : public OnTarget {
  protected:
   /// The mask for `call`, from its seed array if it has one.
-  Values draw(const Call& call, DType dtype, std::int64_t offset = 0) {
+  Values draw(const DenseCall& call, DType dtype, std::int64_t offset = 0) {
     const Shape bytes{(count_of(call.shape) + 7) / 8};
     HostArray out(dtype, dtype == DType::u8 ? bytes : call.shape, {.offset = offset});
     HostArray seed =
@@ -40,7 +40,7 @@ class DropoutMask : public OnTarget {
     return out.values();
   }
 
-  void expect_both_forms(const Call& call, std::int64_t offset = 0) {
+  void expect_both_forms(const DenseCall& call, std::int64_t offset = 0) {
     const Values mask = drawn_mask(call.philox, call.options.dropout, count_of(call.shape));
     EXPECT_TRUE(draw(call, DType::boolean, offset) == mask) << text_of(call) << ", at " << offset;
     EXPECT_TRUE(draw(call, DType::u8, offset) == packed(mask))
@@ -51,7 +51,7 @@ class DropoutMask : public OnTarget {
 TEST_P(DropoutMask, OfAnySizeAndAlignmentFromEitherSeed) {
   for (const Shape& shape :
        {Shape{}, {0, 3}, {7}, {8}, {3, 3}, {127}, {4, 32}, {5, 7, 61}, {300007}}) {
-    Call call{.shape = shape, .options = {.dropout = 0.3}};
+    DenseCall call{.shape = shape, .options = {.dropout = 0.3}};
     for (const std::int64_t offset : {0, 3}) expect_both_forms(call, offset);
     call.extras[Role::seed] = {};
     expect_both_forms(call, 8);
@@ -60,7 +60,7 @@ TEST_P(DropoutMask, OfAnySizeAndAlignmentFromEitherSeed) {
 
 TEST_P(DropoutMask, ChanceIsRoundedToNearestEven) {
   // With this seed the draws start 0xe8d5, 0x6627, 0xc58d, 0xe169, 0xac4c.
-  Call call{.shape = {5}, .philox = {0, 0}};
+  DenseCall call{.shape = {5}, .philox = {0, 0}};
   const auto keeps = [&](std::int64_t element, double threshold) {
     call.options.dropout = threshold / 65536;
     expect_both_forms(call);
@@ -79,7 +79,7 @@ TEST_P(DropoutMask, ChanceIsRoundedToNearestEven) {
 }
 
 TEST_P(DropoutMask, IsWhatTheFusedCallDrops) {
-  Call call{.shape = {3, 5, 67}, .options = {.dim = 1, .dropout = 0.4}};
+  DenseCall call{.shape = {3, 5, 67}, .options = {.dim = 1, .dropout = 0.4}};
   call.x.layout = call.out.layout = flipped(call.shape, 2);
   const Values mask = draw(call, DType::boolean);
   EXPECT_EQ(nonzero(check(call).out), mask);
@@ -93,7 +93,7 @@ TEST_P(OnEverySchedule, DroppedElementsAreZeroInAnyRow) {
   const std::int64_t width = usual_width();
   Values bad(width, 1);
   bad[3] = nan;
-  Call call = call_on(forms::softmax, {Random(1).normal(width), bad, Values(width, -inf)});
+  DenseCall call = call_on(forms::softmax, {Random(1).normal(width), bad, Values(width, -inf)});
   call.extras[Role::undropped] = {};
   if (target().turn % 2 == 0) call.extras[Role::byte_mask] = {};
   call.options.empty = Empty::nan;
@@ -104,7 +104,7 @@ TEST_P(OnEverySchedule, DroppedElementsAreZeroInAnyRow) {
 }
 
 TEST_P(OnEverySchedule, WithoutDropoutUndroppedIsTheResultBeforeItIsAdded) {
-  Call call = usual_call(forms::softmax);
+  DenseCall call = usual_call(forms::softmax);
   call.options.accumulate = target().turn % 2 == 0;
   call.extras[Role::undropped] = {};
   const Outcome outcome = check(arranged(call));

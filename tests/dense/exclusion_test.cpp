@@ -52,7 +52,7 @@ TEST_P(OnEverySchedule, SpecialValuesUnderAMask) {
   int index = 0;
   for (const Form& form : usual_forms) {
     if (!takes(index++, 4)) continue;
-    Call call = call_on(form, table.x_rows);
+    DenseCall call = call_on(form, table.x_rows);
     call.extras[Role::mask].values = table.masks;
     for (const Empty empty : {Empty::zero, Empty::nan}) {
       call.options.empty = empty;
@@ -67,7 +67,7 @@ TEST_P(InSlices, SpecialValuesUnderAMaskAndASink) {
   int index = 0;
   for (const Form& form : usual_forms) {
     if (!takes(++index, 4)) continue;
-    Call call = call_on(form, table.x_rows);
+    DenseCall call = call_on(form, table.x_rows);
     call.extras = {{Role::mask, {.values = table.masks}},
                    {Role::sink, {.values = table.row_sinks}}};
     if (form.is_backward()) call.extras[Role::bias] = call.extras[Role::grad_bias] = {};
@@ -84,7 +84,7 @@ TEST_P(InSlices, SpecialValuesUnderAMaskAndASink) {
 TEST_P(OnEverySchedule, ExcludedNanLeavesNoTrace) {
   Values row(usual_width(), nan);
   row[0] = row[1] = 1;
-  Call call = call_on(forms::softmax, {row});
+  DenseCall call = call_on(forms::softmax, {row});
   call.extras[Role::lengths] = {.values = {2}, .shape = Shape{}};
   const Values y = check(call).out;
   EXPECT_EQ(Values(y.begin(), y.begin() + 3), (Values{0.5, 0.5, 0}));
@@ -97,7 +97,7 @@ TEST_P(OnEverySchedule, ExcludedNanLeavesNoTrace) {
 // The bound grows with the size of a bias, so it would let any value pass here.
 TEST_P(OnEverySchedule, AdditiveMasks) {
   const std::int64_t width = usual_width();
-  Call call = call_on(forms::softmax, {Random(3).normal(width)});
+  DenseCall call = call_on(forms::softmax, {Random(3).normal(width)});
   Values bias(count_of(call.shape), -FLT_MAX);
   const std::int64_t live = std::min<std::int64_t>(33, width - 1);
   std::fill_n(bias.begin() + width, width, -inf);
@@ -126,7 +126,7 @@ TEST_P(OnEverySchedule, EveryEdgeOfARange) {
   int index = 0;
   for (const Form& form : {forms::log_softmax.and_lse(), forms::softmax_from_y}) {
     if (!takes(index++, 2)) continue;
-    Call call = usual_call(form);
+    DenseCall call = usual_call(form);
     call.spoils_excluded = true;
     Values& lengths = call.extras[Role::lengths].values;
     for (std::int64_t row = 0; row < usual_rows; ++row) {
@@ -191,9 +191,9 @@ TEST_P(AsPlanned, MaskIsBroadcastByItsShapeWhenBatchEqualsLength) {
 }
 
 TEST_P(AsPlanned, EachRowOnAxisOneOfThreeHasItsOwnLength) {
-  Call call{.shape = {2, 3, 2},
-            .options = {.dim = 1},
-            .extras = {{Role::lengths, {.dtype = DType::i64, .values = {1, 3, 0, 2}}}}};
+  DenseCall call{.shape = {2, 3, 2},
+                 .options = {.dim = 1},
+                 .extras = {{Role::lengths, {.dtype = DType::i64, .values = {1, 3, 0, 2}}}}};
   EXPECT_EQ(pattern_of(check(call).out),
             "##.#.#"
             ".#.#..");

@@ -12,7 +12,7 @@ Values joined(const std::vector<Values>& rows) {
   return values;
 }
 
-Call with_every_option(Call call) {
+DenseCall with_every_option(DenseCall call) {
   const Form& form = call.form;
   const std::int64_t width = call.shape.at(1);
   call.options.scale = 0.7;
@@ -35,7 +35,7 @@ Call with_every_option(Call call) {
   return with_sink_probability(std::move(call));
 }
 
-Call with_sink_probability(Call call) {
+DenseCall with_sink_probability(DenseCall call) {
   if (!call.form.may_be_greedy()) return call;
   if (!call.form.is_backward()) call.extras[Role::sink_probability].dtype = DType::f32;
   if (call.form.from_y) {
@@ -73,7 +73,7 @@ bool OnTarget::takes(int index, int one_in) {
   return takes_extras() || (index + target().turn) % one_in == 0;
 }
 
-Outcome OnTarget::run(const Call& call) {
+Outcome OnTarget::run(const DenseCall& call) {
   const Trial trial(call);
   Outcome outcome;
   for (const auto& backend : backends_) {
@@ -83,21 +83,21 @@ Outcome OnTarget::run(const Call& call) {
   return outcome;
 }
 
-Outcome OnTarget::check(const Call& call) {
+Outcome OnTarget::check(const DenseCall& call) {
   Outcome outcome = run(call);
   if (!outcome.ran) throw std::logic_error(outcome.fault);
   return outcome;
 }
 
-Outcome OnTarget::check(const Call& call, Backend& backend) {
+Outcome OnTarget::check(const DenseCall& call, Backend& backend) {
   Outcome outcome = Trial(call).run(backend);
   if (!outcome.fault.empty()) ADD_FAILURE() << outcome.fault;
   return outcome;
 }
 
-bool OnTarget::check_if_legal(const Call& call) { return run(call).ran; }
+bool OnTarget::check_if_legal(const DenseCall& call) { return run(call).ran; }
 
-Call OnEverySchedule::arranged(Call call) {
+DenseCall OnEverySchedule::arranged(DenseCall call) {
   if (!target().transposed) return call;
   call.x.layout.strides = transposed(call.shape).strides;
   if (call.form.takes_lse()) call.grad.layout.strides = call.x.layout.strides;
@@ -108,11 +108,11 @@ Call OnEverySchedule::arranged(Call call) {
   return call;
 }
 
-Call OnEverySchedule::usual_call(const Form& form) {
+DenseCall OnEverySchedule::usual_call(const Form& form) {
   return arranged({.form = form, .shape = {usual_rows, usual_width()}});
 }
 
-Call OnEverySchedule::call_on(const Form& form, std::vector<Values> rows) {
+DenseCall OnEverySchedule::call_on(const Form& form, std::vector<Values> rows) {
   for (std::size_t index = 0; rows.size() % 8 != 0; ++index) rows.push_back(rows[index]);
   return arranged({.form = form,
                    .shape = {std::ssize(rows), std::ssize(rows[0])},

@@ -26,10 +26,10 @@ inline constexpr std::int64_t usual_rows = 24;
 
 Values joined(const std::vector<Values>& rows);
 /// Adds all the options and gradients that the form of a call on two axes allows.
-Call with_every_option(Call call);
+DenseCall with_every_option(DenseCall call);
 /// Where the form allows, a forward call writes the sink's probability, and a backward call from y
 /// takes it and writes the sink's gradient.
-Call with_sink_probability(Call call);
+DenseCall with_sink_probability(DenseCall call);
 std::string name_of_target(const ::testing::TestParamInfo<Target>& info);
 
 /// Skips the test if the target's GPU is missing.
@@ -45,16 +45,16 @@ class OnTarget : public ::testing::TestWithParam<Target> {
   static bool takes(int index, int one_in);
 
   /// Fails the test unless the call runs and is right.
-  Outcome check(const Call& call);
-  static Outcome check(const Call& call, Backend& backend);
+  Outcome check(const DenseCall& call);
+  static Outcome check(const DenseCall& call, Backend& backend);
   /// The same, but returns false if the target has no plan for the call.
-  bool check_if_legal(const Call& call);
+  bool check_if_legal(const DenseCall& call);
 
   Accelerator& accelerator() { return *accelerator_; }
   const std::vector<std::unique_ptr<Backend>>& backends() { return backends_; }
 
  private:
-  Outcome run(const Call& call);
+  Outcome run(const DenseCall& call);
 
   std::unique_ptr<Accelerator> accelerator_;
   std::vector<std::unique_ptr<Backend>> backends_;
@@ -72,10 +72,10 @@ class OnEverySchedule : public OnTarget {
 
   static std::int64_t usual_width() { return target().width; }
   /// Lays the arrays of a call on two axes out as the schedule needs.
-  static Call arranged(Call call);
-  static Call usual_call(const Form& form);
+  static DenseCall arranged(DenseCall call);
+  static DenseCall usual_call(const Form& form);
   /// The rows are repeated up to a multiple of eight, so that calls share their kernels.
-  static Call call_on(const Form& form, std::vector<Values> rows);
+  static DenseCall call_on(const Form& form, std::vector<Values> rows);
 };
 
 /// The same for long lists, which are cut into slices on a real GPU so that they run side by side.

@@ -8,14 +8,14 @@
 namespace softlight::test {
 namespace {
 
-using Option = std::function<void(Call&)>;
+using Option = std::function<void(DenseCall&)>;
 
 Option array_option(Role role) {
-  return [role](Call& call) { call.extras[role] = {}; };
+  return [role](DenseCall& call) { call.extras[role] = {}; };
 }
 
 Option dropout_option(std::optional<Role> seed) {
-  return [seed](Call& call) {
+  return [seed](DenseCall& call) {
     call.options.dropout = 0.3;
     if (seed) call.extras[*seed] = {};
   };
@@ -27,18 +27,18 @@ TEST_P(InSlices, EachOptionAlone) {
                                     array_option(Role::lengths),
                                     array_option(Role::temperature),
                                     array_option(Role::sink),
-                                    [](Call& call) { call.options.sink = 4; },
-                                    [](Call& call) { call.options.softcap = 2.5; },
-                                    [](Call& call) { call.options.causal = true; },
+                                    [](DenseCall& call) { call.options.sink = 4; },
+                                    [](DenseCall& call) { call.options.softcap = 2.5; },
+                                    [](DenseCall& call) { call.options.causal = true; },
                                     dropout_option(std::nullopt),
                                     dropout_option(Role::seed),
                                     dropout_option(Role::byte_mask),
                                     dropout_option(Role::bit_mask)};
   for (int index = 0; index < std::ssize(options); ++index) {
     if (!takes(index)) continue;
-    std::vector<Call> calls;
+    std::vector<DenseCall> calls;
     for (const Form& form : usual_forms) {
-      Call call = usual_call(form);
+      DenseCall call = usual_call(form);
       options[index](call);
       if (call.options.softcap && form.from_y) continue;
       if (call.options.dropout == 0 || form.may_be_greedy()) calls.push_back(arranged(call));
@@ -47,7 +47,7 @@ TEST_P(InSlices, EachOptionAlone) {
     if (target().machine != Machine::cpu && effort() == 1) {
       calls = {calls.at((index + target().turn) % calls.size())};
     }
-    for (const Call& call : calls) check(call);
+    for (const DenseCall& call : calls) check(call);
   }
 }
 
@@ -56,7 +56,7 @@ TEST_P(OnEverySchedule, AllOptionsTogether) {
   for (const Form& form : {forms::softmax.and_lse(), forms::softmin_from_x.and_lse(),
                            forms::log_from_x, forms::softmax_from_y}) {
     if (!takes(index++, 2)) continue;
-    Call call = with_every_option(usual_call(form));
+    DenseCall call = with_every_option(usual_call(form));
     check(arranged(call));
     call.in_place = true;
     check(arranged(call));
@@ -70,7 +70,7 @@ TEST_P(InSlices, BiasMaskAndDropoutAloneOnLongRows) {
        {array_option(Role::bias), array_option(Role::mask), dropout_option(std::nullopt)}) {
     for (const std::int64_t width : {1025, 70000}) {
       if (!takes(index++, 3)) continue;
-      Call call{.shape = {3, width}};
+      DenseCall call{.shape = {3, width}};
       option(call);
       ran = check_if_legal(arranged(call)) || ran;
     }
@@ -96,7 +96,7 @@ TEST_P(InSlices, BiasAndMaskInAnyLayout) {
                                     expanded(shape, 1), {.offset = 3}};
   for (int index = 0; index < std::ssize(layouts); ++index) {
     if (!takes(index)) continue;
-    Call call =
+    DenseCall call =
         arranged({.form = index % 2 == 0 ? forms::softmax : forms::log_from_x, .shape = shape});
     call.extras = {{Role::bias, {.dtype = DType::bf16, .layout = layouts[index]}},
                    {Role::mask, {.layout = layouts[(index + 3) % layouts.size()]}}};
@@ -110,7 +110,7 @@ TEST_P(OnEverySchedule, GreedyAndBadTemperaturesStayInTheirRows) {
   for (const Form& form : {forms::softmax.and_lse(), forms::log_softmax, forms::softmax_from_x,
                            forms::softmax_from_y, forms::logsumexp_from_x}) {
     if (!takes(index++, 3)) continue;
-    Call call = usual_call(form);
+    DenseCall call = usual_call(form);
     // Whole numbers tie, and the maxima of the rows lie under, at and over 0.
     call.x.values = Random(5).normal(count_of(call.shape), 2);
     for (std::int64_t place = 0; place < count_of(call.shape); ++place) {
@@ -127,10 +127,10 @@ TEST_P(OnEverySchedule, GreedyAndBadTemperaturesStayInTheirRows) {
 }
 
 TEST_P(AsPlanned, KnownValuesWithASink) {
-  Call call{.form = forms::softmax.and_lse(),
-            .shape = {3, 2},
-            .options = {.temperature = 0, .sink = 0.0},
-            .x = {.values = {1, 1, 0, -1, -1, -2}}};
+  DenseCall call{.form = forms::softmax.and_lse(),
+                 .shape = {3, 2},
+                 .options = {.temperature = 0, .sink = 0.0},
+                 .x = {.values = {1, 1, 0, -1, -1, -2}}};
   const Outcome greedy = check(call);
   EXPECT_EQ(greedy.out, (Values{0.5, 0.5, 0.5, 0, 0, 0}));
   EXPECT_EQ(greedy.lse[0], inf);
@@ -148,7 +148,7 @@ TEST_P(AsPlanned, KnownValuesWithASink) {
 
 TEST_P(AsPlanned, SoftcapTamesInfinitiesAndKeepsSmallScores) {
   for (const Form& form : {forms::log_softmax, forms::softmax_from_x}) {
-    Call call{.form = form, .shape = {4, 4}};
+    DenseCall call{.form = form, .shape = {4, 4}};
     call.x.values = {inf, -inf, 0, 1, 1e30, -1e30, 3e38, 40, 1e-3, -1e-6, 1e-30, 0, 1, nan, 2, 3};
     for (const double softcap : {1e-3, 1.0, 30.0}) {
       call.options = {.scale = 0.5, .softcap = softcap};

@@ -62,7 +62,7 @@ std::vector<Values> hard_finite_rows(std::int64_t width) {
 TEST_P(OnEverySchedule, SpecialValues) {
   for (const Form& form : usual_forms) {
     for (const Empty empty : {Empty::zero, Empty::nan}) {
-      Call call = call_on(form, special_rows(usual_width()));
+      DenseCall call = call_on(form, special_rows(usual_width()));
       call.options.empty = empty;
       check(call);
     }
@@ -73,7 +73,7 @@ TEST_P(OnEverySchedule, EmptyRowHasZeroGradientWhateverComesFromUpstream) {
   const std::int64_t width = usual_width();
   for (const Form& form : usual_forms) {
     if (!form.is_backward()) continue;
-    Call call = call_on(form, {Values(width, -inf), Values(width, 1), Values(width, -inf)});
+    DenseCall call = call_on(form, {Values(width, -inf), Values(width, 1), Values(width, -inf)});
     const std::int64_t per_row = form.takes_lse() ? width : 1;
     call.grad.values = Random(2).normal(call.shape[0] * per_row);
     std::fill_n(call.grad.values.begin(), per_row, nan);
@@ -87,7 +87,7 @@ TEST_P(OnEverySchedule, EmptyRowHasZeroGradientWhateverComesFromUpstream) {
 TEST_P(OnEverySchedule, NanOrInfinityFromUpstreamStaysInItsRow) {
   for (const Form& form : usual_forms) {
     if (!form.is_backward()) continue;
-    Call call = usual_call(form);
+    DenseCall call = usual_call(form);
     const std::int64_t per_row = form.takes_lse() ? usual_width() : 1;
     call.grad.values = Random(2).normal(usual_rows * per_row);
     call.grad.values[2 * per_row - 1] = nan;
@@ -103,7 +103,7 @@ TEST_P(OnEverySchedule, HardFiniteRows) {
 TEST_P(OnEverySchedule, KnownValuesOfShortRows) {
   const auto first_of = [&](const Form& form, DType dtype, Values row) {
     row.resize(usual_width(), -inf);
-    Call call = call_on(form, {row});
+    DenseCall call = call_on(form, {row});
     call.dtype = dtype;
     return check(call).out.at(0);
   };
@@ -119,7 +119,7 @@ TEST_P(OnEverySchedule, ExponentAtAHugeScaledMaximumIsExactlyZero) {
   std::vector<Values> rows;
   for (const double score : {1.1e12, 3.3e25, 7.7e37})
     add_placements(rows, {score}, Values(usual_width(), 1));
-  Call call = call_on(forms::softmin, rows);
+  DenseCall call = call_on(forms::softmin, rows);
   for (const double scale : {-0.1, -3.7}) {
     call.options.scale = scale;
     Values one_hot = call.x.values;
@@ -135,7 +135,7 @@ TEST_P(OnEverySchedule, PaddingLanesCarryNoWeight) {
 }
 
 TEST_P(OnEverySchedule, F64ZerosOfOddWidth) {
-  const Call call{.shape = {2, 781}, .dtype = DType::f64, .x = {.values = Values(2 * 781, 0)}};
+  const DenseCall call{.shape = {2, 781}, .dtype = DType::f64, .x = {.values = Values(2 * 781, 0)}};
   for (const double value : check(arranged(call)).out) ASSERT_DOUBLE_EQ(value, 1.0 / 781);
 }
 

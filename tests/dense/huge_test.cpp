@@ -28,17 +28,17 @@ std::vector<Pattern> patterns() {
           {std::nullopt, {4104}, 0, 0}};    // one row of them all
 }
 
-Call forward() { return {.in_place = true}; }
-Call backward() { return {.form = forms::softmax_from_x, .in_place = true}; }
-Call with_dropout() { return {.options = {.dropout = 0.5}}; }
-Call with_bias_and_mask() {
+DenseCall forward() { return {.in_place = true}; }
+DenseCall backward() { return {.form = forms::softmax_from_x, .in_place = true}; }
+DenseCall with_dropout() { return {.options = {.dropout = 0.5}}; }
+DenseCall with_bias_and_mask() {
   return {.in_place = true, .extras = {{Role::bias, {}}, {Role::mask, {}}}};
 }
 
 class HugeArrays : public OnTarget {
  protected:
   /// Without extras, it takes one pattern in `one_in`.
-  void check_beyond(std::int64_t count, const Call& call, int one_in = 1) {
+  void check_beyond(std::int64_t count, const DenseCall& call, int one_in = 1) {
     int index = 0;
     for (const Pattern& pattern : patterns()) {
       if (!takes(index++, one_in) || !suits(pattern)) continue;
@@ -73,7 +73,7 @@ class HugeArrays : public OnTarget {
     return pattern.family != Family::cluster || accelerator().gpu().info().max_cluster > 1;
   }
 
-  void check_pattern(const Pattern& pattern, std::int64_t count, Call call) {
+  void check_pattern(const Pattern& pattern, std::int64_t count, DenseCall call) {
     const bool rows_grow = pattern.axis == pattern.dim;
     const std::int64_t repeats = repeats_beyond(count, pattern.shape, rows_grow);
     const double dropout = std::exchange(call.options.dropout, 0);

@@ -15,9 +15,9 @@ std::vector<Layout> awkward_layouts(const Shape& shape, bool is_input) {
 
 TEST_P(OnEverySchedule, OneArrayTransposedSlicedFlippedOrExpanded) {
   int runs = 0;
-  for (const auto operand : {&Call::x, &Call::grad, &Call::out}) {
-    Call call = usual_call(forms::log_from_x);
-    for (const Layout& layout : awkward_layouts(call.shape, operand != &Call::out)) {
+  for (const auto operand : {&DenseCall::x, &DenseCall::grad, &DenseCall::out}) {
+    DenseCall call = usual_call(forms::log_from_x);
+    for (const Layout& layout : awkward_layouts(call.shape, operand != &DenseCall::out)) {
       (call.*operand).layout = layout;
       runs += check_if_legal(call) ? 1 : 0;
     }
@@ -27,19 +27,19 @@ TEST_P(OnEverySchedule, OneArrayTransposedSlicedFlippedOrExpanded) {
 
 TEST_P(OnEverySchedule, EachArrayAtAnotherOddOffset) {
   for (const std::int64_t width : {std::int64_t{30522}, std::int64_t{3002}, usual_width()}) {
-    const Call call{.form = forms::softmax_from_y,
-                    .shape = {3, width},
-                    .dtype = DType::bf16,
-                    .x = {.layout = {.offset = 1}},
-                    .grad = {.layout = {.offset = 3}},
-                    .out = {.layout = {.offset = 7}}};
+    const DenseCall call{.form = forms::softmax_from_y,
+                         .shape = {3, width},
+                         .dtype = DType::bf16,
+                         .x = {.layout = {.offset = 1}},
+                         .grad = {.layout = {.offset = 3}},
+                         .out = {.layout = {.offset = 7}}};
     if (check_if_legal(arranged(call))) return;
   }
   FAIL() << "no width suits this schedule";
 }
 
 TEST_P(OnEverySchedule, EveryArrayAtTheSameOffset) {
-  Call call = usual_call(forms::softmax);
+  DenseCall call = usual_call(forms::softmax);
   for (const std::int64_t offset : {1, 2, 3, 5}) {
     call.x.layout.offset = call.out.layout.offset = offset;
     check(call);
@@ -49,7 +49,7 @@ TEST_P(OnEverySchedule, EveryArrayAtTheSameOffset) {
 TEST_P(OnEverySchedule, PerRowArraysOfAnyAllowedShapeAndStride) {
   const Shape keepdim{usual_rows, 1};
   for (const Form& form : {forms::softmax.and_lse(), forms::softmax_from_x.and_lse()}) {
-    Call call = usual_call(form);
+    DenseCall call = usual_call(form);
     std::vector<Operand> choices{
         {.shape = keepdim}, {.layout = {{-3}, 1}}, {.layout = {{2, 9}}, .shape = keepdim}};
     if (form.is_backward()) {
@@ -68,9 +68,9 @@ TEST_P(OnEverySchedule, MasksLengthsAndMixedTypesOnTheMiddleAxis) {
   const Layout layout{target().transposed ? Shape{n * n, n, 1} : Shape{n * n, 1, n}};
   const Operand narrow{.layout = layout};
   const Operand wide{.dtype = DType::f32, .layout = layout};
-  const Call plain{
+  const DenseCall plain{
       .shape = {n, n, n}, .dtype = DType::f16, .options = {.dim = 1}, .x = narrow, .out = wide};
-  std::vector<Call> calls(family_count, plain);
+  std::vector<DenseCall> calls(family_count, plain);
   calls[0].extras[Role::mask].shape = Shape{n, n};
   calls[1].extras[Role::mask].shape = Shape{n, n, 1};
   calls[2].extras[Role::mask].shape = Shape{n, 1, n};
@@ -144,7 +144,7 @@ TEST_P(AsPlanned, ArraysWithNoElements) {
       check({.form = form, .shape = shape});
     }
   }
-  const Call rows_of_nothing{.form = forms::logsumexp, .shape = {2, 0}, .options = {.dim = 1}};
+  const DenseCall rows_of_nothing{.form = forms::logsumexp, .shape = {2, 0}, .options = {.dim = 1}};
   EXPECT_EQ(check(rows_of_nothing).out, (Values{-inf, -inf}));
 }
 

@@ -26,7 +26,8 @@ TEST_P(OnEverySchedule, PlateauRampAndLoneScoreAtTheLongestWidth) {
   for (const std::int64_t length : {151936, 100000, 32768, 8192, 2048, 512, 200}) {
     Values lone(length, -inf);
     lone[length / 2] = -3;
-    Call call{.shape = {3, length}, .x = {.values = joined({plateau(length), ramp(length), lone})}};
+    DenseCall call{.shape = {3, length},
+                   .x = {.values = joined({plateau(length), ramp(length), lone})}};
     if (!check_if_legal(arranged(call))) continue;
     call.form = forms::log_from_x;
     call.grad.values = Values(3 * length, 0.1);
@@ -52,7 +53,7 @@ class SixteenMillion : public OnTarget {
     const std::int64_t length = takes_extras() ? 1 << 24 : 1 << 21;
     const Values row = make_row(length);
     const double max = std::ranges::max(row);
-    const Call call{.form = forms::softmax.and_lse(), .shape = {length}};
+    const DenseCall call{.form = forms::softmax.and_lse(), .shape = {length}};
     HostArrays arrays;
     arrays.try_emplace(Role::x, DType::f32, call.shape).first->second.assign(row);
     Sum total;
@@ -86,7 +87,7 @@ TEST_P(SixteenMillion, Ramp) { check_row(ramp); }
 
 TEST_P(SixteenMillion, PlateauAndRampDownColumns) {
   const std::int64_t length = takes_extras() ? 1 << 24 : 1 << 16;
-  const Call call{.form = forms::logsumexp, .shape = {2, length}};
+  const DenseCall call{.form = forms::logsumexp, .shape = {2, length}};
   HostArrays arrays;
   arrays.try_emplace(Role::x, DType::f32, call.shape, transposed(call.shape))
       .first->second.assign(joined({plateau(length), ramp(length)}));

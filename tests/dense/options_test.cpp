@@ -24,7 +24,7 @@ TEST_P(OnEverySchedule, TheOtherChoicesOfLseAndSign) {
 TEST_P(OnEverySchedule, InPlace) {
   for (const Form& form : usual_forms) {
     if (!form.may_run_in_place()) continue;
-    Call call = usual_call(form);
+    DenseCall call = usual_call(form);
     call.in_place = true;
     check(call);
   }
@@ -35,7 +35,7 @@ TEST_P(OnEverySchedule, Accumulate) {
   for (const Form& form : forms::all) {
     if (!form.may_accumulate()) continue;
     if (!takes(index++) && form.operation != Operation::softmin) continue;
-    Call call = usual_call(form);
+    DenseCall call = usual_call(form);
     call.options.accumulate = true;
     check(call);
     call.in_place = form.may_run_in_place();
@@ -44,7 +44,8 @@ TEST_P(OnEverySchedule, Accumulate) {
 }
 
 TEST_P(OnEverySchedule, AccumulateLeavesAnEmptyRowAsItWas) {
-  Call call = call_on(forms::softmin, {Values(usual_width(), inf), Values(usual_width(), nan)});
+  DenseCall call =
+      call_on(forms::softmin, {Values(usual_width(), inf), Values(usual_width(), nan)});
   call.options.accumulate = true;
   call.out.values = Values(count_of(call.shape), 0.375);
   EXPECT_EQ(check(call).out.at(0), 0.375);
@@ -52,7 +53,7 @@ TEST_P(OnEverySchedule, AccumulateLeavesAnEmptyRowAsItWas) {
 
 TEST_P(OnEverySchedule, TemperatureBelowOneAndScaleAboveOne) {
   for (const Form& form : usual_forms) {
-    Call call = usual_call(form);
+    DenseCall call = usual_call(form);
     call.options = {.scale = 1.3, .temperature = 0.7};
     check(call);
   }
@@ -63,7 +64,7 @@ TEST_P(OnEverySchedule, ScaleOfEitherSignAndZero) {
   for (const Form& form : usual_forms) {
     const bool always = form.operation == Operation::log_softmax_backward && !form.from_y;
     if (!takes(index++) && !always) continue;
-    Call call = usual_call(form);
+    DenseCall call = usual_call(form);
     for (const auto& [scale, temperature] :
          {std::pair{0.125, 1.0}, {1.0, 2.5}, {-0.3, 1.0}, {-4.5, 1.7}, {0.0, 1.0}, {-0.0, 0.1}}) {
       call.options = {.scale = scale, .temperature = temperature};
@@ -77,8 +78,8 @@ TEST_P(OnEverySchedule, SpecialValuesAreJudgedAfterScaling) {
   one_low[7] = -inf;
   Values one_high(usual_width(), 1);
   one_high.back() = inf;
-  Call call = call_on(forms::softmin, {one_low, one_high, Values(usual_width(), -inf),
-                                       Values(usual_width(), inf), Values(usual_width(), 2)});
+  DenseCall call = call_on(forms::softmin, {one_low, one_high, Values(usual_width(), -inf),
+                                            Values(usual_width(), inf), Values(usual_width(), 2)});
   for (const double scale : {1.0, -0.5, 0.0}) {
     call.options.scale = scale;
     check(call);
@@ -100,7 +101,7 @@ TEST_P(InSlices, ExtremeScaleAndTemperature) {
                                                {1.0, 1e36},
                                                {1e-11, 1.0}}) {
         if ((scale > temperature) != (sign > 0)) continue;
-        Call call = usual_call(form);
+        DenseCall call = usual_call(form);
         call.options = {.scale = sign * scale, .temperature = temperature};
         call.x.values = Random(4).normal(count_of(call.shape), 3 * temperature / scale);
         check(call);
@@ -122,7 +123,7 @@ TEST_P(OnEverySchedule, GreedySharesTheWeightAmongTheMaxima) {
                            forms::softmax_from_x, forms::softmin_from_x, forms::softmax_from_y}) {
     const bool always = index == 0;
     if (!takes(index++) && !always) continue;
-    Call call = usual_call(form);
+    DenseCall call = usual_call(form);
     call.options.temperature = 0;
     call.x.values = with_ties(call.shape);
     const auto row = [&](int number) { return call.x.values.begin() + number * usual_width(); };
@@ -138,7 +139,7 @@ TEST_P(OnEverySchedule, GreedySharesTheWeightAmongTheMaxima) {
 }
 
 TEST_P(OnEverySchedule, TinyTemperatureIsGreedyToo) {
-  Call call = usual_call(forms::softmax);
+  DenseCall call = usual_call(forms::softmax);
   call.x.values = with_ties(call.shape);
   call.options.temperature = 0;
   const Values greedy = check(call).out;

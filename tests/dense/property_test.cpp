@@ -26,13 +26,13 @@ PlanChooser random_chooser(std::uint64_t seed, std::int64_t most_threads) {
 
 class RandomCalls : public OnTarget {
  protected:
-  void run_seeds(Call (*make_call)(std::uint64_t, std::int64_t), int emulated_seeds,
+  void run_seeds(DenseCall (*make_call)(std::uint64_t, std::int64_t), int emulated_seeds,
                  int gpu_seeds) {
     const bool emulated = target().machine == Machine::emulation;
     const int seeds = (emulated ? emulated_seeds : gpu_seeds) * effort();
     for (int index = target().turn; index < seeds; index += target().turns) {
       const std::uint64_t seed = emulated ? index : 1000000 + index;
-      const Call call = make_call(seed, emulated ? 1 << 13 : 1 << 18);
+      const DenseCall call = make_call(seed, emulated ? 1 << 13 : 1 << 18);
       if (Random(seed + 1).one_in(4)) {
         check(call);
       } else {
@@ -69,7 +69,7 @@ TEST_P(RandomCpuCalls, SmallWithOptions) {
 TEST_P(RandomCpuCalls, LargeWithOptions) {
   ApiBackend api;
   for (int seed = 0; seed < 100 * effort() && !HasFailure(); ++seed) {
-    const Call call = random_call_with_options(seed, 1 << 18);
+    const DenseCall call = random_call_with_options(seed, 1 << 18);
     if (seed % 4 == 0) {
       check(call, api);
     } else {

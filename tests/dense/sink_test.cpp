@@ -6,7 +6,7 @@
 namespace softlight::test {
 namespace {
 
-Call with_sinks(Call call, Values sinks) {
+DenseCall with_sinks(DenseCall call, Values sinks) {
   call.extras[Role::sink] = {.dtype = DType::f32, .values = std::move(sinks)};
   return with_sink_probability(std::move(call));
 }
@@ -19,14 +19,15 @@ TEST_P(OnEverySchedule, SinkProbabilityAndTheGradientFromIt) {
 
 // Here exp(sink - lse) is wrong from the third digit on, and 1 - sum y from the first.
 TEST_P(AsPlanned, SinkProbabilityKeepsItsDigits) {
-  const Call call{.shape = {2, 2}, .x = {.values = {1e5, 1e5, 0, 0}}};
+  const DenseCall call{.shape = {2, 2}, .x = {.values = {1e5, 1e5, 0, 0}}};
   const Values found = check(with_sinks(call, {1e5, -60})).of(Role::sink_probability);
   EXPECT_NEAR(found[0], 1.0 / 3, 1e-7);
   EXPECT_NEAR(found[1] / std::exp(-60.0), 0.5, 1e-5);
 }
 
 TEST_P(AsPlanned, SinkProbabilityOfGreedyRows) {
-  Call call{.shape = {3, 2}, .options = {.temperature = 0}, .x = {.values = {1, 1, 0, -1, -1, -2}}};
+  DenseCall call{
+      .shape = {3, 2}, .options = {.temperature = 0}, .x = {.values = {1, 1, 0, -1, -1, -2}}};
   EXPECT_EQ(check(with_sinks(call, {0, 0, 0})).of(Role::sink_probability), (Values{0, 0.5, 1}));
   call.form = forms::softmax_from_y.and_lse();
   EXPECT_EQ(check(with_sinks(call, {0, 0, 0})).of(Role::grad_sink), (Values{0, 0, 0}));
@@ -35,10 +36,10 @@ TEST_P(AsPlanned, SinkProbabilityOfGreedyRows) {
 // With nothing included, only the sink's probability tells these rows apart.
 TEST_P(AsPlanned, SinkProbabilityOfRowsThatIncludeNothing) {
   for (const std::int64_t width : {2, 0}) {
-    Call call = with_sinks({.shape = {3, width},
-                            .options = {.empty = Empty::nan},
-                            .extras = {{Role::lengths, {.values = {0, 0, 0}}}}},
-                           {0, -inf, nan});
+    DenseCall call = with_sinks({.shape = {3, width},
+                                 .options = {.empty = Empty::nan},
+                                 .extras = {{Role::lengths, {.values = {0, 0, 0}}}}},
+                                {0, -inf, nan});
     const Values probability = check(call).of(Role::sink_probability);
     EXPECT_EQ(probability[0], 1);
     EXPECT_EQ(probability[1], 0);
@@ -55,7 +56,7 @@ TEST_P(AsPlanned, SinkProbabilityOfRowsThatIncludeNothing) {
 
 TEST_P(AsPlanned, SinkProbabilityChangesNoOtherBit) {
   for (const Form& form : {forms::softmin, forms::softmin_from_y}) {
-    const Call call{.form = form, .shape = {6, 40}, .options = {.sink = 0.0}};
+    const DenseCall call{.form = form, .shape = {6, 40}, .options = {.sink = 0.0}};
     EXPECT_TRUE(same_bits(check(with_sink_probability(call)).out, check(call).out)) << form.name;
   }
 }

@@ -6,14 +6,14 @@
 namespace softlight::test {
 namespace {
 
-Call with_bias_gradient(Call call, const Shape& bias) {
+DenseCall with_bias_gradient(DenseCall call, const Shape& bias) {
   call.extras[Role::bias].shape = bias;
   call.extras[Role::grad_bias].dtype = DType::f32;
   return call;
 }
 
 TEST_P(OnEverySchedule, BiasGradientInAnyNumberOfTurnsWithTheSameBits) {
-  Call call = with_bias_gradient(usual_call(forms::softmax_from_y), {usual_width()});
+  DenseCall call = with_bias_gradient(usual_call(forms::softmax_from_y), {usual_width()});
   for (const int turns : {3, 5, 24, 1}) {
     call.turns = turns;
     EXPECT_TRUE(same_bits(check(call), check(call))) << turns << " turns";
@@ -32,18 +32,18 @@ TEST_P(AsPlanned, BiasGradientOverEverySetOfAxes) {
 }
 
 TEST_P(AsPlanned, EverySummedGradientHasTheSameBitsOnEachRun) {
-  const Call call{.form = forms::softmax_from_x,
-                  .shape = {7, 4, 16, 32},
-                  .dtype = DType::bf16,
-                  .options = {.scale = 0.125, .accumulate = true, .dropout = 0.1},
-                  .extras = {{Role::bias, {.shape = Shape{7, 1, 1, 32}}},
-                             {Role::second_bias, {.shape = Shape{4, 16, 32}}},
-                             {Role::sink, {.shape = Shape{1, 4, 1}}},
-                             {Role::temperature, {.shape = Shape{}}},
-                             {Role::grad_bias, {.dtype = DType::f32}},
-                             {Role::second_grad_bias, {}},
-                             {Role::grad_sink, {.dtype = DType::f32}},
-                             {Role::grad_temperature, {.dtype = DType::f32}}}};
+  const DenseCall call{.form = forms::softmax_from_x,
+                       .shape = {7, 4, 16, 32},
+                       .dtype = DType::bf16,
+                       .options = {.scale = 0.125, .accumulate = true, .dropout = 0.1},
+                       .extras = {{Role::bias, {.shape = Shape{7, 1, 1, 32}}},
+                                  {Role::second_bias, {.shape = Shape{4, 16, 32}}},
+                                  {Role::sink, {.shape = Shape{1, 4, 1}}},
+                                  {Role::temperature, {.shape = Shape{}}},
+                                  {Role::grad_bias, {.dtype = DType::f32}},
+                                  {Role::second_grad_bias, {}},
+                                  {Role::grad_sink, {.dtype = DType::f32}},
+                                  {Role::grad_temperature, {.dtype = DType::f32}}}};
   const Outcome first = check(call);
   for (int run = 0; run < 3; ++run) EXPECT_TRUE(same_bits(check(call), first));
 }
@@ -51,13 +51,14 @@ TEST_P(AsPlanned, EverySummedGradientHasTheSameBitsOnEachRun) {
 // Equal terms of one sign: a 16-bit sum would stall, and a long chain of f32 additions drift.
 TEST_P(AsPlanned, LongSumsKeepTheirDigits) {
   const std::int64_t rows = target().machine == Machine::emulation ? 5003 : 200003;
-  Call call = with_bias_gradient({.form = forms::log_from_x,
-                                  .shape = {rows, 2},
-                                  .dtype = DType::bf16,
-                                  .x = {.values = Values(2 * rows, 1)},
-                                  .grad = {.values = joined({std::size_t(rows), Values{0.7, 0}})},
-                                  .turns = 32},
-                                 {2});
+  DenseCall call =
+      with_bias_gradient({.form = forms::log_from_x,
+                          .shape = {rows, 2},
+                          .dtype = DType::bf16,
+                          .x = {.values = Values(2 * rows, 1)},
+                          .grad = {.values = joined({std::size_t(rows), Values{0.7, 0}})},
+                          .turns = 32},
+                         {2});
   call.options.sink = 0.3;
   call.extras[Role::grad_sink].dtype = DType::f32;
   check(call);
@@ -85,10 +86,10 @@ TEST_P(AsPlanned, SinkOfARowWithNoElementsIsItsLogsumexp) {
   const std::map<Role, Operand> sink{{Role::sink, {.values = {1.5, -inf, -3}}}};
   EXPECT_EQ(check({.form = forms::logsumexp, .shape = {3, 0}, .extras = sink}).out,
             (Values{1.5, -inf, -3}));
-  Call backward{.form = forms::logsumexp_from_x,
-                .shape = {3, 0},
-                .grad = {.values = {2, 3, 4}},
-                .extras = sink};
+  DenseCall backward{.form = forms::logsumexp_from_x,
+                     .shape = {3, 0},
+                     .grad = {.values = {2, 3, 4}},
+                     .extras = sink};
   backward.extras[Role::grad_sink] = {};
   EXPECT_EQ(check(backward).of(Role::grad_sink), (Values{2, 0, 4}));
 }

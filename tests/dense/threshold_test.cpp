@@ -55,7 +55,7 @@ const std::vector<Scan>& scans() {
 /// The planner reads no element, so the arrays need only addresses that are aligned and far apart.
 cuda::Plan plan_of(const Scan& scan, std::int64_t k, const cuda::DeviceInfo& device) {
   const Shape shape = scan.shape(k);
-  const Call call{.form = scan.form, .shape = shape};
+  const DenseCall call{.form = scan.form, .shape = shape};
   std::vector roles{scan.form.from_y ? Role::y : Role::x, Role::out};
   if (scan.form.is_backward()) roles.push_back(Role::grad);
   std::map<Role, View> views;

@@ -71,7 +71,7 @@ TEST_P(OnEverySchedule, SixteenBitAccumulateRoundsOnce) {
   int index = 0;
   for (const DType dtype : {DType::f16, DType::bf16}) {
     if (!takes(index++)) continue;
-    Call call = usual_call(forms::softmax);
+    DenseCall call = usual_call(forms::softmax);
     call.dtype = dtype;
     call.options.accumulate = true;
     call.out.values = Random(7).normal(count_of(call.shape), 0.01);

@@ -19,7 +19,7 @@ namespace {
 using Stretches = std::vector<std::pair<std::size_t, std::size_t>>;
 
 /// All of an array that a call needs, in whole aligned units.
-Stretches needed_of(const Call& call, HostArrays& arrays, Role role, std::size_t unit) {
+Stretches needed_of(const DenseCall& call, HostArrays& arrays, Role role, std::size_t unit) {
   HostArray& array = arrays.at(role);
   if (is_output(role) || array.shape() != call.shape) return {{0, array.storage().size()}};
   const Values included = included_by(call, arrays);
@@ -45,7 +45,7 @@ class FencedEmulation : public Backend {
   FencedEmulation(Accelerator& accelerator, Family family)
       : accelerator_(accelerator), backend_(accelerator, chooser_of(family)) {}
 
-  std::optional<std::string> run(const Call& call, HostArrays& arrays) override {
+  std::optional<std::string> run(const DenseCall& call, HostArrays& arrays) override {
     std::vector<Mirror> mirrors;
     std::map<Role, View> views;
     Accelerator::Regions regions;
@@ -70,7 +70,7 @@ class FencedCpu : public Backend {
  public:
   explicit FencedCpu(const cpu::InstructionSet& set) : backend_(set) {}
 
-  std::optional<std::string> run(const Call& call, HostArrays& arrays) override {
+  std::optional<std::string> run(const DenseCall& call, HostArrays& arrays) override {
     std::map<Role, std::shared_ptr<std::byte>> copies;
     std::map<Role, View> views;
     for (auto& [role, array] : arrays) {
@@ -104,7 +104,7 @@ class FencedCpu : public Backend {
 
 class Unread : public OnEverySchedule {
  protected:
-  void check_fenced(const Call& call) {
+  void check_fenced(const DenseCall& call) {
     for (const cpu::InstructionSet& set : target().instruction_sets) {
       FencedCpu backend(set);
       check(call, backend);
@@ -121,9 +121,9 @@ TEST_P(Unread, BeyondLengthsAndOutsideTheBand) {
   int index = 0;
   for (const Form& form : {forms::softmax, forms::softmax_from_y, forms::log_from_x}) {
     if (!takes(++index, 2) && form.is_backward()) continue;
-    Call call = arranged({.form = form,
-                          .shape = {usual_rows, width},
-                          .extras = {{Role::bias, {}}, {Role::lengths, {}}}});
+    DenseCall call = arranged({.form = form,
+                               .shape = {usual_rows, width},
+                               .extras = {{Role::bias, {}}, {Role::lengths, {}}}});
     for (const Options& options : {Options{.window = Window{width, width}},
                                    {.causal = true, .diagonal = width / 3},
                                    {.window = Window{width / 5, 7}, .diagonal = width / 2}}) {

@@ -19,7 +19,7 @@ class EveryVariant : public OnEverySchedule {
  protected:
   /// Runs one plan of each variant that `wanted` accepts, and says how many that were.
   template <class Wanted>
-  int check_variants(const Call& call, const Wanted& wanted) {
+  int check_variants(const DenseCall& call, const Wanted& wanted) {
     std::set<decltype(variant_of({}))> met;
     for (;;) {
       bool is_first_step = true;
@@ -40,7 +40,7 @@ class EveryVariant : public OnEverySchedule {
     }
   }
 
-  int check_variants(const Call& call) {
+  int check_variants(const DenseCall& call) {
     return check_variants(call, [](const cuda::Plan&) { return true; });
   }
 };
@@ -54,9 +54,9 @@ TEST_P(EveryVariant, OfAGradient) {
 }
 
 TEST_P(EveryVariant, ThatTakesItsTurnsInALoop) {
-  const Call call{.form = forms::softmax_from_y,
-                  .shape = {usual_rows, 200},
-                  .extras = {{Role::bias, {.shape = Shape{200}}}, {Role::grad_bias, {}}}};
+  const DenseCall call{.form = forms::softmax_from_y,
+                       .shape = {usual_rows, 200},
+                       .extras = {{Role::bias, {.shape = Shape{200}}}, {Role::grad_bias, {}}}};
   const int count = check_variants(call, [](const cuda::Plan& plan) { return plan.turning; });
   EXPECT_EQ(count > 0, target().family == Family::resident || target().family == Family::columns);
 }

@@ -14,12 +14,14 @@ softlight_test(jit_test SOURCES
   cache_test.cpp
   compiler_test.cpp
   contexts_test.cpp
+  diagnostics_test.cpp
   install_test.cpp
   launch_test.cpp
   prepare_test.cpp
   prototypes_test.cpp
   sandbox.cpp
-  streams_test.cpp)
+  streams_test.cpp
+  workspace_test.cpp)
 
 softlight_mock(mock_driver mock_driver.cpp . cuda 1)
 softlight_mock(mock_nvrtc12 mock_nvrtc.cpp wheel12/nvidia/cuda_nvrtc/lib nvrtc 12)

@@ -7,13 +7,6 @@
 namespace softlight::test {
 namespace {
 
-InfoItem info_item(const std::string& name) {
-  for (const InfoItem& item : info()) {
-    if (item.name == name) return item;
-  }
-  throw std::runtime_error("info() has no " + name);
-}
-
 void expect_missing(const std::string& name, const std::string& problem,
                     const std::string& remedy) {
   const std::array<float, 2> x = {3, 3};

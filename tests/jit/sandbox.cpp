@@ -52,7 +52,9 @@ pid_t Sandbox::start(const std::function<void()>& body) const {
   if (child > 0) return child;
   alarm(seconds_until_stuck);
   setenv("SOFTLIGHT_CACHE_DIR", folder.c_str(), 1);
-  unsetenv("SOFTLIGHT_CACHE_MB");
+  for (const char* name : {"SOFTLIGHT_CACHE_MB", "SOFTLIGHT_PRINT_PLAN", "SOFTLIGHT_DUMP_DIR"}) {
+    unsetenv(name);
+  }
   try {
     body();
   } catch (const std::exception& error) {
@@ -123,6 +125,13 @@ cuda::KernelSource small_kernel(const std::string& name) {
   return {.name = name,
           .text = "extern \"C\" __global__ void " + name + "(float* x) { x[threadIdx.x] *= 2; }\n",
           .threads = 64};
+}
+
+InfoItem info_item(const std::string& name) {
+  for (const InfoItem& item : info()) {
+    if (item.name == name) return item;
+  }
+  throw std::runtime_error("info() has no " + name);
 }
 
 bool contains(const std::string& text, const std::string& part) {

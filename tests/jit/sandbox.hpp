@@ -12,6 +12,8 @@
 #include "cuda/gpu.hpp"
 #include "jit/mock_driver.hpp"
 #include "softlight/error.hpp"
+#include "softlight/info.hpp"
+#include "softlight/prepare.hpp"
 
 namespace softlight::test {
 
@@ -59,6 +61,11 @@ mock::Driver& use_mock_driver();
 void* current_context();
 
 cuda::KernelSource small_kernel(const std::string& name = "twice");
+
+/// An array for a call that reads none.
+inline View anywhere(DType dtype, const Dims& shape) { return {placeholder(), dtype, shape}; }
+
+InfoItem info_item(const std::string& name);
 
 bool contains(const std::string& text, const std::string& part);
 

@@ -7,7 +7,7 @@
 namespace softlight::test {
 namespace {
 
-Call with_every_option(Call call) {
+DenseCall with_every_option(DenseCall call) {
   const std::int64_t width = call.shape[1];
   call.options.scale = 0.7;
   call.options.window = {width - width / 4, 2};
@@ -23,14 +23,14 @@ Call with_every_option(Call call) {
   return call;
 }
 
-Call with_gradients(Call call) {
+DenseCall with_gradients(DenseCall call) {
   for (const Role role : {Role::second_grad_bias, Role::grad_sink, Role::grad_temperature}) {
     call.extras[role] = {};
   }
   return call;
 }
 
-void transpose(Call& call) {
+void transpose(DenseCall& call) {
   call.x.layout = transposed(call.shape);
   if (call.form.takes_lse()) call.grad.layout = call.x.layout;
   if (call.form.operation != Operation::logsumexp) call.out.layout = call.x.layout;
@@ -99,7 +99,7 @@ LossCase laid_out(LossCase call, const Target& target) {
 
 std::vector<LossCase> usual_losses(const Target& target) {
   const Shape shape{usual_rows, target.width};
-  const Call plain{.shape = shape};
+  const DenseCall plain{.shape = shape};
   const Operand five_classes{.shape = Shape{usual_rows, 5}};
   std::vector<LossCase> calls{
       {.scores = plain},
@@ -150,9 +150,9 @@ std::vector<LossCase> usual_losses(const Target& target) {
   return calls;
 }
 
-std::vector<Call> usual_dense_calls(const Target& target) {
+std::vector<DenseCall> usual_dense_calls(const Target& target) {
   const Shape shape{usual_rows, target.width};
-  std::vector<Call> calls{
+  std::vector<DenseCall> calls{
       {.form = forms::softmax, .shape = shape, .dtype = DType::bf16, .in_place = true},
       {.form = forms::log_softmax.and_lse(), .shape = shape},
       {.form = forms::softmax_from_y, .shape = shape},
@@ -171,13 +171,13 @@ std::vector<Call> usual_dense_calls(const Target& target) {
        .shape = shape,
        .options = {.sink = 4.0},
        .extras = {{Role::saved_sink_probability, {}}, {Role::grad_sink, {}}}}};
-  for (Call& call : calls) {
+  for (DenseCall& call : calls) {
     if (target.transposed) transpose(call);
   }
   return calls;
 }
 
-Call with_hard_rows(Call call) {
+DenseCall with_hard_rows(DenseCall call) {
   for (const HardRow& row : hard_rows(call.shape[1])) {
     call.x.values.insert(call.x.values.end(), row.scores.begin(), row.scores.end());
   }

@@ -18,10 +18,10 @@ LossCase laid_out(LossCase call, const Target& target);
 std::vector<LossCase> usual_losses(const Target& target);
 
 /// The dense operations likewise.
-std::vector<Call> usual_dense_calls(const Target& target);
+std::vector<DenseCall> usual_dense_calls(const Target& target);
 
 /// The same shapes and types, and so the same kernels, with special values, shifts and near ties.
-Call with_hard_rows(Call call);
+DenseCall with_hard_rows(DenseCall call);
 /// Unreduced, and with classes that suit those rows.
 LossCase with_hard_rows(LossCase call);
 

@@ -36,6 +36,8 @@ std::string run_publicly(const Request& request, const Context& context) {
   return "the public API";
 }
 
+using Step = std::variant<Problem, ops::LossRows>;
+
 /// The steps that the public API makes of a request, but even a small one sums in several turns.
 class Work {
  public:
@@ -47,7 +49,7 @@ class Work {
     }
     const auto& [call, shard] = std::get<ShardRequest>(request);
     problem_ = describe(call.operation, call.arrays, call.options, &shard);
-    if (Steps::are_needed(problem_)) summed_.emplace(problem_, least_terms);
+    if (SummedGradients::are_needed(problem_)) summed_.emplace(problem_, least_terms);
     simplify(problem_);
   }
 
@@ -57,16 +59,22 @@ class Work {
   [[nodiscard]] std::size_t scratch_bytes() const {
     return loss_ ? loss_->scratch_bytes() : summed_ ? summed_->scratch_bytes() : 0;
   }
-  [[nodiscard]] std::vector<LossCall::Step> steps(void* scratch) const {
-    if (loss_) return loss_->steps(scratch);
-    std::vector<Problem> problems(problem_.rows == 0 ? 0 : 1, problem_);
-    if (summed_) problems = summed_->problems(scratch);
-    return {problems.begin(), problems.end()};
+  [[nodiscard]] std::vector<Step> steps(void* scratch) const {
+    std::vector<Step> steps;
+    const auto add = [&steps](const auto& step) { steps.emplace_back(step); };
+    if (loss_) {
+      loss_->for_each_step(scratch, add);
+    } else if (summed_) {
+      summed_->for_each_step(scratch, add);
+    } else if (problem_.rows > 0) {
+      add(problem_);
+    }
+    return steps;
   }
 
  private:
   std::optional<LossCall> loss_;
-  std::optional<Steps> summed_;
+  std::optional<SummedGradients> summed_;
   Problem problem_;
 };
 
@@ -109,7 +117,7 @@ class CpuExecutor : public Executor {
     const Work work(request);
     work.check_classes();
     HostArray scratch = make_scratch(work.scratch_bytes());
-    for (const LossCall::Step& step : work.steps(scratch.view().data)) {
+    for (const Step& step : work.steps(scratch.view().data)) {
       const auto* problem = std::get_if<Problem>(&step);
       if (problem == nullptr) cpu::run(std::get<ops::LossRows>(step), context_);
       for (std::int64_t turn = 0; problem != nullptr && turn < problem->turns.size; ++turn) {
@@ -178,7 +186,7 @@ class GpuExecutor : public Executor {
     try {
       with_workspace(work.scratch_bytes(), [&](const Context& outer) {
         confine(outer.workspace);
-        for (const LossCall::Step& step : work.steps(outer.workspace.data)) {
+        for (const Step& step : work.steps(outer.workspace.data)) {
           const auto* problem = std::get_if<Problem>(&step);
           if (problem == nullptr) {
             route += "the per-row step; ";

@@ -63,7 +63,7 @@ class Extremes : public LossTest {
   static std::vector<LossCase> summing_losses() {
     const LossOptions smooth{.reduction = Reduction::none, .label_smoothing = 0.1};
     const LossOptions mean{.reduction = Reduction::mean, .label_smoothing = 0.4};
-    const Call wide{.dtype = DType::f64};
+    const DenseCall wide{.dtype = DType::f64};
     return {{.targets = Targets::probabilities, .options = smooth},
             {.options = smooth},
             {.scores = {.options = {.temperature = 0.7}}, .options = smooth},
@@ -74,12 +74,12 @@ class Extremes : public LossTest {
 };
 
 TEST_P(Extremes, TheGradientAtAProbabilityNearOneKeepsItsDigits) {
-  const Call with_options{.extras = {{Role::bias, {}},
-                                     {Role::temperature, {}},
-                                     {Role::sink, {}},
-                                     {Role::grad_bias, {}},
-                                     {Role::grad_sink, {}},
-                                     {Role::grad_temperature, {}}}};
+  const DenseCall with_options{.extras = {{Role::bias, {}},
+                                          {Role::temperature, {}},
+                                          {Role::sink, {}},
+                                          {Role::grad_bias, {}},
+                                          {Role::grad_sink, {}},
+                                          {Role::grad_temperature, {}}}};
   const Operand five_classes{.shape = Shape{usual_rows, 5}};
   check_each({{},
               {.targets = Targets::probabilities, .operands = {{Role::weight, {}}}},
@@ -131,8 +131,8 @@ TEST_P(Extremes, SharesOnTheLowestScoresGiveAFiniteLoss) {
 }
 
 TEST_P(Extremes, TinyAndHugeScoresKeepTheirDigitsAtATemperatureToMatch) {
-  const Call tempered{.extras = {{Role::temperature, {}}}};
-  const Call with_gradient{.extras = {{Role::temperature, {}}, {Role::grad_temperature, {}}}};
+  const DenseCall tempered{.extras = {{Role::temperature, {}}}};
+  const DenseCall with_gradient{.extras = {{Role::temperature, {}}, {Role::grad_temperature, {}}}};
   const auto size = [](std::int64_t row) {
     return std::ldexp(1.0, 10 * static_cast<int>(row) - 108);
   };
@@ -164,14 +164,14 @@ TEST_P(Extremes, LogProbabilitiesTakeATemperatureOfZero) {
   const Operand temperatures{.values =
                                  table(1, [](auto row, auto /*index*/) { return row % 5 == 4; })};
   std::vector<LossCase> calls;
-  for (const Call& scores :
-       {Call{.extras = {{Role::temperature, temperatures},
-                        {Role::sink, {}},
-                        {Role::grad_sink, {}},
-                        {Role::grad_temperature, {}}}},
-        Call{.options = {.temperature = 0}},
-        Call{.dtype = DType::f64,
-             .options = {.scale = -2, .temperature = 0, .empty = Empty::nan}}}) {
+  for (const DenseCall& scores :
+       {DenseCall{.extras = {{Role::temperature, temperatures},
+                             {Role::sink, {}},
+                             {Role::grad_sink, {}},
+                             {Role::grad_temperature, {}}}},
+        DenseCall{.options = {.temperature = 0}},
+        DenseCall{.dtype = DType::f64,
+                  .options = {.scale = -2, .temperature = 0, .empty = Empty::nan}}}) {
     calls.push_back({.scores = scores, .loss = Loss::log_probs, .operands = operands});
   }
   check_each(calls, [](const LossCase& call, std::int64_t width) {

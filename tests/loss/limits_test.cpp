@@ -50,7 +50,7 @@ TEST_P(LongRows, APlateauAndARampOverAVocabulary) {
                              : family == Family::columns  ? 2048
                              : family == Family::resident ? 16384
                                                           : 151936;
-  Call scores{.shape = {2, width}, .x = {.values = long_row(width, false)}};
+  DenseCall scores{.shape = {2, width}, .x = {.values = long_row(width, false)}};
   std::ranges::copy(long_row(width, true), std::back_inserter(scores.x.values));
   if (target().transposed) scores.x.layout = transposed(scores.shape);
   const Operand first{.values = {0, 0}};

@@ -100,15 +100,15 @@ void spoil_ignored(const LossCase& call, HostArrays& arrays) {
 
 }  // namespace
 
-Call LossCase::log_softmax() const {
-  Call call = scores;
+DenseCall LossCase::log_softmax() const {
+  DenseCall call = scores;
   call.form = forms::log_softmax;
   return call;
 }
 
 std::string text_of(const LossCase& call) {
   const LossOptions& options = call.options;
-  Call scores = call.scores;
+  DenseCall scores = call.scores;
   scores.form = {call.loss == Loss::log_probs ? "log_probs" : "cross_entropy", {}};
   std::ostringstream text;
   text << text_of(scores) << "\n   "
@@ -128,7 +128,7 @@ std::string text_of(const LossCase& call) {
   return text.str();
 }
 
-int axis_of(const Call& call) {
+int axis_of(const DenseCall& call) {
   const std::int64_t dim = call.options.dim.list()[0];
   return static_cast<int>(dim < 0 ? dim + std::ssize(call.shape) : dim);
 }
@@ -167,7 +167,7 @@ bool is_backward_only(Role role) {
 bool is_forward_only(Role role) { return is_output(role) && role < Role::dx; }
 
 HostArrays make_arrays(const LossCase& call) {
-  Call scores = call.log_softmax();
+  DenseCall scores = call.log_softmax();
   scores.in_place = true;  // so that it has no `out`
   HostArrays arrays = make_arrays(scores);
   std::map<Role, Operand> operands = call.operands;

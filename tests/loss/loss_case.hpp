@@ -15,7 +15,7 @@ enum class Targets : std::uint8_t { classes, probabilities, none };
 struct LossCase {
   /// The logits with their score options, and among the `extras`, the summed gradients. With
   /// `in_place`, dx is the logits.
-  Call scores = {};
+  DenseCall scores = {};
   /// One of the forward calls.
   Loss loss = Loss::cross_entropy;
   Targets targets = Targets::classes;
@@ -38,13 +38,13 @@ struct LossCase {
     return loss == Loss::cross_entropy && options.reduction != Reduction::none;
   }
   /// `scores` as a log_softmax.
-  [[nodiscard]] Call log_softmax() const;
+  [[nodiscard]] DenseCall log_softmax() const;
 };
 
 std::string text_of(const LossCase& call);
 
 /// The class axis, counted from the first.
-int axis_of(const Call& call);
+int axis_of(const DenseCall& call);
 
 /// The shape of one of the `operands`, named or not.
 Shape shape_of(const LossCase& call, Role role);

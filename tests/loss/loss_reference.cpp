@@ -13,8 +13,8 @@ Values values_of(const HostArrays& arrays, Role role) {
 }
 
 /// Log-probabilities take the temperatures that softmax takes.
-Call scores_of(const LossCase& call) {
-  Call scores = call.log_softmax();
+DenseCall scores_of(const LossCase& call) {
+  DenseCall scores = call.log_softmax();
   if (call.loss == Loss::log_probs) scores.form = forms::softmax;
   return scores;
 }
@@ -255,7 +255,7 @@ class LossExpectation {
   const HostArrays& arrays_;
   DType arithmetic_;
   Exact eps_;
-  Call scores_;
+  DenseCall scores_;
   Rows rows_;
   RowSource source_;
   std::vector<Shape> places_;

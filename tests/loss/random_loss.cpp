@@ -8,10 +8,10 @@ namespace softlight::test {
 namespace {
 
 /// The first of a run of seeded calls that has one axis for a row, and that `suits`.
-Call first_call(std::uint64_t seed, std::int64_t most_elements, bool (*suits)(const Form&)) {
+DenseCall first_call(std::uint64_t seed, std::int64_t most_elements, bool (*suits)(const Form&)) {
   const auto make = seed % 3 == 0 ? random_call : random_call_with_options;
   for (std::uint64_t attempt = seed << 8;; ++attempt) {
-    Call call = make(attempt, most_elements);
+    DenseCall call = make(attempt, most_elements);
     if (call.options.dim.list().size() != 1 || !suits(call.form)) continue;
     call.options.dropout = 0;
     for (const Role role : {Role::seed, Role::byte_mask, Role::bit_mask, Role::undropped}) {
@@ -27,7 +27,7 @@ class LossMixer {
   explicit LossMixer(LossCase& call) : call_(call), random_(call.scores.seed ^ 0x2545f491) {}
 
   void mix() {
-    Call& scores = call_.scores;
+    DenseCall& scores = call_.scores;
     call_.operands[Role::dx] = {.dtype = scores.out.dtype, .layout = scores.out.layout};
     scores.grad = scores.out = scores.lse = {};
     scores.options.accumulate = false;
@@ -128,11 +128,11 @@ LossCase random_loss(std::uint64_t seed, std::int64_t most_elements) {
   return call;
 }
 
-Call random_shardable_call(std::uint64_t seed, std::int64_t most_elements) {
+DenseCall random_shardable_call(std::uint64_t seed, std::int64_t most_elements) {
   return first_call(seed, most_elements, [](const Form&) { return true; });
 }
 
-Shape random_shards(Call& call) {
+Shape random_shards(DenseCall& call) {
   const std::int64_t total = call.shape[axis_of(call)];
   const auto axes_after = std::ssize(call.shape) - 1 - axis_of(call);
   for (const Role role : {Role::grad_bias, Role::second_grad_bias}) {

@@ -26,7 +26,7 @@ bool is_element_option(Role role) {
   return input == Role::bias || input == Role::second_bias || input == Role::mask;
 }
 
-Shards::Shards(Executor& executor, const Call& call, Shape widths, IsCut is_cut)
+Shards::Shards(Executor& executor, const DenseCall& call, Shape widths, IsCut is_cut)
     : executor_(executor),
       widths_(std::move(widths)),
       is_cut_(std::move(is_cut)),
@@ -112,7 +112,7 @@ void Shards::run_last_steps(HostArrays& arrays, HostArray* partials, const MakeR
           "the partial results were changed" + route_);
 }
 
-std::optional<std::string> ShardedBackend::run(const Call& call, HostArrays& arrays) {
+std::optional<std::string> ShardedBackend::run(const DenseCall& call, HostArrays& arrays) {
   Shards shards(executor_, call, widths_, [&](Role role) {
     if (role == Role::out) return call.form.operation != Operation::logsumexp;
     if (role == Role::grad) return call.form.operation != Operation::logsumexp_backward;

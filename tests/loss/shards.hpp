@@ -20,7 +20,7 @@ class Shards {
   /// Makes the request of shard `index`. It may place further arrays.
   using MakeRequest = std::function<Request(std::size_t index, const Views&, const Shard&)>;
 
-  Shards(Executor& executor, const Call& call, Shape widths, IsCut is_cut);
+  Shards(Executor& executor, const DenseCall& call, Shape widths, IsCut is_cut);
 
   /// The shard's share of `views`, and its place in the row.
   [[nodiscard]] Views cut(std::size_t index, Views views) const;
@@ -50,7 +50,7 @@ class ShardedBackend : public Backend {
  public:
   ShardedBackend(Executor& executor, Shape widths)
       : executor_(executor), widths_(std::move(widths)) {}
-  std::optional<std::string> run(const Call& call, HostArrays& arrays) override;
+  std::optional<std::string> run(const DenseCall& call, HostArrays& arrays) override;
 
  private:
   Executor& executor_;

@@ -12,7 +12,7 @@ class ShardTest : public LossTest {
  protected:
   using LossTest::check;
 
-  void check(const Call& call, const Shape& widths) {
+  void check(const DenseCall& call, const Shape& widths) {
     const Trial trial(call);
     for (const auto& executor : executors()) {
       ShardedBackend backend(*executor, widths);
@@ -57,7 +57,7 @@ TEST_P(OnShards, Losses) {
 
 TEST_P(OnShards, DenseOperations) {
   int index = 0;
-  for (const Call& call : usual_dense_calls(doubled())) {
+  for (const DenseCall& call : usual_dense_calls(doubled())) {
     if (!takes(index++)) continue;
     for (const Shape& widths : cuts()) {
       check(call, widths);
@@ -103,7 +103,7 @@ TEST_P(SeededCalls, LossesOnShards) {
 
 TEST_P(SeededCalls, DenseOperationsOnShards) {
   for_each_seed([&](int seed, int most) {
-    Call call = random_shardable_call(seed, most);
+    DenseCall call = random_shardable_call(seed, most);
     const Shape widths = random_shards(call);
     check(call, widths);
   });

@@ -41,6 +41,10 @@ def asarray(host):
     return ndarray(np.asarray(host))
 
 
+def broadcast_to(array, shape):
+    return ndarray(np.broadcast_to(array.host, shape))
+
+
 def _get_current_stream():
     log.append(("stream", current[-1]))
     return SimpleNamespace(ptr=64)

@@ -1,15 +1,23 @@
 """The clocks, against work of a known length, and the figures made from their times."""
 
 import contextlib
+import inspect
+import re
 import warnings
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+import torch
+from torch._inductor.utils import run_and_get_code
 
+import softlight as sl
 from softlight.bench import summary, timing
 from softlight.bench.compiling import FirstCall
 from softlight.bench.results import Line, Outcome
-from softlight.bench.suites.overheads import first_call_line
+from softlight.bench.settings import Settings
+from softlight.bench.suites import small_calls
+from softlight.bench.suites.overheads import first_call_line, run_overheads
 from softlight.bench.workloads import Workload
 
 
@@ -150,9 +158,49 @@ def test_first_call_figure_counts_only_calls_that_compiled():
     assert first_call_line(workload, wrong, cold).broken
 
 
+def small_call_line(workload, monkeypatch):
+    monkeypatch.setattr(timing, "_HOST_ROUNDS", 2)
+    shape = tuple(min(size, 16) for size in workload.shape)
+    (line,) = run_overheads([replace(workload, shape=shape)], Settings(), "cpu")
+    return line
+
+
+@pytest.mark.parametrize("workload", small_calls.LINES, ids=lambda each: each.name)
+def test_small_calls_are_timed_beside_pytorch(workload, monkeypatch):
+    sl.torch.stats(reset=True)
+    line = small_call_line(workload, monkeypatch)
+    own, peer = (outcome.seconds for outcome in line.outcomes.values())
+    assert line.figure == pytest.approx(own * 1e6 if line.unit == "us" else own / peer)
+    assert line.met == (line.figure <= workload.target)
+    assert any(sl.torch.stats()["cross_entropy"].values()) == ("enabled" in line.name)
+    assert not sl.torch.is_enabled()
+
+
+@pytest.mark.parametrize("name", ["host time loss fwd", "host time loss train"])
+def test_a_small_call_with_a_wrong_result_is_not_timed(name, monkeypatch):
+    right = sl.cross_entropy
+    monkeypatch.setattr(sl, "cross_entropy", lambda *arrays: right(*arrays, z_loss=0.1))
+    (workload,) = (each for each in small_calls.LINES if each.name == name)
+    line = small_call_line(workload, monkeypatch)
+    assert (line.outcomes["softlight"].status, line.figure) == ("wrong", None)
+
+
+def test_the_operator_line_makes_the_call_that_inductor_writes():
+    compiled = torch.compile(lambda x: sl.softmax(x, -1), fullgraph=True)
+    with torch._inductor.config.patch({"cpp.vec_isa_ok": False}):
+        _, (code,) = run_and_get_code(compiled, torch.ones(4, 8))
+    (call,) = re.findall(r"= (torch\.ops\.softlight.*)", code)
+    before, text, after = call.replace("arg0_1", "x").split("'")
+    assert f"{before}text{after}" in inspect.getsource(small_calls)
+    assert f'text = "{text}"' in inspect.getsource(small_calls)
+
+
 def test_a_sweep_counts_a_broken_line_as_its_worst():
     figures = {"rows f32 2": 0.7, "rows f32 9": 1.0, "rows f32 50": 0.9, "back f32 2": None}
-    lines = [Line(name, {}, "share", figure, 0.8) for name, figure in figures.items()]
+    lines = [
+        Line(name, {"softlight": Outcome("ok" if figure else "wrong")}, "share", figure, 0.8)
+        for name, figure in figures.items()
+    ]
     spreads = summary.spreads(lines)
     assert spreads["rows f32"] == summary.Spread(3, 0.9, 0.7, "rows f32 2", 1)
     assert spreads["all"] == summary.Spread(4, 0.8, 0.0, "back f32 2", 2)

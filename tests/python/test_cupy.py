@@ -20,8 +20,7 @@ def test_a_mock_is_asked_for_results_streams_and_workspace_on_the_arrays_device(
         sys.path.insert(0, {str(Path(__file__).parent)!r})
         import numpy as np, pytest, softlight as sl, mock_cupy as cupy
         sys.modules["cupy"] = cupy
-        one = np.zeros(1)
-        sl._core.jax.check("dense", dict(x=one, out=one), dict(operation=0))
+        sl._core.describe("dense", False, {{}}, dict(x=((1,), "f32", "cpu")), ())
         idle_gpu = 1 << 20  # the device that the check has just made
         with cupy.Device(idle_gpu):
             x = cupy.empty((2, 3, 4), np.float16).transpose((2, 0, 1))

@@ -146,10 +146,10 @@ def test_opcheck(case, device):
         sum(
             each.sum() for each in getattr(sl, name)(**tensors(arrays, device), **options)
         ).backward()
-    (forward, arguments), (backward, gradients), *_ = recorder.calls
+    (forward, arguments), *_, (backward, gradients) = recorder.calls
     assert (forward._opname, backward._opname) == ("loss", "loss_backward")
     torch.library.opcheck(forward, arguments)
-    detached = [each.detach() if torch.is_tensor(each) else each for each in gradients]
+    detached = torch.utils._pytree.tree_map_only(torch.Tensor, torch.detach, gradients)
     torch.library.opcheck(backward, tuple(detached))
 
 

@@ -59,8 +59,7 @@ def test_what_is_said_of_dtensors():
     run_script(
         """
         import pytest, torch, torch.distributed as dist, softlight as sl, softlight.distributed
-        from torch.distributed.tensor import DeviceMesh, Replicate, distribute_tensor
-        from torch.distributed.tensor.experimental import register_sharding
+        from torch.distributed.tensor import DeviceMesh, distribute_tensor
 
         dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
         plain = torch.zeros(2, 2)
@@ -78,12 +77,6 @@ def test_what_is_said_of_dtensors():
             scores = distribute_tensor(torch.zeros(2, 2, 3), x.device_mesh)
             softlight.distributed.softmax(scores, sink=torch.zeros(2, 1))
         assert sum("sink" in str(each.message) for each in caught) == 1
-
-        @register_sharding(torch.ops.softlight.softmax.default)
-        def own_rule(x, *others):
-            return [([Replicate()] * 2, [Replicate(), *[None] * len(others)])]
-
-        assert sl.softmax(x).full_tensor().tolist() == [[0.5, 0.5]] * 2
         dist.destroy_process_group()
         """,
         GLOO_SOCKET_IFNAME="lo",

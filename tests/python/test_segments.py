@@ -9,7 +9,7 @@ import torch
 
 import softlight as sl
 from reference import assert_close, f64
-from softlight._sparse.operators import counted
+from softlight._frontends.torch.rules.segments import counted
 from sparse_reference import NAMES, assert_matches, by_segment
 
 SIZES = torch.tensor([0, 3, 1, 0, 0, 70, 2, 0])
@@ -100,7 +100,7 @@ def test_an_index_prepared_for_inference_serves_training(device):
 @pytest.mark.parametrize("shift", [0, 40])
 def test_counting_keeps_the_segments_and_the_bad_ids(may_wait, shift):
     given = (torch.cat([SHUFFLED, torch.tensor([-1, -7])]) << shift).repeat_interleave(2)[::2]
-    _, ids, number, _ = counted(given, may_wait)
+    ids, number = counted(given, may_wait)
     assert ids.max() < number <= 2 * len(given)
     assert torch.equal(ids < 0, given < 0)
     assert torch.equal(ids[:-2, None] == ids, given[:-2, None] == given)

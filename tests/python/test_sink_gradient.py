@@ -215,7 +215,7 @@ def test_opcheck(device):
         sl.softmax(x.permute(2, 0, 3, 1), sink=sink.double(), **options)[0].sum().backward()
     assert len(seen) == 2
     for op, arguments in seen:
-        fresh = [each.detach() if torch.is_tensor(each) else each for each in arguments]
+        fresh = torch.utils._pytree.tree_map_only(torch.Tensor, torch.detach, arguments)
         torch.library.opcheck(op, fresh)
 
 

@@ -200,7 +200,7 @@ def test_the_kernels_of_the_switch_give_what_pytorch_gives(device, name):
         theirs = getattr(torch.ops.aten, f"_sparse_{name}{operator}").default(*arguments)
         torch.testing.assert_close(ours, theirs.coalesce(), equal_nan=True)
         assert ours.indices().data_ptr() not in (x.indices().data_ptr(), y._indices().data_ptr())
-    assert KERNELS[f"_sparse_{name}"](x, 2, False) is NotImplemented
+    assert KERNELS[f"_sparse_{name}"](x, 2, False) is None
 
 
 def test_a_compiled_function_leaves_the_call_outside_its_graph():

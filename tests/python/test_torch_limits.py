@@ -1,5 +1,7 @@
 """What softlight does not serve gets an error, never a crash or a wrong result."""
 
+import os
+
 import pytest
 import torch
 from torch.autograd import forward_ad
@@ -87,4 +89,41 @@ def test_without_the_internals_of_pytorch():
 
 
 def test_this_pytorch_has_the_internals_that_make_calls_quick():
-    assert sl._core.torch.has_internals()
+    allowed = os.environ.get("SOFTLIGHT_TORCH_INTERNALS") != "0"
+    tested = sl._core.torch.is_tested_release(torch.__version__)
+    assert sl._core.torch.has_internals() == (allowed and tested)
+
+
+@pytest.mark.parametrize("version", ["2.11.0", "2.11.12", "2.11.0+cu130", "2.10.0+cpu"])
+def test_tested_releases(version):
+    assert sl._core.torch.is_tested_release(version)
+
+
+@pytest.mark.parametrize(
+    "version",
+    [
+        "2.1.0",
+        "2.110.0",
+        "12.11.0",
+        "3.0.0",
+        "2.11.0.dev20260101+cpu",
+        "2.11.0a0+git1",
+        "2.11.0rc1",
+        "",
+    ],
+)
+def test_untested_releases(version):
+    assert not sl._core.torch.is_tested_release(version)
+
+
+def test_an_untested_release_gets_the_public_route():
+    run_script(
+        """
+        import torch
+        torch.__version__ = type(torch.__version__)("2.99.0")
+        import softlight as sl
+        assert sl.softmax(torch.ones(2)).tolist() == [0.5, 0.5]
+        assert not sl._core.torch.has_internals()
+        """,
+        SOFTLIGHT_TORCH_INTERNALS="1",
+    )

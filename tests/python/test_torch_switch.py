@@ -1,6 +1,7 @@
 """`softlight.torch.enable()` changes which kernel runs, and nothing that a program can see."""
 
 import threading
+import types
 import warnings
 
 import pytest
@@ -141,7 +142,9 @@ def test_a_failure_of_the_device_leaves_the_call_to_pytorch(monkeypatch, name):
     def fail(*_arguments, **_options):
         raise RuntimeError("NVRTC was not found")
 
-    monkeypatch.setattr("softlight._loss.torch.run", fail)
+    monkeypatch.setattr(
+        "softlight._frontends.torch.switch.eager", types.SimpleNamespace(switched_loss=fail)
+    )
     monkeypatch.setattr("softlight._frontends.torch.switch_sparse.result", fail)
     monkeypatch.setattr("softlight._frontends.torch.switch._has_warned", False)
     x = torch.rand(3, 4)

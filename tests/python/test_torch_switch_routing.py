@@ -52,7 +52,7 @@ def test_a_channel_axis_on_the_cpu(shape, by):
 def test_short_rows_of_f64_logarithms_on_a_gpu():
     x = torch.randn(2**15, 200, dtype=torch.float64, device="cuda")
     found = routes(lambda x: x.log_softmax(1), x)
-    assert found == {"log_softmax": "pytorch", "log_softmax_backward": "softlight"}
+    assert found == {"log_softmax": "pytorch", "log_softmax_backward": "pytorch"}
 
 
 def test_the_sweep_spans_what_the_manual_says():

@@ -95,10 +95,9 @@ def test_opcheck(device):
         sl.dropout_mask(x, 0.5, 1, packed=True)
     assert len(calls.seen) == 4
     for op, arguments in calls.seen:
-        fresh = [
-            each.detach().requires_grad_(each.is_floating_point())
-            if torch.is_tensor(each)
-            else each
-            for each in arguments
-        ]
+        fresh = torch.utils._pytree.tree_map_only(
+            torch.Tensor,
+            lambda each: each.detach().requires_grad_(each.is_floating_point()),
+            arguments,
+        )
         torch.library.opcheck(op, fresh)

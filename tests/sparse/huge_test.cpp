@@ -75,7 +75,8 @@ class HugeSparse : public ::testing::TestWithParam<Scale> {
   template <class Describe>
   void check(const Shape& shape, int entry_axes, int dim, int axis, const Describe& describe,
              const Form& form = forms::softmax) {
-    const Call call{.form = form, .shape = shape, .dtype = DType::bf16, .options = {.dim = dim}};
+    const DenseCall call{
+        .form = form, .shape = shape, .dtype = DType::bf16, .options = {.dim = dim}};
     const HostArrays small = make_arrays(call);
     const std::int64_t repeats = repeats_beyond(count(), shape, axis == dim);
     Shape values(shape.begin() + entry_axes, shape.end());
@@ -87,7 +88,7 @@ class HugeSparse : public ::testing::TestWithParam<Scale> {
       const Repeated& out = form.is_backward() ? repeat(small.at(Role::grad), axis, repeats) : x;
       Arrays arrays{.x = x.view_as(values), .out = out.view_as(values)};
       if (form.is_backward()) arrays.grad = arrays.out;
-      const sparse::Call softmax = sparse::softmax_call(form.operation, pattern, arrays, {});
+      const sparse::SparseCall softmax = sparse::softmax_call(form.operation, pattern, arrays, {});
       with_workspace(sparse::measure(softmax, *backend_),
                      [&](const Context& context) { sparse::execute(softmax, *backend_, context); });
       const double share = axis == dim ? 1 / static_cast<double>(repeats) : 1;

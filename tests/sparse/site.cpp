@@ -115,7 +115,7 @@ Pattern Stage::prepare(const Pattern& pattern, std::int64_t dim) {
   return prepared;
 }
 
-void Stage::run(const sparse::Call& call) {
+void Stage::run(const sparse::SparseCall& call) {
   launch(sparse::measure(call, *site_.backend_),
          [&](const Context& context) { sparse::execute(call, *site_.backend_, context); });
 }

@@ -44,7 +44,7 @@ class Stage {
   Pattern pattern(const Structure& structure, const Shape& dense_shape = {});
 
   Pattern prepare(const Pattern& pattern, std::int64_t dim);
-  void run(const sparse::Call& call);
+  void run(const sparse::SparseCall& call);
 
   /// As the last call left it.
   [[nodiscard]] const HostArray& array(const ConstView& view) const;

@@ -14,7 +14,7 @@ class Backend {
 
   /// Runs the call and leaves every array, guards and inputs too, as the run left it. Returns how
   /// it ran, for messages; or nothing if this back end is held to plans that cannot run the call.
-  virtual std::optional<std::string> run(const Call& call, HostArrays& arrays) = 0;
+  virtual std::optional<std::string> run(const DenseCall& call, HostArrays& arrays) = 0;
 };
 
 }  // namespace softlight::test

@@ -17,7 +17,7 @@ Operation Form::forward() const {
   return static_cast<Operation>(static_cast<int>(operation) % forward_count);
 }
 
-std::string text_of(const Call& call) {
+std::string text_of(const DenseCall& call) {
   const Options& options = call.options;
   const Dims& dim = options.dim.list();
   std::ostringstream text;
@@ -90,12 +90,12 @@ std::optional<Role> argument_of(Role role) {
   return std::nullopt;
 }
 
-Role holder_of(const Call& call, Role role) {
+Role holder_of(const DenseCall& call, Role role) {
   if (role != Role::out || !call.in_place) return role;
   return call.form.is_backward() ? Role::grad : Role::x;
 }
 
-Arguments make_arguments(const Call& call, const std::map<Role, View>& views) {
+Arguments make_arguments(const DenseCall& call, const std::map<Role, View>& views) {
   const auto view = [&](Role role) -> std::optional<View> {
     const auto found = views.find(holder_of(call, role));
     if (found == views.end()) return std::nullopt;
@@ -126,7 +126,7 @@ Arguments make_arguments(const Call& call, const std::map<Role, View>& views) {
   return arguments;
 }
 
-Arguments make_arguments(const Call& call, HostArrays& arrays) {
+Arguments make_arguments(const DenseCall& call, HostArrays& arrays) {
   std::map<Role, View> views;
   for (auto& [role, array] : arrays) views.emplace(role, array.view());
   return make_arguments(call, views);

@@ -59,14 +59,14 @@ enum class Role : std::uint8_t {
   out,
   lse,
   grad_lse,
-  // The rest are a Call's `extras`.
+  // The rest are a DenseCall's `extras`.
   bias,
   second_bias,
   temperature,
   sink,
   mask,
   lengths,
-  seed,  // `Call::philox` as an array
+  seed,  // `DenseCall::philox` as an array
   byte_mask,
   bit_mask,
   target,  // these three, and `entropy` and `dx`, are a loss's
@@ -94,7 +94,7 @@ constexpr bool is_element_input(Role role) {
 std::optional<Role> argument_of(Role role);
 
 struct Operand {
-  /// For floats, by default `Call::dtype`; for `lse` and `grad_lse`, that of the arithmetic.
+  /// For floats, by default `DenseCall::dtype`; for `lse` and `grad_lse`, that of the arithmetic.
   std::optional<DType> dtype = std::nullopt;
   Layout layout = {};
   /// By default seeded numbers that suit the role. For `out`: what `accumulate` adds to.
@@ -104,7 +104,7 @@ struct Operand {
   std::optional<Shape> shape = std::nullopt;
 };
 
-struct Call {
+struct DenseCall {
   Form form = forms::softmax;
   Shape shape = {};
   DType dtype = DType::f32;
@@ -133,7 +133,7 @@ struct Call {
   }
 };
 
-std::string text_of(const Call& call);
+std::string text_of(const DenseCall& call);
 /// What is unusual about an operand.
 void describe(std::ostream& text, const char* name, const Operand& operand);
 
@@ -141,13 +141,13 @@ void describe(std::ostream& text, const char* name, const Operand& operand);
 using HostArrays = std::map<Role, HostArray>;
 
 /// The array that stands for `role`: itself, but for `out` in place.
-Role holder_of(const Call& call, Role role);
+Role holder_of(const DenseCall& call, Role role);
 
 /// The shape of one of the call's `extras`.
-Shape shape_of(const Call& call, Role role);
+Shape shape_of(const DenseCall& call, Role role);
 
 /// Inputs filled, outputs poisoned.
-HostArrays make_arrays(const Call& call);
+HostArrays make_arrays(const DenseCall& call);
 
 /// What the library takes.
 struct Arguments {
@@ -157,8 +157,8 @@ struct Arguments {
   int turns = 1;
 };
 
-Arguments make_arguments(const Call& call, const std::map<Role, View>& views);
-Arguments make_arguments(const Call& call, HostArrays& arrays);
+Arguments make_arguments(const DenseCall& call, const std::map<Role, View>& views);
+Arguments make_arguments(const DenseCall& call, HostArrays& arrays);
 
 inline Problem problem_of(const Arguments& arguments) {
   return make_problem(arguments.operation, arguments.arrays, arguments.options);

@@ -6,13 +6,13 @@
 
 namespace softlight::test {
 
-std::optional<std::string> ApiBackend::run(const Call& call, HostArrays& arrays) {
+std::optional<std::string> ApiBackend::run(const DenseCall& call, HostArrays& arrays) {
   const Arguments arguments = make_arguments(call, arrays);
   softlight::run(arguments.operation, arguments.arrays, arguments.options, context_);
   return "the public API";
 }
 
-std::optional<std::string> CpuBackend::run(const Call& call, HostArrays& arrays) {
+std::optional<std::string> CpuBackend::run(const DenseCall& call, HostArrays& arrays) {
   return launch(make_arguments(call, arrays));
 }
 

@@ -10,7 +10,7 @@ namespace softlight::test {
 class ApiBackend : public Backend {
  public:
   explicit ApiBackend(const Context& context = {}) : context_(context) {}
-  std::optional<std::string> run(const Call& call, HostArrays& arrays) override;
+  std::optional<std::string> run(const DenseCall& call, HostArrays& arrays) override;
 
  private:
   Context context_;
@@ -21,7 +21,7 @@ class CpuBackend : public Backend {
  public:
   explicit CpuBackend(const cpu::InstructionSet& set, const Context& context = {})
       : set_(set), context_(context) {}
-  std::optional<std::string> run(const Call& call, HostArrays& arrays) override;
+  std::optional<std::string> run(const DenseCall& call, HostArrays& arrays) override;
   /// The same for arrays that lie elsewhere.
   std::string launch(const Arguments& arguments);
 

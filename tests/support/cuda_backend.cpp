@@ -57,7 +57,7 @@ CudaBackend::CudaBackend(Accelerator& accelerator, PlanChooser chooser,
                                         device.value_or(accelerator.gpu().info()))),
       runner_(*gpu_) {}
 
-std::optional<std::string> CudaBackend::run(const Call& call, HostArrays& arrays) {
+std::optional<std::string> CudaBackend::run(const DenseCall& call, HostArrays& arrays) {
   std::vector<Mirror> mirrors;
   std::map<Role, View> views;
   Accelerator::Regions regions;
@@ -79,7 +79,7 @@ std::optional<std::string> CudaBackend::launch(const Arguments& arguments,
   const Mirror scratch_mirror(accelerator_, scratch);
   const std::vector<Problem> problems = passes.problems(scratch_mirror.view().data);
   if (problems.empty()) {
-    if (accelerator_.is_real() || !Steps::are_needed(options)) {
+    if (accelerator_.is_real() || !SummedGradients::are_needed(options)) {
       softlight::run(operation, arrays, options, context);
     }
     return "no plan";

@@ -21,7 +21,7 @@ class CudaBackend : public Backend {
   explicit CudaBackend(Accelerator& accelerator, PlanChooser chooser = {},
                        const std::optional<cuda::DeviceInfo>& device = std::nullopt);
 
-  std::optional<std::string> run(const Call& call, HostArrays& arrays) override;
+  std::optional<std::string> run(const DenseCall& call, HostArrays& arrays) override;
   /// The same for arrays that are on the accelerator already, within `regions`.
   std::optional<std::string> launch(const Arguments& arguments, Accelerator::Regions regions);
   /// `dropout_mask`, for arrays on the accelerator.

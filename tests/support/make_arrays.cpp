@@ -1,4 +1,4 @@
-// Builds the arrays of a Call.
+// Builds the arrays of a DenseCall.
 #include <cmath>
 #include <cstring>
 
@@ -11,7 +11,7 @@
 namespace softlight::test {
 namespace {
 
-bool is_per_row(const Call& call, Role role) {
+bool is_per_row(const DenseCall& call, Role role) {
   return role == Role::lse || role == Role::grad_lse || role == Role::temperature ||
          role == Role::sink || role == Role::lengths || role == Role::sink_probability ||
          role == Role::saved_sink_probability ||
@@ -19,7 +19,7 @@ bool is_per_row(const Call& call, Role role) {
          (role == Role::grad && call.form.operation == Operation::logsumexp_backward);
 }
 
-Shape usual_shape(const Call& call, Role role) {
+Shape usual_shape(const DenseCall& call, Role role) {
   if (const std::optional<Role> argument = argument_of(role)) {
     if (!call.has(*argument)) return role == Role::grad_sink ? Shape{} : call.shape;
     return shape_of(call, *argument);
@@ -29,14 +29,14 @@ Shape usual_shape(const Call& call, Role role) {
   return is_per_row(call, role) ? per_row_shape(call.shape, call.options.dim) : call.shape;
 }
 
-DType usual_dtype(const Call& call, Role role) {
+DType usual_dtype(const DenseCall& call, Role role) {
   if (role == Role::mask || role == Role::byte_mask) return DType::boolean;
   if (role == Role::bit_mask) return DType::u8;
   if (role == Role::lengths) return DType::i32;
   return role == Role::seed ? DType::i64 : call.dtype;
 }
 
-Values usual_values(const Call& call, Role role, std::int64_t count) {
+Values usual_values(const DenseCall& call, Role role, std::int64_t count) {
   Random random(call.seed * 64 + static_cast<int>(role));
   if (role == Role::bit_mask) {
     return packed(drawn_mask(call.philox, call.options.dropout, count_of(call.shape)));
@@ -53,7 +53,7 @@ Values usual_values(const Call& call, Role role, std::int64_t count) {
   return values;
 }
 
-HostArray make_array(const Call& call, Role role, const Operand& operand, DType dtype) {
+HostArray make_array(const DenseCall& call, Role role, const Operand& operand, DType dtype) {
   const Shape shape = operand.shape.value_or(usual_shape(call, role));
   HostArray array(operand.dtype.value_or(dtype), shape, operand.layout);
   if (is_output(role) && !(role == Role::out && call.options.accumulate)) return array;
@@ -79,11 +79,11 @@ void spoil(HostArray& array, const Values& included) {
 
 }  // namespace
 
-Shape shape_of(const Call& call, Role role) {
+Shape shape_of(const DenseCall& call, Role role) {
   return call.extras.at(role).shape.value_or(usual_shape(call, role));
 }
 
-HostArrays make_arrays(const Call& call) {
+HostArrays make_arrays(const DenseCall& call) {
   HostArrays arrays;
   const auto add = [&](Role role, const Operand& operand) {
     arrays.emplace(role, make_array(call, role, operand, usual_dtype(call, role)));

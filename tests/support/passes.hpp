@@ -5,10 +5,12 @@
 #include <optional>
 #include <vector>
 
-#include "core/steps.hpp"
+#include "core/summed_gradients.hpp"
 #include "support/call.hpp"
 
 namespace softlight::test {
+
+std::vector<Problem> problems_of(const SummedGradients& gradients, void* scratch);
 
 /// As the public API makes them, but even a small call sums its bias gradients in several turns.
 class Passes {
@@ -20,7 +22,7 @@ class Passes {
 
  private:
   Problem problem_;
-  std::optional<Steps> steps_;
+  std::optional<SummedGradients> steps_;
 };
 
 /// Poisoned memory that is aligned to 16 bytes and no better.

@@ -6,7 +6,7 @@
 namespace softlight::test {
 namespace {
 
-void choose_shape(Call& call, Random& random, std::int64_t most_elements) {
+void choose_shape(DenseCall& call, Random& random, std::int64_t most_elements) {
   const std::int64_t rank = random.pick({1, 2, 2, 2, 2, 3, 3, 4});
   const std::int64_t long_axis = random.one_in(2) ? rank - 1 : random.between(0, rank - 1);
   const std::int64_t grain = random.pick({1, 1, 8});
@@ -23,7 +23,7 @@ void choose_shape(Call& call, Random& random, std::int64_t most_elements) {
   call.options.dim = dim;
 }
 
-void choose_options(Call& call, Random& random) {
+void choose_options(DenseCall& call, Random& random) {
   Options& options = call.options;
   call.form = random.pick(forms::all);
   call.form.with_lse = call.form.takes_lse() && random.one_in(3);
@@ -36,7 +36,7 @@ void choose_options(Call& call, Random& random) {
   call.in_place = call.form.may_run_in_place() && random.one_in(6);
 }
 
-void choose_arrays(Call& call, Random& random) {
+void choose_arrays(DenseCall& call, Random& random) {
   call.dtype = random.pick(all_dtypes);
   const Shape per_row = per_row_shape(call.shape, call.options.dim, random.one_in(2));
   // Most callers lay all their arrays out alike, and the fastest plans need that.
@@ -57,7 +57,7 @@ void choose_arrays(Call& call, Random& random) {
   reduced.layout = random.layout(per_row);
 }
 
-Values random_scores(const Call& call, Random& random) {
+Values random_scores(const DenseCall& call, Random& random) {
   const std::int64_t count = count_of(call.shape);
   Values values = random.normal(count, random.pick({0.01, 1.0, 4.0, 30.0}));
   const double shift = random.pick({0.0, 0.0, -300.0, 1000.0});
@@ -74,9 +74,9 @@ Values random_scores(const Call& call, Random& random) {
 
 }  // namespace
 
-Call random_call(std::uint64_t seed, std::int64_t most_elements) {
+DenseCall random_call(std::uint64_t seed, std::int64_t most_elements) {
   Random random(seed);
-  Call call{.seed = seed};
+  DenseCall call{.seed = seed};
   choose_shape(call, random, most_elements);
   choose_options(call, random);
   choose_arrays(call, random);

@@ -9,9 +9,9 @@
 namespace softlight::test {
 
 /// With no option that needs an array of its own, caps, excludes or drops.
-Call random_call(std::uint64_t seed, std::int64_t most_elements);
+DenseCall random_call(std::uint64_t seed, std::int64_t most_elements);
 
 /// With a mix of those options too, and of their gradients.
-Call random_call_with_options(std::uint64_t seed, std::int64_t most_elements);
+DenseCall random_call_with_options(std::uint64_t seed, std::int64_t most_elements);
 
 }  // namespace softlight::test

@@ -10,7 +10,7 @@ namespace {
 /// Adds options to a call.
 class Mixer {
  public:
-  explicit Mixer(Call& call)
+  explicit Mixer(DenseCall& call)
       : call_(call),
         options_(call.options),
         random_(call.seed ^ 0x5bd1e995),
@@ -199,7 +199,7 @@ class Mixer {
     if (from_y) add_gradient(Role::grad_sink);
   }
 
-  Call& call_;
+  DenseCall& call_;
   Options& options_;
   Random random_;
   int rarity_;
@@ -207,8 +207,8 @@ class Mixer {
 
 }  // namespace
 
-Call random_call_with_options(std::uint64_t seed, std::int64_t most_elements) {
-  Call call = random_call(seed + (std::uint64_t{1} << 32), most_elements);
+DenseCall random_call_with_options(std::uint64_t seed, std::int64_t most_elements) {
+  DenseCall call = random_call(seed + (std::uint64_t{1} << 32), most_elements);
   Mixer(call).mix();
   return call;
 }

@@ -8,7 +8,7 @@
 namespace softlight::test {
 namespace {
 
-Bounded forward_result(const Call& call, const RowReference& row, std::size_t index) {
+Bounded forward_result(const DenseCall& call, const RowReference& row, std::size_t index) {
   return call.form.forward() == Operation::log_softmax ? row.log_softmax(index)
                                                        : row.softmax(index);
 }
@@ -20,7 +20,7 @@ Bounded scaled(const Bounded& bounded, Exact factor) {
 /// Works out all that a call may write.
 class Expectation {
  public:
-  Expectation(const Call& call, const HostArrays& arrays)
+  Expectation(const DenseCall& call, const HostArrays& arrays)
       : call_(call),
         arrays_(arrays),
         arithmetic_(arithmetic_of(arrays)),
@@ -99,7 +99,7 @@ class Expectation {
     return addends_.empty() ? 0 : addends_[place];
   }
 
-  const Call& call_;
+  const DenseCall& call_;
   const HostArrays& arrays_;
   DType arithmetic_;
   Rows rows_;
@@ -122,7 +122,7 @@ DType arithmetic_of(const HostArrays& arrays) {
   return std::ranges::any_of(arrays, is_f64) ? DType::f64 : DType::f32;
 }
 
-Values forward_values(const Call& call, const HostArrays& arrays) {
+Values forward_values(const DenseCall& call, const HostArrays& arrays) {
   const Rows rows(call);
   const RowSource source(call, arrays, rows, arithmetic_of(arrays));
   Values values(count_of(call.shape));
@@ -136,7 +136,7 @@ Values forward_values(const Call& call, const HostArrays& arrays) {
   return values;
 }
 
-Values sink_probabilities(const Call& call, const HostArrays& arrays) {
+Values sink_probabilities(const DenseCall& call, const HostArrays& arrays) {
   const Rows rows(call);
   const RowSource source(call, arrays, rows, arithmetic_of(arrays));
   Values values(rows.count());
@@ -146,7 +146,7 @@ Values sink_probabilities(const Call& call, const HostArrays& arrays) {
   return values;
 }
 
-Expected expected_of(const Call& call, const HostArrays& arrays) {
+Expected expected_of(const DenseCall& call, const HostArrays& arrays) {
   Expectation expectation(call, arrays);
   return call.form.is_backward() ? expectation.backward() : expectation.forward();
 }

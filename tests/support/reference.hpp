@@ -22,13 +22,13 @@ struct Allowed {
 /// For each output, in row-major order.
 using Expected = std::map<Role, std::vector<Allowed>>;
 
-Expected expected_of(const Call& call, const HostArrays& arrays);
+Expected expected_of(const DenseCall& call, const HostArrays& arrays);
 
 /// The exact y of the forward pass of `call`, before dropout.
-Values forward_values(const Call& call, const HostArrays& arrays);
+Values forward_values(const DenseCall& call, const HostArrays& arrays);
 
 /// The same for the sink of each row.
-Values sink_probabilities(const Call& call, const HostArrays& arrays);
+Values sink_probabilities(const DenseCall& call, const HostArrays& arrays);
 
 /// f64 if any array is, else f32.
 DType arithmetic_of(const HostArrays& arrays);

@@ -48,7 +48,7 @@ struct Rounding {
 /// Gives each row of a call its reference.
 class RowSource {
  public:
-  RowSource(const Call& call, const HostArrays& arrays, const Rows& rows, DType arithmetic)
+  RowSource(const DenseCall& call, const HostArrays& arrays, const Rows& rows, DType arithmetic)
       : call_(call),
         rows_(rows),
         arithmetic_(arithmetic),
@@ -83,7 +83,7 @@ class RowSource {
   }
 
  private:
-  const Call& call_;
+  const DenseCall& call_;
   const Rows& rows_;
   DType arithmetic_;
   bool from_y_;

@@ -13,7 +13,7 @@ Values taken(const HostArray& array, const std::vector<std::int64_t>& places) {
   return values;
 }
 
-bool in_band(const Call& call, std::int64_t place) {
+bool in_band(const DenseCall& call, std::int64_t place) {
   const Options& options = call.options;
   if (!options.causal && !options.window) return true;
   const std::int64_t keys = call.shape.back();
@@ -28,7 +28,7 @@ bool in_band(const Call& call, std::int64_t place) {
 
 }  // namespace
 
-Rows::Rows(const Call& call)
+Rows::Rows(const DenseCall& call)
     : shape_(call.shape),
       batch_(per_row_shape(call.shape, call.options.dim, true)),
       in_row_(row_axes_of(call.shape, call.options.dim)) {
@@ -76,7 +76,7 @@ Values Rows::per_element(const HostArrays& arrays, Role role) const {
   return taken(arrays.at(role), element_places(arrays.at(role).shape()));
 }
 
-Values included_by(const Call& call, const HostArrays& arrays) {
+Values included_by(const DenseCall& call, const HostArrays& arrays) {
   if (!call.has(Role::mask) && !call.has_range()) return {};
   const Rows rows(call);
   Values included = rows.per_element(arrays, Role::mask);
@@ -91,7 +91,7 @@ Values included_by(const Call& call, const HostArrays& arrays) {
   return included;
 }
 
-Values kept_by(const Call& call, const HostArrays& arrays) {
+Values kept_by(const DenseCall& call, const HostArrays& arrays) {
   const double dropout = call.options.dropout;
   const std::int64_t count = count_of(call.shape);
   if (dropout == 0) return {};

@@ -12,7 +12,7 @@ namespace softlight::test {
 /// A place is an element's number in row-major order.
 class Rows {
  public:
-  explicit Rows(const Call& call);
+  explicit Rows(const DenseCall& call);
 
   [[nodiscard]] std::size_t count() const { return starts_.size(); }
   [[nodiscard]] std::size_t width() const { return steps_.size(); }
@@ -41,9 +41,9 @@ class Rows {
 };
 
 /// For each element, 0 if it is excluded; nothing if the call has no option that excludes.
-Values included_by(const Call& call, const HostArrays& arrays);
+Values included_by(const DenseCall& call, const HostArrays& arrays);
 
 /// For each element, 0 if it is dropped; nothing if the call has no dropout.
-Values kept_by(const Call& call, const HostArrays& arrays);
+Values kept_by(const DenseCall& call, const HostArrays& arrays);
 
 }  // namespace softlight::test

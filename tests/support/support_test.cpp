@@ -11,7 +11,7 @@
 namespace softlight::test {
 namespace {
 
-std::vector<Allowed> allowed_by(const Call& call) {
+std::vector<Allowed> allowed_by(const DenseCall& call) {
   return expected_of(call, make_arrays(call)).at(Role::out);
 }
 
@@ -64,15 +64,15 @@ TEST(Reference, GradientsMatchFiniteDifferences) {
   const double grad_lse = 0.6;
   for (const Form& form : forms::all) {
     if (!form.is_backward() || !form.takes_lse()) continue;
-    const Call backward{.form = form.and_lse(),
-                        .shape = {3},
-                        .dtype = DType::f64,
-                        .options = {.scale = -0.8, .temperature = 1.7},
-                        .x = {.values = x},
-                        .grad = {.values = grad},
-                        .lse = {.values = {grad_lse}}};
+    const DenseCall backward{.form = form.and_lse(),
+                             .shape = {3},
+                             .dtype = DType::f64,
+                             .options = {.scale = -0.8, .temperature = 1.7},
+                             .x = {.values = x},
+                             .grad = {.values = grad},
+                             .lse = {.values = {grad_lse}}};
     const auto loss = [&](std::size_t index, double step) {
-      Call forward = backward;
+      DenseCall forward = backward;
       forward.form = Form{"forward", form.forward()}.and_lse();
       forward.x.values[index] += step;
       const Expected results = expected_of(forward, make_arrays(forward));
@@ -90,7 +90,7 @@ TEST(Reference, GradientsMatchFiniteDifferences) {
 
 TEST(Reference, GradientsOfEveryArgumentMatchFiniteDifferences) {
   for (const Form& form : {forms::softmax_from_x, forms::softmin_from_x, forms::log_from_x}) {
-    Call forward{
+    DenseCall forward{
         .form = Form{"forward", form.forward()}.and_lse(),
         .shape = {2, 3},
         .dtype = DType::f64,
@@ -102,7 +102,7 @@ TEST(Reference, GradientsOfEveryArgumentMatchFiniteDifferences) {
                    {Role::sink, {.values = {0.5}, .shape = Shape{}}},
                    {Role::mask, {.values = {1, 1, 1, 1, 0, 1}}},
                    {Role::byte_mask, {.values = {1, 0, 1, 1, 1, 1}}}}};
-    Call backward = forward;
+    DenseCall backward = forward;
     backward.form = form.and_lse();
     backward.grad.values = {0.7, -0.4, 1.1, 0.2, 9, -0.8};
     backward.lse.values = {0.6, -0.3};
@@ -113,7 +113,7 @@ TEST(Reference, GradientsOfEveryArgumentMatchFiniteDifferences) {
     for (const auto& [role, gradient] : expected_of(backward, make_arrays(backward))) {
       const std::optional<Role> argument = argument_of(role);
       const auto loss = [&](std::size_t index, double step) {
-        Call moved = forward;
+        DenseCall moved = forward;
         (argument ? moved.extras[*argument] : moved.x).values[index] += step;
         const Expected results = expected_of(moved, make_arrays(moved));
         double sum = 0;
@@ -151,7 +151,7 @@ class Tampering : public Backend {
   using Tamper = std::function<void(float* x, float* out)>;
   explicit Tampering(Tamper tamper) : tamper_(std::move(tamper)) {}
 
-  std::optional<std::string> run(const Call& /*call*/, HostArrays& arrays) override {
+  std::optional<std::string> run(const DenseCall& /*call*/, HostArrays& arrays) override {
     arrays.at(Role::out).assign({0.5, 0.5});
     tamper_(static_cast<float*>(arrays.at(Role::x).view().data),
             static_cast<float*>(arrays.at(Role::out).view().data));

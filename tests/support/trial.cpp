@@ -57,7 +57,7 @@ bool same_bits(const Outcome& left, const Outcome& right) {
          });
 }
 
-Trial::Trial(Call call)
+Trial::Trial(DenseCall call)
     : call_(std::move(call)), arrays_(make_arrays(call_)), expected_(expected_of(call_, arrays_)) {}
 
 Outcome Trial::run(Backend& backend) const {

@@ -32,17 +32,17 @@ std::string faults_of_output(Role role, const HostArray& array, const Expected& 
 /// The inputs and the reference are worked out once, for any number of runs.
 class Trial {
  public:
-  explicit Trial(Call call);
+  explicit Trial(DenseCall call);
 
   [[nodiscard]] Outcome run(Backend& backend) const;
-  [[nodiscard]] const Call& call() const { return call_; }
+  [[nodiscard]] const DenseCall& call() const { return call_; }
   /// As they are before a run.
   [[nodiscard]] const HostArrays& arrays() const { return arrays_; }
 
  private:
   [[nodiscard]] std::string judge(const HostArrays& after) const;
 
-  Call call_;
+  DenseCall call_;
   HostArrays arrays_;
   Expected expected_;
 };

@@ -27,8 +27,7 @@ Problem Workload::loss_problem(const Memory& memory) const {
     if (options.entropy) arrays.entropy = View(ones, DType::f32, {sizes[0]});
   }
   // Only the pass over the logits is run. Factors of 1 make each row a live one.
-  const auto steps = LossCall(loss, arrays, options, 1).steps(arrays.dx ? ones : memory.out);
-  return std::get<Problem>(arrays.dx ? steps.back() : steps.front());
+  return LossCall(loss, arrays, options, 1).pass(arrays.dx ? ones : memory.out);
 }
 
 Problem Workload::problem(const Memory& memory) const {

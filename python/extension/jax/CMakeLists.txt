@@ -4,9 +4,9 @@ softlight_package_folder(in_jaxlib jaxlib include)
 find_path(xla_folder xla/ffi/api/c_api.h
   HINTS ${SOFTLIGHT_XLA_DIR} ENV SOFTLIGHT_XLA_DIR ${in_jaxlib} NO_DEFAULT_PATH NO_CACHE)
 
-target_sources(softlight_python PRIVATE bind.cpp call.cpp dense.cpp options.cpp)
+target_sources(softlight_python PRIVATE bind.cpp)
 if(xla_folder)
-  target_sources(softlight_python PRIVATE runtime.cpp xla.cpp)
+  target_sources(softlight_python PRIVATE batch.cpp runtime.cpp xla.cpp)
   set_source_files_properties(runtime.cpp xla.cpp TARGET_DIRECTORY softlight_python
     PROPERTIES COMPILE_OPTIONS "-isystem;${xla_folder}")
   set_source_files_properties(bind.cpp TARGET_DIRECTORY softlight_python

@@ -5,14 +5,16 @@
 #include <algorithm>
 #include <exception>
 
-#include "jax/call.hpp"
+#include "core/packed.hpp"
+#include "cuda/jit/compile_only.hpp"
+#include "families/families.hpp"
+#include "jax/batch.hpp"
 #include "jax/runtime.hpp"
-#include "preparing.hpp"
 
 namespace softlight::python::jax {
 namespace {
 
-std::optional<DType> dtype_of(XLA_FFI_DataType type) {
+DType dtype_of(XLA_FFI_DataType type) {
   switch (type) {
     case XLA_FFI_DataType_F16:
       return DType::f16;
@@ -29,9 +31,8 @@ std::optional<DType> dtype_of(XLA_FFI_DataType type) {
     case XLA_FFI_DataType_S32:
       return DType::i32;
     case XLA_FFI_DataType_S64:
+    case XLA_FFI_DataType_U32:  // in pairs, since JAX allows 64 bits only on request
       return DType::i64;
-    case XLA_FFI_DataType_U32:
-      return std::nullopt;
     default:
       throw Error(ErrorKind::type, "got an array of XLA's type " + std::to_string(type));
   }
@@ -42,65 +43,64 @@ std::string_view text_of(const void* bytes) {
   return {span.ptr, span.len};
 }
 
-Attribute attribute_of(XLA_FFI_AttrType type, const void* value) {
-  if (type == XLA_FFI_AttrType_SCALAR) {
-    const auto& scalar = *static_cast<const XLA_FFI_Scalar*>(value);
-    if (scalar.dtype == XLA_FFI_DataType_F64) return *static_cast<const double*>(scalar.value);
-    if (scalar.dtype == XLA_FFI_DataType_S64) return *static_cast<std::int64_t*>(scalar.value);
-  } else if (type == XLA_FFI_AttrType_ARRAY) {
-    const auto& array = *static_cast<const XLA_FFI_Array*>(value);
-    if (array.dtype == XLA_FFI_DataType_S64) {
-      return std::span(static_cast<const std::int64_t*>(array.data), array.size);
-    }
-  }
-  throw Error(ErrorKind::type, "got an attribute that is not of int64 or float64");
-}
+/// Those that _frontends/jax/ffi.py gives. It leaves out the empty ones.
+class Attributes {
+ public:
+  explicit Attributes(const XLA_FFI_Attrs& all) : all_(all) {}
 
-/// `names` has a word for each of the frame's inputs, and then for each of its outputs.
-std::vector<Buffer> buffers_of(const XLA_FFI_CallFrame& frame, std::string_view names) {
-  std::vector<Buffer> buffers;
-  buffers.reserve(frame.args.size + frame.rets.size);
-  for (const std::span side :
-       {std::span(frame.args.args, frame.args.size), std::span(frame.rets.rets, frame.rets.size)}) {
-    for (const void* each : side) {
-      const auto& buffer = *static_cast<const XLA_FFI_Buffer*>(each);
-      const std::string_view name = names.substr(0, names.find(' '));
-      names.remove_prefix(std::min(name.size() + 1, names.size()));
-      buffers.push_back({name, buffer.data, dtype_of(buffer.dtype),
-                         std::span<const std::int64_t>(buffer.dims, buffer.rank)});
-    }
+  [[nodiscard]] std::string_view text(std::string_view name) const {
+    const void* found = find(name, XLA_FFI_AttrType_STRING);
+    return found == nullptr ? "" : text_of(found);
   }
-  return buffers;
+
+  template <class Value>
+  [[nodiscard]] std::span<const Value> list(std::string_view name) const {
+    const auto* found = static_cast<const XLA_FFI_Array*>(find(name, XLA_FFI_AttrType_ARRAY));
+    if (found == nullptr) return {};
+    return {static_cast<const Value*>(found->data), found->size};
+  }
+
+ private:
+  [[nodiscard]] const void* find(std::string_view name, XLA_FFI_AttrType type) const {
+    for (std::int64_t at = 0; at < all_.size; ++at) {
+      if (all_.types[at] == type && text_of(all_.names[at]) == name) return all_.attrs[at];
+    }
+    return nullptr;
+  }
+
+  const XLA_FFI_Attrs& all_;
+};
+
+Buffer buffer_of(const void* given, const Family& family, int slot) {
+  const auto& from = *static_cast<const XLA_FFI_Buffer*>(given);
+  Buffer buffer{slot, from.data, dtype_of(from.dtype), {from.dims, from.dims + from.rank}};
+  if (from.dtype == XLA_FFI_DataType_U32) buffer.shape.back() /= 2;
+  // Where only the shape counts, a last axis of size 0 saves the memory.
+  if (family.field(slot).holds == Holds::anything) buffer.shape.pop_back();
+  return buffer;
 }
 
 template <class Runtime>
 void run(const XLA_FFI_CallFrame& frame) {
-  std::string_view handler_name;
-  std::string_view array_names;
-  std::int64_t traced_rank = 0;
-  std::vector<std::pair<std::string_view, Attribute>> attributes;
-  attributes.reserve(frame.attrs.size);
-  for (std::int64_t at = 0; at < frame.attrs.size; ++at) {
-    const std::string_view name = text_of(frame.attrs.names[at]);
-    const void* value = frame.attrs.attrs[at];
-    if (frame.attrs.types[at] == XLA_FFI_AttrType_STRING) {
-      (name == "handler" ? handler_name : array_names) = text_of(value);
-    } else if (name == "last_rank") {
-      traced_rank = std::get<std::int64_t>(attribute_of(frame.attrs.types[at], value));
-    } else {
-      attributes.emplace_back(name, attribute_of(frame.attrs.types[at], value));
-    }
+  const Attributes given(frame.attrs);
+  const Family& family = family_named(given.text("family"));
+  FamilyCall call(family, given.text("direction") == "backward");
+  std::vector<Buffer> buffers;
+  unpack({given.text("text"), given.list<double>("numbers"), given.list<std::int64_t>("integers")},
+         call, [&](int slot) {
+           buffers.push_back(buffer_of(frame.args.args[buffers.size()], family, slot));
+         });
+  std::string_view names = given.text("results");
+  for (const void* result : std::span(frame.rets.rets, frame.rets.size)) {
+    const std::string_view name = names.substr(0, names.find(' '));
+    names.remove_prefix(std::min(name.size() + 1, names.size()));
+    buffers.push_back(buffer_of(result, family, family.find_array(name)));
   }
-  const auto found = handlers().find(handler_name);
-  if (found == handlers().end()) {
-    throw Error(ErrorKind::value, "there is no handler named " + std::string(handler_name));
-  }
-  std::vector<Buffer> buffers = buffers_of(frame, array_names);
-  // vmap maps every output, so the axes that one has gained since it was traced are the batch's.
-  const std::span last = buffers.back().shape;
-  const Call call(std::move(buffers), std::move(attributes), last.first(last.size() - traced_rank));
-  const auto work = [&](const Context& context) { found->second(call, context); };
-  if (is_preparing() && !rehearse(work)) return;
+  // vmap maps every result, so the axes that one has gained since it was traced are the batch's.
+  const std::span<const std::int64_t> last = buffers.back().shape;
+  const auto batch = last.first(last.size() - given.list<std::int64_t>("last_shape").size());
+  const auto work = [&](const Context& context) { run_batch(call, buffers, batch, context); };
+  if (cuda::jit::is_preparing() && !cuda::jit::compile_only(work)) return;
   Runtime runtime(frame);
   work(runtime.context());
 }

@@ -1,4 +1,4 @@
-// The functions that XLA calls: they turn its frames into Calls, and run the handler named there.
+// The functions that XLA calls, for every family: they unpack a call from its frame, and run it.
 #pragma once
 
 namespace softlight::python::jax {

@@ -1,3 +1,2 @@
 target_sources(softlight_python PRIVATE
-  aten.cpp bind.cpp eager.cpp keywords.cpp overrides.cpp requests.cpp routing.cpp shortcut.cpp
-  tensors.cpp threads.cpp)
+  bind.cpp eager.cpp internals.cpp overrides.cpp routing.cpp switched_loss.cpp tensors.cpp)

@@ -1,49 +1,58 @@
 // softlight._core.torch
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
 #include "bindings.hpp"
-#include "calls.hpp"
+#include "pytorch/operators.hpp"
 #include "torch/eager.hpp"
 #include "torch/overrides.hpp"
-#include "torch/requests.hpp"
 #include "torch/routing.hpp"
-#include "torch/shortcut.hpp"
-#include "torch/threads.hpp"
+#include "torch/switched_loss.hpp"
 
 namespace softlight::python {
+namespace {
+
+bool kernel_pays(const Framework& framework, bool log, bool backward, nb::handle tensor,
+                 std::int64_t dim) {
+  const Operation forward = log ? Operation::log_softmax : Operation::softmax;
+  const Operation back = log ? Operation::log_softmax_backward : Operation::softmax_backward;
+  const Array source = framework.checked(tensor, "x");
+  return dense_kernel_pays(backward ? back : forward, source.view, dim,
+                           source.device != Device::cpu());
+}
+
+void register_kernels() {
+  const TorchInternals* internals = TorchInternals::get();
+  torch::register_kernels(internals != nullptr ? *internals : torch::StableAbi::get());
+}
+
+}  // namespace
 
 void bind_torch(nb::module_ module) {
-  watch_for_forks();
-  const auto any = nb::arg().none();
-  nb::class_<TorchEager>(module, "TorchEager")
-      .def(nb::init<const Framework&, nb::object, nb::object, nb::object, nb::object>(),
+  nb::class_<Recorded>(module, "Recorded").def("describe", &Recorded::describe);
+  nb::class_<TorchEager, Eager>(module, "TorchEager")
+      .def(nb::init<const Framework&, nb::handle>(), "framework"_a, "hooks"_a,
            nb::keep_alive<1, 2>())
-      .def("is_traced", [](const TorchEager& eager, nb::handle first,
-                           nb::handle others) { return eager.is_traced(first, {&others, 1}); })
-      .def("forward", &TorchEager::forward, nb::arg(), any, any, any)
-      .def("backward", &TorchEager::backward, nb::arg(), any, any, any, any, any);
-  module.def("forward_and_save", [](const Framework& framework) {
-    return nb::cpp_function([&framework](nb::handle ctx, nb::handle x, nb::handle request) {
-      return forward_and_save(framework, ctx, x, request);
-    });
-  });
-  nb::class_<Keywords>(module, "Keywords").def(nb::init<Operation, nb::dict, nb::dict>());
-  module.def("forward_shortcut", forward_shortcut);
-  module.def("backward_shortcut", backward_shortcut);
-  module.def("open_shortcuts_to", [](nb::handle eager) {
-    open_shortcuts_to(nb::cast<const TorchEager&>(eager.inc_ref()));  // kept for good
-  });
-  module.def("has_internals", [] { return Aten::get() != nullptr; });
-  module.def("numbers_of", numbers_of);
-  module.def("check_shapes", check_shapes);
-  module.def("override_dense", override_dense);
-  module.def("fused_loss_pays", fused_loss_pays);
-  module.def("dense_kernel_pays", [](const Framework& framework, bool log, bool backward,
-                                     nb::handle tensor, std::int64_t dim) {
-    const Operation forward = log ? Operation::log_softmax : Operation::softmax;
-    const Array source = framework.input(tensor, "x");
-    return dense_kernel_pays(backward ? backward_of(forward) : forward, source.view, dim,
-                             source.device != Device::cpu());
-  });
-  module.def("dense_counts", dense_counts);
+      .def("is_traced", &TorchEager::is_traced,
+           nb::sig("def is_traced(self, tensors: tuple, /) -> bool"))
+      .def("backward", &TorchEager::backward,
+           nb::sig("def backward(self, recorded: Recorded, saved: object, grads: object, /) "
+                   "-> typing.Any"))
+      .def("switched_loss", switched_loss, "saving_hooks"_a, "logits"_a, "target"_a,
+           "weight"_a = nb::none(), "reduction"_a = 1, "ignore_index"_a = -100,
+           "label_smoothing"_a = 0.0);
+  module.def("join_node", join_node, nb::sig("def join_node(*given: object) -> typing.Any"));
+  module.def("serve_or", serve_or, nb::sig("def serve_or(*given: object) -> typing.Any"));
+  module.def("has_internals", [] { return TorchInternals::get() != nullptr; });
+  module.def("is_tested_release", is_tested_release, "version"_a);
+  module.def("operator_schemas", torch::operator_schemas);
+  module.def("register_kernels", register_kernels);
+  module.def("override_dense", override_dense, "key"_a);
+  module.def("dense_kernel_pays", kernel_pays, "framework"_a, "log"_a, "backward"_a, "tensor"_a,
+             "dim"_a);
+  module.def("dense_counts", dense_counts,
+             nb::sig("def dense_counts() -> dict[str, tuple[int, int]]"));
 }
 
 }  // namespace softlight::python

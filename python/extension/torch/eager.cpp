@@ -1,39 +1,89 @@
 #include "torch/eager.hpp"
 
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
 #include <algorithm>
 
-#include "calls.hpp"
+#include "families/families.hpp"
+#include "options.hpp"
+#include "parse.hpp"
 
 namespace softlight::python {
 namespace {
 
-nb::object interned(const char* name) { return nb::steal(PyUnicode_InternFromString(name)); }
+nb::handle interned(const char* name) { return PyUnicode_InternFromString(name); }
 
-/// The options hold the scores, which hold a list of biases.
-constexpr int deepest_tensor = 4;
+bool is_set(const Settings& settings, int option) { return option >= 0 && settings.flag(option); }
+
+/// Those that the caller has given as `out`.
+Slots given_outputs(const FamilyCall& call) {
+  Slots slots;
+  for (const int slot : each_slot(call.arrays.present())) {
+    slots[slot] =
+        call.backward ? slot == gradient_of(0) : call.family.field(slot).role != Role::input;
+  }
+  return slots;
+}
 
 }  // namespace
 
-TorchEager::TorchEager(const Framework& framework, nb::object record, nb::object general_forward,
-                       nb::object general_backward, nb::object read_modes)
-    : framework_(framework),
-      aten_(Aten::get()),
+nb::tuple Recorded::describe() const {
+  nb::dict likes;
+  likes[nb::cast(family->arrays[0].name)] = nb::make_tuple(nb::tuple(), name_of(dtype));
+  for (const auto& [slot, view] : stand_ins) {
+    likes[nb::cast(family->name_of(slot))] =
+        nb::make_tuple(to_list(view.shape), name_of(view.dtype));
+  }
+  return nb::make_tuple(family->name, to_options(*family, settings), names_of(*family, wanted),
+                        saved_names(*family, saved), names_of(*family, results), likes,
+                        shard.is_valid() ? shard : nb::none());
+}
+
+nb::object join_node(nb::handle saving_hooks, nb::handle take_notes, nb::handle ctx,
+                     const nb::args& given) {
+  // Setting these two is all that `save_for_backward` and `set_materialize_grads` do.
+  static const nb::handle to_save = interned("to_save");
+  static const nb::handle materialize_grads = interned("materialize_grads");
+  static const nb::handle call = interned("call");
+  const auto last = nb::cast<nb::tuple>(given[given.size() - 1]);
+  const nb::object hooks = saving_hooks(false);
+  const nb::object notes = hooks.is_none() ? hooks : take_notes(last[1], hooks);
+  nb::setattr(ctx, to_save, last[1]);
+  nb::setattr(ctx, materialize_grads, Py_False);
+  nb::setattr(
+      ctx, call,
+      last.size() > 3 ? nb::make_tuple(last[0], notes, last[3]) : nb::make_tuple(last[0], notes));
+  return last[2];
+}
+
+TorchEager::TorchEager(const Framework& framework, nb::handle hooks)
+    : Eager(framework),
+      internals_(TorchInternals::get()),
       tensor_type_(nb::module_::import_("torch").attr("Tensor")),
-      forward_ad_globals_(nb::module_::import_("torch.autograd.forward_ad").attr("__dict__")),
-      level_name_(interned("_current_level")),
-      no_level_(nb::int_(-1)),
-      record_(std::move(record)),
-      general_forward_(std::move(general_forward)),
-      general_backward_(std::move(general_backward)),
-      read_modes_(std::move(read_modes)) {}
+      record_(hooks.attr("record")),
+      record_view_(hooks.attr("record_view")),
+      read_modes_(hooks.attr("read_modes")),
+      dual_level_owner_(hooks.attr("dual_level")[0]),
+      dual_level_name_(hooks.attr("dual_level")[1]),
+      base_name_(hooks.attr("base_name")),
+      increment_version_(nb::module_::import_("torch.autograd.graph").attr("increment_version")) {
+  resolve(grad_is_enabled_, "aoti_torch_grad_mode_is_enabled");
+  for (const Family* family : families) {
+    places_.push_back({family, family->find_option("dtype"), family->find_option("dropout"),
+                       family->find_option("philox"), family->find_array("seed"),
+                       family->find_option("inplace_backward"),
+                       family->find_option("row_major_gradient")});
+  }
+}
 
 TorchEager::Modes TorchEager::modes() const {
   // Python has one object for each small integer. Without this variable, every call is traced.
-  if (PyDict_GetItemWithError(forward_ad_globals_.ptr(), level_name_.ptr()) != no_level_.ptr()) {
+  if (PyDict_GetItemWithError(dual_level_owner_.ptr(), dual_level_name_.ptr()) != no_level_.ptr()) {
     return {.traced = true};
   }
   std::optional<LocalKeys> keys;
-  if (aten_ != nullptr) keys = aten_->local_keys();
+  if (internals_ != nullptr) keys = internals_->local_keys();
   for (const auto& [known, modes] : recent_) {
     if (keys && keys == known) return modes;
   }
@@ -44,98 +94,130 @@ TorchEager::Modes TorchEager::modes() const {
   return found;
 }
 
-bool TorchEager::is_traced(nb::handle first, std::span<const nb::handle> others) const {
-  const auto overrides = [&](nb::handle value) { return overrides_dispatch(value, 0); };
-  if (modes().traced || overrides(first) || std::ranges::any_of(others, overrides)) return true;
-  if (aten_ != nullptr && is_tensor(first)) return aten_->is_meta(Aten::tensor_of(first));
-  return first.attr("is_meta").is(Py_True);
+const TorchEager::Places& TorchEager::places_of(const Family& family) const {
+  return *std::ranges::find(places_, &family, &Places::family);
 }
 
-// NOLINTNEXTLINE(misc-no-recursion)
-bool TorchEager::overrides_dispatch(nb::handle value, int depth) const {
-  if (value.is_none() || value.type().is(tensor_type_) || PyBool_Check(value.ptr()) ||
-      PyFloat_CheckExact(value.ptr())) {
-    return false;
+bool TorchEager::is_traced(const nb::tuple& tensors) const {
+  static const nb::handle dispatch = interned("__torch_dispatch__");
+  const auto is_wrapper = [this](nb::handle tensor) {
+    return !framework.is_own(tensor) &&
+           !nb::getattr(tensor.type(), dispatch).is(nb::getattr(tensor_type_, dispatch));
+  };
+  return modes().traced || std::any_of(tensors.begin(), tensors.end(), is_wrapper) ||
+         tensors[0].attr("is_meta").is(Py_True);
+}
+
+bool TorchEager::records(nb::handle tensor) const {
+  static const nb::handle name = interned("requires_grad");
+  return grad_is_enabled_() &&
+         (internals_ != nullptr ? internals_->requires_grad(TorchInternals::tensor_of(tensor))
+                                : nb::getattr(tensor, name).is(Py_True));
+}
+
+bool TorchEager::may_write(nb::handle out) const {
+  return internals_ != nullptr && !internals_->is_inference(TorchInternals::tensor_of(out));
+}
+
+void TorchEager::add_autocast_and_seed(BoundCall& call, bool has_out) const {
+  const Places& places = places_of(call.family);
+  Settings& settings = call.settings;
+  if (places.dtype >= 0 && !has_out && !settings.has(places.dtype) &&
+      call.arrays[0].dtype < DType::f32 && call.device(0) != Device::cpu() && autocasts()) {
+    settings.set_integer(places.dtype, static_cast<int>(DType::f32));
   }
-  const bool tuple = PyTuple_CheckExact(value.ptr());
-  if (tuple || PyList_CheckExact(value.ptr())) {
-    const auto size = tuple ? PyTuple_Size : PyList_Size;
-    const auto item = tuple ? PyTuple_GetItem : PyList_GetItem;
-    for (Py_ssize_t at = 0; depth < deepest_tensor && at < size(value.ptr()); ++at) {
-      if (overrides_dispatch(item(value.ptr(), at), depth + 1)) return true;
+  if (places.dropout < 0 || settings.number(places.dropout) == 0 || settings.has(places.philox) ||
+      call.arrays.has(places.seed)) {
+    return;
+  }
+  // The numbers of `torch.randint(2**63 - 1, (2,))`, in half its time.
+  static const nb::handle draw = interned("random_");
+  Array seed = framework.allocate(call.array(0), {2}, {1}, DType::i64);
+  seed.owner.attr(draw)(seed_limit_);
+  call.set(places.seed, std::move(seed));
+}
+
+nb::object TorchEager::finish(BoundCall& call) const {
+  const Slots out = given_outputs(call);
+  Slots recorded;
+  for (const int slot : each_slot(call.arrays.present())) {
+    const Gradient gradient = call.family.field(slot).gradient;
+    if (gradient == Gradient::none || !records(call.owner(slot))) continue;
+    if (call.backward || out.any() || gradient == Gradient::refused) return {};
+    recorded.set(slot);
+  }
+  if (!call.backward) {
+    if (!call.arrays.has(0)) return {};
+    call.wanted = recorded;
+    add_autocast_and_seed(call, out.any());
+  }
+  call.run();
+  for (const int slot : each_slot(out)) {
+    if (internals_ != nullptr && may_write(call.owner(slot))) {
+      internals_->bump_version(TorchInternals::tensor_of(call.owner(slot)));
+    } else {
+      increment_version_(call.owner(slot));
     }
-    return false;
   }
-  static const nb::handle name = interned("__torch_dispatch__").release();
-  return is_tensor(value) && !nb::getattr(value.type(), name).is(nb::getattr(tensor_type_, name));
+  return recorded.none() ? call.returned() : record(call);
 }
 
-bool TorchEager::is_plain(nb::handle value) const {
-  if (aten_ == nullptr || !value.type().is(tensor_type_)) return false;
-  const AtenTensor& tensor = Aten::tensor_of(value);
-  return aten_->is_strided(tensor) && !aten_->is_meta(tensor);
-}
+nb::object TorchEager::record(const BoundCall& call) const {
+  const Family& family = call.family;
+  Recorded tape{&family,        call.settings,        call.wanted, family.saved(call),
+                call.visible(), call.arrays[0].dtype, {},          call.place};
+  for (const int slot : each_slot(call.wanted & ~tape.saved & ~Slots(1))) {
+    tape.stand_ins.emplace_back(slot, call.arrays[slot]).second.data = nullptr;
+  }
+  const auto [results, inputs] = results_and_inputs(family, tape.saved);
+  const nb::object saved = call.owners(results) + call.owners(inputs);
+  const nb::tuple last = nb::make_tuple(std::move(tape), saved, call.returned());
 
-bool TorchEager::is_plain_out(nb::handle out) const {
-  return out.is_none() || (is_plain(out) && framework_.is_plain(out, "out") && !records(out) &&
-                           !aten_->is_inference(Aten::tensor_of(out)));
-}
-
-nb::object TorchEager::written(nb::handle out, nb::object result) const {
-  if (!out.is_none()) aten_->bump_version(Aten::tensor_of(out));
+  // A family that can write a gradient in place can also write it into the base of a slice.
+  const Places& places = places_of(family);
+  const bool may_be_slice = places.inplace_backward >= 0 && call.wanted[0] &&
+                            !is_set(call.settings, places.row_major_gradient) &&
+                            !nb::getattr(call.owner(0), base_name_).is_none();
+  nb::object result = nb::steal(PyObject_Call((may_be_slice ? record_view_ : record_).ptr(),
+                                              call.owners(call.wanted, last).ptr(), nullptr));
+  if (!result.is_valid()) throw nb::python_error();
   return result;
 }
 
-nb::object TorchEager::plain_forward(nb::handle request, const Request& parsed, nb::handle x,
-                                     nb::handle out) const {
-  if (!is_plain(x) || !parsed.is_plain()) return {};
-  const Modes active = modes();
-  if (active.traced || (active.autocast && aten_->is_16_bit_on_gpu(Aten::tensor_of(x))) ||
-      !is_plain_out(out)) {
-    return {};
+nb::object TorchEager::backward(const Recorded& recorded, nb::handle saved,
+                                nb::handle grads) const {
+  const Family& family = *recorded.family;
+  const Places& places = places_of(family);
+  if (grad_is_enabled_() || !is_open() || is_set(recorded.settings, places.inplace_backward)) {
+    return nb::none();
   }
-  if (!records(x)) {
-    return written(out, python::forward(framework_, parsed, x, std::nullopt, out, nb::none()));
+  BoundCall call(framework, family, true, recorded.settings);
+  if (places.dtype >= 0) call.settings.set_integer(places.dtype, static_cast<int>(recorded.dtype));
+  call.wanted = recorded.wanted;
+  call.place = recorded.shard;
+  for (std::size_t place = 0; const Slots part : results_and_inputs(family, recorded.saved)) {
+    for (const int slot : each_slot(part)) {
+      if (!call.try_set(slot, saved[place++], "a saved tensor")) return nb::none();
+    }
   }
-  const bool has_one_new_result = !parsed.return_lse && !parsed.return_undropped && out.is_none();
-  return has_one_new_result ? record_(x, request) : nb::object();
-}
-
-nb::object TorchEager::plain_backward(const Request& request, nb::handle grad, nb::handle y,
-                                      nb::handle x, nb::handle out) const {
-  const nb::handle source = y.is_none() ? x : y;
-  if (!is_plain(grad) || !is_plain(source) || !request.is_plain() || modes().traced ||
-      !is_plain_out(out) || records(grad) || records(source)) {
-    return {};
+  for (const auto& [slot, view] : recorded.stand_ins) call.arrays.set(slot, view);
+  for (std::size_t place = 0; const int slot : each_slot(recorded.results)) {
+    const nb::object grad = grads[place++];
+    const Gradient gradient = family.arrays[slot].gradient;
+    if (grad.is_none() && gradient != Gradient::required) continue;
+    if (gradient == Gradient::own_call || !call.try_set(gradient_of(slot), grad, "grad")) {
+      return nb::none();
+    }
   }
-  return written(out, python::backward(framework_, request, grad, y, x, nb::none(), std::nullopt,
-                                       out, nb::none()));
-}
-
-nb::object TorchEager::forward(nb::handle request, nb::handle x, nb::handle dtype,
-                               nb::handle out) const {
-  nb::object result;
-  if (dtype.is_none()) result = plain_forward(request, nb::cast<const Request&>(request), x, out);
-  return result.is_valid() ? result : general_forward_(request, x, dtype, out);
-}
-
-nb::object TorchEager::backward(nb::handle request, nb::handle grad, nb::handle y, nb::handle x,
-                                nb::handle dtype, nb::handle out) const {
-  nb::object result;
-  if (dtype.is_none()) result = plain_backward(nb::cast<const Request&>(request), grad, y, x, out);
-  return result.is_valid() ? result : general_backward_(request, grad, y, x, dtype, out);
-}
-
-nb::object forward_and_save(const Framework& framework, nb::handle ctx, nb::handle x,
-                            nb::handle request) {
-  // Setting `to_save` is all that `save_for_backward` does.
-  static const nb::handle to_save_name = interned("to_save").release();
-  static const nb::handle request_name = interned("request").release();
-  const auto& parsed = nb::cast<const Request&>(request);
-  nb::object y = forward(framework, parsed, x, std::nullopt, nb::none(), nb::none());
-  nb::setattr(ctx, to_save_name, nb::make_tuple(parsed.needs_x() ? x : nb::handle(y)));
-  nb::setattr(ctx, request_name, request);
-  return y;
+  const auto is_left_to_python = [&](int slot) {
+    return family.arrays[slot].gradient == Gradient::by_front_end;
+  };
+  for (const int slot : each_slot(recorded.wanted)) {
+    if (is_left_to_python(slot)) return nb::none();
+  }
+  if ((call.arrays.present() >> max_arrays).none()) return nb::none();
+  call.run();
+  return call.owners(recorded.wanted << max_arrays, nb::none());
 }
 
 }  // namespace softlight::python

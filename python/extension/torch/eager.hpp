@@ -1,41 +1,50 @@
-// The way in for PyTorch's eager calls. A small call is bound by host time, and each Python frame
-// on the way to the launch shows.
+// What PyTorch adds to an eager call of any family: autocast, a seed for dropout, and autograd.
 #pragma once
 
-#include <span>
+#include <vector>
 
-#include "framework.hpp"
-#include "request.hpp"
-#include "torch/aten.hpp"
+#include "bound_call.hpp"
+#include "torch/internals.hpp"
 
 namespace softlight::python {
 
-class TorchEager {
+/// What a node of autograd's graph keeps of its forward call, beside the saved tensors.
+struct Recorded {
+  /// The fields of a Tape of softlight/_frontends/torch/autograd.py.
+  [[nodiscard]] nb::tuple describe() const;
+
+  const Family* family;
+  Settings settings;
+  Slots wanted;
+  Slots saved;
+  Slots results;
+  DType dtype;  // of the first input
+  /// The other wanted inputs that are not saved, without their values.
+  std::vector<std::pair<int, View>> stand_ins;
+  nb::object shard;
+};
+
+/// The `forward` of Softlight in softlight/_frontends/torch/autograd.py, spared a Python frame.
+nb::object join_node(nb::handle saving_hooks, nb::handle take_notes, nb::handle ctx,
+                     const nb::args& given);
+
+class TorchEager final : public Eager {
  public:
-  /// `record(x, request)` makes a plain call under autograd, and the next two make any eager call.
-  /// `read_modes()` returns whether the thread's dispatch keys mean (tracing, CUDA autocast).
-  TorchEager(const Framework& framework, nb::object record, nb::object general_forward,
-             nb::object general_backward, nb::object read_modes);
+  /// The attributes of `hooks` are those of _Hooks in softlight/_frontends/torch/autograd.py.
+  TorchEager(const Framework& framework, nb::handle hooks);
 
-  [[nodiscard]] bool is_tensor(nb::handle value) const {
-    return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(tensor_type_.ptr()));
-  }
+  [[nodiscard]] bool is_open() const override { return !modes().traced; }
+  [[nodiscard]] bool may_write(nb::handle out) const override;
+  [[nodiscard]] nb::object finish(BoundCall& call) const override;
 
-  /// Whether a call on the tensor `first` must go through an operator. Tuples and lists among
-  /// `others` are looked into.
-  [[nodiscard]] bool is_traced(nb::handle first, std::span<const nb::handle> others) const;
+  /// Whether a call on these tensors must go through an operator.
+  [[nodiscard]] bool is_traced(const nb::tuple& tensors) const;
+  [[nodiscard]] bool autocasts() const { return modes().autocast; }
+  [[nodiscard]] bool records(nb::handle tensor) const;
 
-  /// These run a plain call, and return null for any other.
-  [[nodiscard]] nb::object plain_forward(nb::handle request, const Request& parsed, nb::handle x,
-                                         nb::handle out) const;
-  [[nodiscard]] nb::object plain_backward(const Request& request, nb::handle grad, nb::handle y,
-                                          nb::handle x, nb::handle out) const;
-
-  /// These make any call that is not traced.
-  [[nodiscard]] nb::object forward(nb::handle request, nb::handle x, nb::handle dtype,
-                                   nb::handle out) const;
-  [[nodiscard]] nb::object backward(nb::handle request, nb::handle grad, nb::handle y, nb::handle x,
-                                    nb::handle dtype, nb::handle out) const;
+  /// What the node's `backward` returns; or None, if the call is not so plain that C++ can make it.
+  [[nodiscard]] nb::object backward(const Recorded& recorded, nb::handle saved,
+                                    nb::handle grads) const;
 
  private:
   struct Modes {
@@ -46,34 +55,37 @@ class TorchEager {
     std::optional<LocalKeys> keys;
     Modes modes;
   };
+  /// Where a family's table has the names that mean something to PyTorch; -1 if it lacks one.
+  struct Places {
+    const Family* family;
+    int dtype;
+    int dropout;
+    int philox;
+    int seed;
+    int inplace_backward;
+    int row_major_gradient;
+  };
 
   [[nodiscard]] Modes modes() const;
-  [[nodiscard]] bool overrides_dispatch(nb::handle value, int depth) const;
-  /// A strided tensor, not a meta one, and of no subclass.
-  [[nodiscard]] bool is_plain(nb::handle value) const;
-  [[nodiscard]] bool is_plain_out(nb::handle out) const;
-  [[nodiscard]] bool records(nb::handle tensor) const {
-    return aten_->records(Aten::tensor_of(tensor));
-  }
-  /// Returns `result`, after giving `out` a new version if there is one.
-  [[nodiscard]] nb::object written(nb::handle out, nb::object result) const;
+  [[nodiscard]] const Places& places_of(const Family& family) const;
+  void add_autocast_and_seed(BoundCall& call, bool has_out) const;
+  [[nodiscard]] nb::object record(const BoundCall& call) const;
 
-  const Framework& framework_;
-  const Aten* aten_;
-  nb::object tensor_type_;
-  nb::object forward_ad_globals_;
-  nb::object level_name_;
-  nb::object no_level_;
+  const TorchInternals* internals_;
+  bool (*grad_is_enabled_)() = nullptr;
+  std::vector<Places> places_;
   /// The latest first. A forward pass and its backward pass have different keys.
   mutable std::array<KnownModes, 2> recent_;
+  nb::object tensor_type_;
   nb::object record_;
-  nb::object general_forward_;
-  nb::object general_backward_;
+  nb::object record_view_;
   nb::object read_modes_;
+  nb::object dual_level_owner_;
+  nb::object dual_level_name_;
+  nb::object base_name_;
+  nb::object increment_version_;
+  nb::object no_level_ = nb::int_(-1);
+  nb::object seed_limit_ = nb::int_(INT64_MAX);
 };
-
-/// The `forward` of the autograd function for plain calls. It saves x or y, and sets `ctx.request`.
-nb::object forward_and_save(const Framework& framework, nb::handle ctx, nb::handle x,
-                            nb::handle request);
 
 }  // namespace softlight::python

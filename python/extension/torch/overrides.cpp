@@ -5,20 +5,17 @@
 #include <exception>
 #include <string>
 
-#include "preparing.hpp"
+#include "core/checks.hpp"
 #include "softlight/softlight.hpp"
-#include "torch/aten.hpp"
+#include "torch/internals.hpp"
 #include "torch/routing.hpp"
-#include "torch/threads.hpp"
 
 namespace softlight::python {
 namespace {
 
 namespace nb = nanobind;
 
-/// An argument or a result in the stable C ABI. A kernel owns the tensors among its arguments.
-using Word = std::uint64_t;
-using Kernel = void (*)(Word* stack, std::uint64_t arguments, std::uint64_t results);
+using torch::Word;
 
 struct Operator {
   const char* name;
@@ -44,36 +41,14 @@ std::array<Operator, 4> operators{
      {"_log_softmax_backward_data", Operation::log_softmax_backward}}};
 
 // Set before the first kernel is registered.
-const Aten* aten = nullptr;
-const TorchThreads* threads = nullptr;
+const TorchInternals* aten = nullptr;
 void (*warn)(const char* function, const char* file, std::uint32_t line, const char* text);
-std::int32_t (*delete_library)(void* library);
 
-/// PyTorch's allocator hands freed workspace only to later work on the same stream.
-struct Scratch {
-  Device device;
-  OwnedTensor tensor = nullptr;
-
-  static void* allocate(void* user, std::size_t size) {
-    Scratch& scratch = *static_cast<Scratch*>(user);
-    try {
-      scratch.tensor =
-          aten->empty({static_cast<std::int64_t>(size)}, {1}, DType::u8, scratch.device);
-      return aten->data_of(*scratch.tensor);
-    } catch (const std::exception&) {
-      return nullptr;
-    }
-  }
-};
-
-Dims row_major_strides(const Dims& shape) {
-  std::array<std::int64_t, max_rank> strides;
-  std::int64_t stride = 1;
-  for (int axis = shape.size() - 1; axis >= 0; --axis) {
-    strides[axis] = stride;
-    if (shape[axis] > 1) __builtin_mul_overflow(stride, shape[axis], &stride);
-  }
-  return std::span<const std::int64_t>(strides.data(), shape.size());
+/// Absent unless the tensor has floats in memory.
+std::optional<View> floats_of(const AtenTensor& tensor) {
+  std::optional<View> view = aten->view_of(tensor);
+  if (view && view->dtype > DType::f64) view.reset();
+  return view;
 }
 
 /// Runs the call into a new contiguous tensor, as ATen does. Null if softlight refuses it, or
@@ -88,15 +63,9 @@ OwnedTensor serve(Operator& op, Arrays& arrays, const ConstView& source, std::in
   options.dim = dim;
   // A y of zeros comes only from `_safe_softmax`, whose gradient is 0 there.
   options.empty = op.is_backward() ? Empty::zero : Empty::nan;
-  Scratch scratch{device};
   const auto work = [&](const Context& context) { run(op.operation, arrays, options, context); };
   try {
-    const bool computes = !is_preparing() || rehearse(work);
-    if (computes && device.kind == Device::Kind::cpu) {
-      work(threads->context());
-    } else if (computes) {
-      work({device, aten->stream(device.index), {nullptr, 0, Scratch::allocate, &scratch}});
-    }
+    aten->run(device, std::cref(work));
   } catch (const Error& error) {
     static std::atomic_flag warned;
     const bool bad_call = error.kind() == ErrorKind::value || error.kind() == ErrorKind::index;
@@ -121,7 +90,7 @@ void forward(Word* stack, std::uint64_t /*arguments*/, std::uint64_t /*results*/
   const bool widen = static_cast<std::uint8_t>(stack[2]) != 0;
   const Device device = aten->device_of(*x);
   Arrays arrays;
-  arrays.x = aten->view_of(*x);
+  arrays.x = floats_of(*x);
   OwnedTensor y;
   if (arrays.x && (!widen || (arrays.x->dtype == DType::f16 && device != Device::cpu()))) {
     y = serve(op, arrays, *arrays.x, dim, widen ? DType::f32 : arrays.x->dtype, device);
@@ -144,8 +113,8 @@ void backward(Word* stack, std::uint64_t /*arguments*/, std::uint64_t /*results*
   const Device device = aten->device_of(*grad);
   const Device y_device = aten->device_of(*y);
   Arrays arrays;
-  arrays.grad = aten->view_of(*grad);
-  arrays.y = aten->view_of(*y);
+  arrays.grad = floats_of(*grad);
+  arrays.y = floats_of(*y);
   OwnedTensor dx;
   if (arrays.grad && arrays.y && arrays.grad->dtype == arrays.y->dtype && device == y_device) {
     const bool was_widened = arrays.y->dtype == DType::f32 && device != Device::cpu() &&
@@ -164,7 +133,7 @@ void backward(Word* stack, std::uint64_t /*arguments*/, std::uint64_t /*results*
   stack[0] = std::bit_cast<Word>(dx.release());
 }
 
-constexpr std::array<Kernel, 4> kernels{forward<0>, forward<1>, backward<2>, backward<3>};
+constexpr std::array<torch::Kernel, 4> kernels{forward<0>, forward<1>, backward<2>, backward<3>};
 
 /// The C ABI has no way to an overridden kernel, and drops the message of an error. So the
 /// originals are called as the C++ functions `at::cpu::_softmax` and so on, whose exceptions pass
@@ -175,7 +144,7 @@ bool find_originals(Device device) {
     const std::string mangled = (device == Device::cpu() ? "_ZN2at3cpu" : "_ZN2at4cuda") +
                                 std::to_string(name.size()) + name + "ERKNS_6TensorE" +
                                 (op.is_backward() ? "S3_lN3c1010ScalarTypeE" : "lb");
-    if (!aten->resolve(op.originals[static_cast<int>(device.kind)], mangled.c_str())) return false;
+    if (!resolve(op.originals[static_cast<int>(device.kind)], mangled.c_str())) return false;
   }
   return true;
 }
@@ -183,27 +152,33 @@ bool find_originals(Device device) {
 }  // namespace
 
 nb::object override_dense(const char* key) {
-  constexpr std::uint64_t abi_of_2_10 = (std::uint64_t{2} << 56) | (std::uint64_t{10} << 48);
   const Device device = std::string(key) == "CPU" ? Device::cpu() : Device::cuda();
-  std::int32_t (*open_library)(const char*, const char*, const char*, std::uint32_t, void**);
-  std::int32_t (*add_kernel)(void*, const char*, Kernel, std::uint64_t);
-  aten = Aten::get();
-  if (aten == nullptr || !aten->serves(device) || !find_originals(device) ||
-      !aten->resolve(warn, "aoti_torch_warn") ||
-      !aten->resolve(open_library, "aoti_torch_library_init_impl") ||
-      !aten->resolve(add_kernel, "torch_library_impl") ||
-      !aten->resolve(delete_library, "aoti_torch_delete_library_object")) {
+  aten = TorchInternals::get();
+  if (aten == nullptr || !find_originals(device) || !resolve(warn, "aoti_torch_warn")) {
     return nb::none();
   }
-  if (threads == nullptr) threads = new TorchThreads;
-
-  void* library = nullptr;
-  if (open_library("aten", key, "softlight", 0, &library) != 0) return nb::none();
-  nb::capsule owner(library, [](void* opened) noexcept { delete_library(opened); });
-  for (std::size_t at = 0; at < operators.size(); ++at) {
-    if (add_kernel(library, operators[at].name, kernels[at], abi_of_2_10) != 0) return nb::none();
-  }
+  auto* library = new torch::Library("aten", key);
+  nb::capsule owner(library,
+                    [](void* opened) noexcept { delete static_cast<torch::Library*>(opened); });
+  for (std::size_t at = 0; at < operators.size(); ++at)
+    library->add(operators[at].name, kernels[at]);
   return owner;
+}
+
+nb::object serve_or(nb::handle kernel, nb::handle count, nb::handle otherwise, nb::handle keys,
+                    const nb::args& given) {
+  nb::object failure = nb::none();
+  try {
+    nb::object result = nb::steal(PyObject_Call(kernel.ptr(), given.ptr(), nullptr));
+    if (!result.is_valid()) throw nb::python_error();
+    if (!result.is_none()) {
+      count[0] = count[0] + nb::int_(1);
+      return result;
+    }
+  } catch (const nb::python_error& error) {
+    failure = nb::borrow(error.value());
+  }
+  return otherwise(keys, given, failure);
 }
 
 nb::dict dense_counts() {

@@ -1,5 +1,7 @@
 #include "torch/routing.hpp"
 
+#include "core/checks.hpp"
+
 namespace softlight::python {
 
 bool fused_loss_pays(std::int64_t rows, std::int64_t classes, bool on_gpu) {
@@ -15,19 +17,20 @@ bool dense_kernel_pays(Operation operation, const ConstView& source, std::int64_
   const auto axis = static_cast<int>(dim < 0 ? dim + rank : dim);
   double elements = 1;
   double columns = 1;
-  bool contiguous = true;
   for (int each = rank - 1; each >= 0; --each) {
     if (each == axis) columns = elements;
-    contiguous &= source.shape[each] == 1 || static_cast<double>(source.strides[each]) == elements;
     elements *= static_cast<double>(source.shape[each]);
   }
   // ATen copies any other array first, and is through a small one long before 0.3 ms.
-  if (!contiguous || elements < (on_gpu ? 1 << 22 : 1 << 15)) return true;
+  if (elements < (on_gpu ? 1 << 22 : 1 << 15) || !is_contiguous(source.shape, source.strides)) {
+    return true;
+  }
   const std::int64_t width = source.shape[axis];
-  // ATen keeps these rows in a warp, at the ceiling. Counting the maxima apart costs up to 6%.
+  // ATen keeps these rows in a warp, at the ceiling, and the extra arithmetic shows in f64.
   if (on_gpu) {
-    return operation != Operation::log_softmax || source.dtype != DType::f64 || columns > 1 ||
-           width > 1024;
+    const bool log =
+        operation == Operation::log_softmax || operation == Operation::log_softmax_backward;
+    return !log || source.dtype != DType::f64 || columns > 1 || width > 1024;
   }
   // Down short columns ATen is vectorised too. softlight has from 0.65 to twice its speed there, by
   // the processor and the strides.

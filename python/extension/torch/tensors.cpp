@@ -6,8 +6,7 @@
 
 #include "core/dtype.hpp"
 #include "framework.hpp"
-#include "torch/aten.hpp"
-#include "torch/threads.hpp"
+#include "torch/internals.hpp"
 
 namespace softlight::python {
 namespace {
@@ -41,28 +40,25 @@ std::optional<Device> device_of(DLDevice device) {
   return std::nullopt;
 }
 
-bool is_row_major(const View& view) {
-  std::int64_t stride = 1;
-  for (int axis = view.shape.size() - 1; axis >= 0; --axis) {
-    if (view.strides[axis] != stride) return false;
-    if (__builtin_mul_overflow(stride, view.shape[axis], &stride)) return false;
-  }
-  return true;
-}
-
 class Torch final : public Framework {
  public:
-  Torch(const Hooks& hooks, const nb::module_& torch)
+  Torch(const Hooks& hooks, const nb::module_& pytorch)
       : Framework(hooks),
         exchange_(exchange_table(hooks.array_type)),
-        aten_(Aten::get()),
+        internals_(TorchInternals::get()),
         tensor_type_(hooks.array_type),
-        empty_like_(torch.attr("empty_like")),
+        parameter_type_(pytorch.attr("nn").attr("Parameter")),
+        empty_like_(pytorch.attr("empty_like")),
+        strided_(pytorch.attr("strided")),
         is_neg_(hooks.array_type.attr("is_neg")),
         storage_offset_(hooks.array_type.attr("storage_offset")) {}
 
+  bool is_own(nb::handle value) const override {
+    return value.type().is(tensor_type_) || value.type().is(parameter_type_);
+  }
+
   Array empty_like(const Array& like, DType dtype) const override {
-    if (is_row_major(like.view)) {
+    if (like.view.strides == row_major_strides(like.view.shape)) {
       if (auto array = direct(like, like.view.shape, like.view.strides, dtype)) {
         return std::move(*array);
       }
@@ -85,22 +81,23 @@ class Torch final : public Framework {
   /// Skips PyTorch's argument parser and dispatcher. Nothing, if it must be asked the usual way.
   [[nodiscard]] std::optional<Array> direct(const Array& like, const Dims& shape,
                                             const Dims& strides, DType dtype) const {
-    if (aten_ == nullptr || !aten_->serves(like.device) || !like.owner.type().is(tensor_type_)) {
+    if (internals_ == nullptr || !is_own(like.owner)) {
       return std::nullopt;
     }
     OwnedTensor tensor;
     try {
-      tensor = aten_->empty(shape, strides, dtype, like.device);
+      tensor = internals_->empty(shape, strides, dtype, like.device);
     } catch (const std::exception&) {
       return std::nullopt;  // the usual way fails too, and raises the right Python exception
     }
-    void* const data = aten_->data_of(*tensor);
-    return Array{aten_->to_python(std::move(tensor)), {data, dtype, shape, strides}, like.device};
+    void* const data = internals_->data_of(*tensor);
+    return Array{
+        internals_->to_python(std::move(tensor)), {data, dtype, shape, strides}, like.device};
   }
 
   void run_job(const Array& source, const Job& job) const override {
     if (source.device.kind == Device::Kind::cpu) {
-      run_on_cpu(source, job, threads_.context());
+      run_on_cpu(source, job, abi_.cpu_context());
       return;
     }
     void* stream = nullptr;
@@ -118,13 +115,25 @@ class Torch final : public Framework {
   }
 
   std::optional<Array> describe(nb::handle tensor, const char* name) const override {
+    // The exchange table would refuse the others too, but its exception takes a millisecond.
+    if (!is_strided(tensor)) return std::nullopt;
     std::optional<Array> array = exported(tensor, name);
     if (array && (is_neg(tensor) || lacks_memory(*array))) array.reset();
     return array;
   }
 
+  /// And on a device with memory.
+  [[nodiscard]] bool is_strided(nb::handle tensor) const {
+    if (internals_ != nullptr && is_own(tensor)) {
+      return internals_->is_strided(TorchInternals::tensor_of(tensor));
+    }
+    return nb::getattr(tensor, "layout", nb::none()).is(strided_) &&
+           !tensor.attr("is_meta").is(Py_True);
+  }
+
   [[nodiscard]] bool is_neg(nb::handle tensor) const {
-    return aten_ != nullptr ? aten_->is_neg(Aten::tensor_of(tensor)) : is_neg_(tensor).is(Py_True);
+    return internals_ != nullptr ? internals_->is_neg(TorchInternals::tensor_of(tensor))
+                                 : is_neg_(tensor).is(Py_True);
   }
 
   std::optional<Array> exported(nb::handle tensor, const char* name) const {
@@ -159,10 +168,12 @@ class Torch final : public Framework {
   }
 
   const DLPackExchangeAPI& exchange_;
-  TorchThreads threads_;
-  const Aten* aten_;
+  const torch::StableAbi& abi_ = torch::StableAbi::get();
+  const TorchInternals* internals_;
   nb::object tensor_type_;
+  nb::object parameter_type_;
   nb::object empty_like_;
+  nb::object strided_;
   nb::object is_neg_;
   nb::object storage_offset_;
 };

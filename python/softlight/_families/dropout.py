@@ -1,10 +1,11 @@
 """The mask that dropout draws."""
 
-from softlight import _routes
-from softlight._types import Array, Seed
+from softlight._frontends.dispatch import declares
+from softlight._types import A, Like, Seed
 
 
-def dropout_mask(like: Array, p: float, seed: Seed, *, packed: bool = False) -> Array:
+@declares("dropout_mask")
+def dropout_mask(like: Like[A], p: float, seed: Seed, *, packed: bool = False) -> A:
     """The mask of `softmax(like, dropout=p, seed=seed)`. True is kept.
 
     Args:
@@ -14,4 +15,3 @@ def dropout_mask(like: Array, p: float, seed: Seed, *, packed: bool = False) -> 
         packed: Return uint8 bytes on one axis, with element e of the row-major order in bit e % 8
             of byte e // 8. Either form can be given to a call as its `seed`.
     """
-    return _routes.dropout_mask(like, p, seed, packed)

@@ -1,27 +1,10 @@
 """The public calls on segments."""
 
-import importlib
 from types import EllipsisType
-from typing import Any, Protocol, cast
+from typing import Any
 
-from softlight._axes import dim_or_axis
-from softlight._frontends.dispatch import front_ends
-from softlight._frontends.patterns import Call, Segments
-from softlight._tracing import is_traced
-from softlight._types import Array
-
-_MODULES = {
-    "softlight._frontends.torch": "softlight._sparse.torch_segments",
-    "softlight._frontends.jax": "softlight._sparse.jax_segments",
-}
-
-
-class _FrontEnd(Protocol):
-    def forward(self, call: Call, segments: Segments, values: Any) -> Any: ...
-
-    def backward(self, call: Call, segments: Segments, grad: Any, y: Any) -> Any: ...
-
-    def prepare(self, segments: Segments) -> Segments: ...
+from softlight._frontends.dispatch import declares, dispatch, front_end_of
+from softlight._types import A, Array, Like
 
 
 class PreparedIndex:
@@ -31,15 +14,16 @@ class PreparedIndex:
     """
 
     def __init__(self, index: Array, num_segments: int | None = None) -> None:
-        self._segments = _front_ends[type(index)].prepare(Segments(None, index, num_segments))
+        self._index, self._groups = front_end_of(type(index)).prepare_index(index, num_segments)
+        self._count = num_segments
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The groups suit one kind of device, and the index may be loaded onto another.
-        return PreparedIndex, (self._segments.ids, self._segments.number)
+        return PreparedIndex, (self._index, self._count)
 
 
 def segment_softmax(
-    values: Array,
+    values: Like[A],
     *,
     offsets: Array | None = None,
     index: Array | PreparedIndex | None = None,
@@ -48,7 +32,7 @@ def segment_softmax(
     axis: int | EllipsisType = ...,
     log: bool = False,
     scale: float = 1.0,
-) -> Array:
+) -> A:
     """The softmax of `scale * values` within each segment along `dim`.
 
     Args:
@@ -62,18 +46,13 @@ def segment_softmax(
         log: Return the logarithms.
         scale: Any finite number.
     """
-    call = Call(dim_or_axis(dim, axis, 0), log, scale)
-    segments = _segments(offsets, index, num_segments)
-    if is_traced(values, segments.offsets, segments.ids):
-        from softlight._sparse import operators
-
-        return operators.forward(call, segments, values)
-    return _front_ends[type(values)].forward(call, segments, values)
+    options = {"dim": dim, "axis": axis, "log": log, "scale": scale}
+    return _call(_forward, [values], options | _segments(offsets, index, num_segments))
 
 
 def segment_softmax_backward(
     grad: Array,
-    y: Array,
+    y: Like[A],
     *,
     offsets: Array | None = None,
     index: Array | PreparedIndex | None = None,
@@ -82,44 +61,60 @@ def segment_softmax_backward(
     axis: int | EllipsisType = ...,
     log: bool = False,
     scale: float = 1.0,
-) -> Array:
+) -> A:
     """The gradient of `segment_softmax`, from its output `y` and its options."""
-    call = Call(dim_or_axis(dim, axis, 0), log, scale)
-    segments = _segments(offsets, index, num_segments)
-    if is_traced(y, grad, segments.offsets, segments.ids):
-        from softlight._sparse import operators
-
-        return operators.backward(call, segments, grad, y)
-    return _front_ends[type(y)].backward(call, segments, grad, y)
+    options = {"dim": dim, "axis": axis, "log": log, "scale": scale}
+    return _call(_backward, [grad, y], options | _segments(offsets, index, num_segments))
 
 
-def _segments(offsets: Any, index: Any, num_segments: int | None) -> Segments:
+def _segments(offsets: Any, index: Any, num_segments: int | None) -> dict[str, Any]:
     if offsets is not None:
-        return Segments(offsets)
-    if index is None:
-        raise ValueError("got neither offsets nor index; give one of them")
+        return {"offsets": offsets}
     if not isinstance(index, PreparedIndex):
-        return Segments(None, index, num_segments)
-    prepared = index._segments
-    if num_segments is not None and prepared.number not in (None, num_segments):
+        return {"index": index, "num_segments": num_segments}
+    if num_segments is not None and index._count not in (None, num_segments):
         raise ValueError(
-            f"num_segments is {num_segments}; the index was prepared with {prepared.number}"
+            f"num_segments is {num_segments}; the index was prepared with {index._count}"
         )
-    return prepared
+    return {"index": index._index, "num_segments": index._count, "groups": index._groups}
 
 
-class _FrontEnds(dict[type, _FrontEnd]):
-    def __missing__(self, kind: type) -> _FrontEnd:
-        dense: Any = front_ends[kind]
-        if dense.__name__ in _MODULES:
-            self[kind] = cast(_FrontEnd, importlib.import_module(_MODULES[dense.__name__]))
-        else:
-            from softlight._frontends import numpy as _numpy
-            from softlight._sparse.array_segments import ArraySegments
-
-            # NumPy's front end says what is wrong with any other kind of array.
-            self[kind] = ArraySegments(getattr(dense, "library", _numpy.library))
-        return self[kind]
+def _call(function: Any, arrays: list[Any], keywords: dict[str, Any]) -> Any:
+    if "offsets" in keywords or "groups" in keywords or keywords["num_segments"] is not None:
+        return function(*arrays, **keywords)
+    # A front end may count the segments, which the extension's shortcut would not.
+    signature = function.signature
+    return dispatch(signature, dict(zip(signature.positional, arrays, strict=True), **keywords))
 
 
-_front_ends = _FrontEnds()
+@declares("segments")
+def _forward(
+    values: Array,
+    *,
+    offsets: Any = None,
+    index: Any = None,
+    num_segments: Any = None,
+    groups: Any = None,
+    dim: Any = 0,
+    axis: Any = ...,
+    log: Any = False,
+    scale: Any = 1.0,
+) -> Any:
+    """`segment_softmax`, with a prepared index taken apart."""
+
+
+@declares("segments", backward=True, lead=1)
+def _backward(
+    grad: Array,
+    y: Array,
+    *,
+    offsets: Any = None,
+    index: Any = None,
+    num_segments: Any = None,
+    groups: Any = None,
+    dim: Any = 0,
+    axis: Any = ...,
+    log: Any = False,
+    scale: Any = 1.0,
+) -> Any:
+    """The same for `segment_softmax_backward`."""

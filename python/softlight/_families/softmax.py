@@ -1,17 +1,35 @@
-"""The forward calls. They only gather arguments: the extension checks them and does the work."""
+"""Softmax, softmin, log-softmax and logsumexp."""
 
 from types import EllipsisType
-from typing import Any
+from typing import TYPE_CHECKING, Any, overload
 
-from softlight._core import Operation
-from softlight._routes import forward
-from softlight._shortcut import with_shortcut
-from softlight._types import Array, Dim, Empty, Seed, Window
+from softlight._frontends.dispatch import declares
+from softlight._types import A, Array, Dim, Empty, Like, LogSoftmax, No, Seed, Softmax, Window, Yes
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
-@with_shortcut(Operation.softmax)
+# fmt: off
+@overload
+def softmax(x: Like[A], dim: Dim = -1, *, return_lse: No = False, return_undropped: No = False,
+            **options: "Unpack[Softmax]") -> A: ...
+@overload
+def softmax(x: Like[A], dim: Dim = -1, *, return_lse: Yes, return_undropped: No = False,
+            **options: "Unpack[Softmax]") -> tuple[A, A]: ...
+@overload
+def softmax(x: Like[A], dim: Dim = -1, *, return_lse: No = False, return_undropped: Yes,
+            **options: "Unpack[Softmax]") -> tuple[A, A]: ...
+@overload
+def softmax(x: Like[A], dim: Dim = -1, *, return_lse: Yes, return_undropped: Yes,
+            **options: "Unpack[Softmax]") -> tuple[A, A, A]: ...
+@overload
+def softmax(x: Like[A], dim: Dim = -1, *, return_lse: bool = ..., return_undropped: bool = ...,
+            **options: "Unpack[Softmax]") -> A | tuple[A, A] | tuple[A, A, A]: ...
+# fmt: on
+@declares("dense", operation="softmax")
 def softmax(
-    x: Array,
+    x: Like[A],
     dim: Dim = -1,
     *,
     axis: Dim | EllipsisType = ...,
@@ -67,14 +85,28 @@ def softmax(
         return_lse: Return `(result, lse)`, with each row's logsumexp from the same pass.
         return_undropped: Also return the result from before dropout, last, for `softmax_backward`.
     """
-    score = scale, softcap, bias, temperature, sink, mask, lengths, causal, window, diagonal
-    options = dim, axis, score, batch_invariant, accumulate, empty, dropout, seed, return_lse
-    return forward("softmax", x, dtype, out, (*options, False, return_undropped))
 
 
-@with_shortcut(Operation.softmin)
+# fmt: off
+@overload
+def softmin(x: Like[A], dim: Dim = -1, *, return_lse: No = False, return_undropped: No = False,
+            **options: "Unpack[Softmax]") -> A: ...
+@overload
+def softmin(x: Like[A], dim: Dim = -1, *, return_lse: Yes, return_undropped: No = False,
+            **options: "Unpack[Softmax]") -> tuple[A, A]: ...
+@overload
+def softmin(x: Like[A], dim: Dim = -1, *, return_lse: No = False, return_undropped: Yes,
+            **options: "Unpack[Softmax]") -> tuple[A, A]: ...
+@overload
+def softmin(x: Like[A], dim: Dim = -1, *, return_lse: Yes, return_undropped: Yes,
+            **options: "Unpack[Softmax]") -> tuple[A, A, A]: ...
+@overload
+def softmin(x: Like[A], dim: Dim = -1, *, return_lse: bool = ..., return_undropped: bool = ...,
+            **options: "Unpack[Softmax]") -> A | tuple[A, A] | tuple[A, A, A]: ...
+# fmt: on
+@declares("dense", operation="softmin")
 def softmin(
-    x: Array,
+    x: Like[A],
     dim: Dim = -1,
     *,
     axis: Dim | EllipsisType = ...,
@@ -99,14 +131,22 @@ def softmin(
     return_undropped: bool = False,
 ) -> Any:
     """`softmax` of `-x`, with the same options. `bias` and `sink` are not negated."""
-    score = scale, softcap, bias, temperature, sink, mask, lengths, causal, window, diagonal
-    options = dim, axis, score, batch_invariant, accumulate, empty, dropout, seed, return_lse
-    return forward("softmin", x, dtype, out, (*options, False, return_undropped))
 
 
-@with_shortcut(Operation.log_softmax)
+# fmt: off
+@overload
+def log_softmax(x: Like[A], dim: Dim = -1, *, return_lse: No = False,
+                **options: "Unpack[LogSoftmax]") -> A: ...
+@overload
+def log_softmax(x: Like[A], dim: Dim = -1, *, return_lse: Yes,
+                **options: "Unpack[LogSoftmax]") -> tuple[A, A]: ...
+@overload
+def log_softmax(x: Like[A], dim: Dim = -1, *, return_lse: bool,
+                **options: "Unpack[LogSoftmax]") -> A | tuple[A, A]: ...
+# fmt: on
+@declares("dense", operation="log_softmax")
 def log_softmax(
-    x: Array,
+    x: Like[A],
     dim: Dim = -1,
     *,
     axis: Dim | EllipsisType = ...,
@@ -128,14 +168,11 @@ def log_softmax(
     return_lse: bool = False,
 ) -> Any:
     """`z - logsumexp(z)`, with the options of `softmax` but for dropout and temperature 0."""
-    score = scale, softcap, bias, temperature, sink, mask, lengths, causal, window, diagonal
-    options = dim, axis, score, batch_invariant, accumulate, empty, 0.0, None, return_lse
-    return forward("log_softmax", x, dtype, out, options)
 
 
-@with_shortcut(Operation.logsumexp)
+@declares("dense", operation="logsumexp")
 def logsumexp(
-    x: Array,
+    x: Like[A],
     dim: Dim = -1,
     *,
     axis: Dim | EllipsisType = ...,
@@ -153,13 +190,9 @@ def logsumexp(
     keepdims: bool = False,
     dtype: Any = None,
     batch_invariant: bool = False,
-) -> Array:
+) -> A:
     """`log(sum(exp(z)))` along `dim`, with the scores `z` of `softmax`.
 
     `keepdim`, or `keepdims`, leaves the axes of `dim` in the result with size 1. The other options
     are those of `softmax`; `temperature` must be above 0.
     """
-    score = scale, softcap, bias, temperature, sink, mask, lengths, causal, window, diagonal
-    keep = keepdim or keepdims
-    options = dim, axis, score, batch_invariant, False, "zero", 0.0, None, False, keep
-    return forward("logsumexp", x, dtype, None, options)

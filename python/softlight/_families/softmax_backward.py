@@ -3,20 +3,18 @@
 from types import EllipsisType
 from typing import Any
 
-from softlight._core import Operation
-from softlight._routes import backward
-from softlight._shortcut import with_backward_shortcut
-from softlight._types import Array, Dim, Empty, Seed, Window
+from softlight._frontends.dispatch import declares
+from softlight._types import A, Array, Dim, Empty, Like, Seed, Window
 
 
-@with_backward_shortcut(Operation.softmax)
+@declares("dense", backward=True, operation="softmax")
 def softmax_backward(
     grad: Array,
-    y: Array | None = None,
+    y: Like[A] | None = None,
     dim: Dim = -1,
     *,
-    x: Array | None = None,
-    undropped: Array | None = None,
+    x: Like[A] | None = None,
+    undropped: Like[A] | None = None,
     axis: Dim | EllipsisType = ...,
     scale: float = 1.0,
     softcap: float | None = None,
@@ -35,7 +33,7 @@ def softmax_backward(
     accumulate: bool = False,
     empty: Empty = "zero",
     batch_invariant: bool = False,
-) -> Array:
+) -> A:
     """The gradient of `softmax` with respect to x.
 
     Give the forward call's output `y` or its input `x`, and its options. With `softcap` it must
@@ -43,22 +41,15 @@ def softmax_backward(
     forward call's `seed` is needed. `dtype` is the type of the result, and `out` may be `grad`
     itself. For `softmin`, negate `scale`.
     """
-    score = scale, softcap, bias, temperature, sink, mask, lengths, causal, window, diagonal
-    options = dim, axis, score, batch_invariant, accumulate, empty, dropout, seed
-    if undropped is None:
-        return backward("softmax", grad, y, x, dtype, out, options)
-    if y is not None or x is not None:
-        raise ValueError(f"got undropped and {'y' if x is None else 'x'}; give only one of them")
-    return backward("softmax", grad, undropped, None, dtype, out, (*options, False, False, True))
 
 
-@with_backward_shortcut(Operation.log_softmax)
+@declares("dense", backward=True, operation="log_softmax")
 def log_softmax_backward(
     grad: Array,
-    y: Array | None = None,
+    y: Like[A] | None = None,
     dim: Dim = -1,
     *,
-    x: Array | None = None,
+    x: Like[A] | None = None,
     axis: Dim | EllipsisType = ...,
     scale: float = 1.0,
     softcap: float | None = None,
@@ -75,8 +66,5 @@ def log_softmax_backward(
     accumulate: bool = False,
     empty: Empty = "zero",
     batch_invariant: bool = False,
-) -> Array:
+) -> A:
     """The gradient of `log_softmax` with respect to x; see `softmax_backward`."""
-    score = scale, softcap, bias, temperature, sink, mask, lengths, causal, window, diagonal
-    options = dim, axis, score, batch_invariant, accumulate, empty, 0.0, None
-    return backward("log_softmax", grad, y, x, dtype, out, options)

@@ -3,12 +3,13 @@
 import importlib
 from typing import Any
 
-from softlight._frontends.dispatch import front_ends
-from softlight._frontends.patterns import Call, Entries
-from softlight._types import Array
+from softlight._frontends import patterns
+from softlight._frontends.dispatch import front_end_of
+from softlight._frontends.patterns import Entries, SparseOptions
+from softlight._types import A, Array, Like
 
-_MODULES = {"softlight._frontends.torch": "torch.sparse", "softlight._frontends.scipy": "scipy"}
-_MOVED = {
+# The module for the sparse arrays of each front end, by the name that pickles have for it.
+_MODULES = {
     "softlight._sparse.torch": "softlight._frontends.torch.sparse",
     "softlight._sparse.scipy": "softlight._frontends.scipy",
 }
@@ -23,39 +24,43 @@ class PreparedPattern:
     """
 
     def __init__(self, x: Array, dim: int = -1) -> None:
-        module = _module_name(x)
-        self.__setstate__((module, importlib.import_module(module).pattern_of(x), dim))
+        library = _library_of(x)
+        self.__setstate__((library, _module(library).pattern_of(x), dim))
 
     def __getstate__(self) -> tuple[str, Entries, int]:
         # The groups suit one kind of device, and the indices may be loaded onto another.
-        return self._module, self._entries._replace(groups=None), self._entries.grouped_dim
+        return self._library, self._entries._replace(groups=None), self._entries.grouped_dim
 
     def __setstate__(self, state: tuple[str, Entries, int]) -> None:
-        module, entries, dim = state
-        self._module = _MOVED.get(module, module)
-        self._entries: Entries = importlib.import_module(self._module).grouped(entries, dim)
+        self._library, entries, dim = state
+        self._entries: Entries = patterns.grouped(_module(self._library).framework, entries, dim)
 
     def softmax(
-        self, x: Array, *, scale: float = 1.0, temperature: float = 1.0, dtype: Any = None
-    ) -> Array:
+        self, x: Like[A], *, scale: float = 1.0, temperature: float = 1.0, dtype: Any = None
+    ) -> A:
         """`softlight.softmax(x, dim, ...)`. Its backward pass uses the groups too."""
         return self._run(x, False, scale, temperature, dtype)
 
     def log_softmax(
-        self, x: Array, *, scale: float = 1.0, temperature: float = 1.0, dtype: Any = None
-    ) -> Array:
+        self, x: Like[A], *, scale: float = 1.0, temperature: float = 1.0, dtype: Any = None
+    ) -> A:
         """`softlight.log_softmax(x, dim, ...)`."""
         return self._run(x, True, scale, temperature, dtype)
 
     def _run(self, x: Any, log: bool, scale: float, temperature: float, dtype: Any) -> Any:
-        if _module_name(x) != self._module:
+        if _library_of(x) != self._library:
             raise TypeError(f"x has type {type(x).__name__}; the pattern is another library's")
-        call = Call(self._entries.grouped_dim, log, scale, temperature)
-        return importlib.import_module(self._module).normalise(call, x, dtype, self._entries)
+        options = SparseOptions(self._entries.grouped_dim, log, scale, temperature)
+        return _module(self._library).normalise(options, x, dtype, self._entries)
 
 
-def _module_name(x: Any) -> str:
-    dense: Any = front_ends[type(x)]
-    if dense.__name__ not in _MODULES:
-        raise TypeError(f"x has type {type(x).__name__}; it must be sparse, of PyTorch or SciPy")
-    return f"softlight._frontends.{_MODULES[dense.__name__]}"
+def _library_of(x: Any) -> str:
+    package = front_end_of(type(x)).__name__.removesuffix(".calls")
+    for library, module in _MODULES.items():
+        if module.startswith(package):
+            return library
+    raise TypeError(f"x has type {type(x).__name__}; it must be sparse, of PyTorch or SciPy")
+
+
+def _module(library: str) -> Any:
+    return importlib.import_module(_MODULES[library])

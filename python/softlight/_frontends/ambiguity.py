@@ -2,31 +2,25 @@
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
-from softlight._core import ambiguities
+from softlight import _core
+from softlight._frontends.call import Call
 
-_SEQUENCES = {list, tuple}
+
+def warn_of_shapes(call: Call, biases: Sequence[Any]) -> None:
+    """`biases` are the arrays of the list that the caller gave as `bias`."""
+    shapes = {name: array.shape for name, array in call.arrays.items()}
+    judge(call.family.name, call.option("dim"), shapes, [bias.shape for bias in biases])
 
 
-def warn_of_shapes(shape: Any, dim: Any, options: Sequence[Any], biases: Sequence[Any]) -> None:
-    """`options` are the shapes of temperature, sink, lengths and a loss's mask, or None."""
-    for text in ambiguities(shape, dim, tuple(options), biases):
+def judge(family: str, dim: Any, shapes: Mapping[str, Any], biases: Sequence[Any]) -> None:
+    for text in _core.ambiguities(family, dim, dict(shapes), biases):
         _warn(text)
-
-
-def warn_of_arrays(like: Any, dim: Any, options: Sequence[Any], biases: Sequence[Any]) -> None:
-    """The same for arrays. `like` is not checked yet, and may be a list."""
-    try:
-        shape = like.shape if hasattr(like, "shape") else np.shape(like)
-    except ValueError:  # a ragged list, which the call refuses by name
-        return
-    shapes = [None if each is None else each.shape for each in options]
-    warn_of_shapes(shape, dim, shapes, [bias.shape for bias in biases])
 
 
 def warn_of_lost_mask(values: Sequence[Any], name: str) -> None:
@@ -39,11 +33,10 @@ def warn_of_lost_mask(values: Sequence[Any], name: str) -> None:
 
 
 def _holds_masked(values: Sequence[Any]) -> bool:
-    kinds = set(map(type, values))
-    if kinds <= {float, int, bool}:
+    if set(map(type, values)) <= {float, int, bool}:
         return False
     return any(
-        _holds_masked(value) if type(value) in _SEQUENCES else np.ma.is_masked(value)
+        _holds_masked(value) if type(value) in (list, tuple) else np.ma.is_masked(value)
         for value in values
     )
 

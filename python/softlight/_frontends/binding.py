@@ -1,134 +1,112 @@
-"""Prepares the arrays among a call's options for the extension, for any array library."""
+"""Makes a Call of a caller's arguments, for any array library. Dynamo can trace this."""
 
 import functools
 import math
 from collections.abc import Callable, Sequence
 from numbers import Number
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from softlight._core import Framework, Request, is_numeric_seed
-from softlight._frontends import ambiguity as _ambiguity
+from softlight import _core
+from softlight._frontends import ambiguity
+from softlight._frontends.call import Call
+from softlight._frontends.signature import Signature
 
-# The places in a tuple of operands. Autograd differentiates those before MASK.
-BIAS, SECOND_BIAS, TEMPERATURE, SINK, MASK, LENGTHS, SEED = range(7)
-NONE = (None,) * 7
-
-FLOATING = ("bias", "temperature", "sink", "weight")
-# A target may also hold floats.
-INTEGRAL = ("lengths", "index", "offsets", "target")
-_AFTER_BIAS = ("temperature", "sink", "mask", "lengths", "seed")
 _ALLOWED = {
-    "bias": "it must hold floats (a boolean mask goes in mask)",
-    "temperature": "it must hold floats",
-    "sink": "it must hold floats",
-    "mask": "it must be boolean, with True for included (an additive mask goes in bias)",
-    "lengths": "it must hold integers",
-    "weight": "it must hold floats",
-    "index": "it must hold integers",
-    "offsets": "it must hold integers",
+    "floats": "it must hold floats",
+    "integers": "it must hold integers",
+    "booleans": "it must be boolean, with True for included (an additive mask goes in bias)",
     "target": "it must hold integers (classes) or floats (probabilities)",
     "seed": "it must be int64 (seed, offset), boolean (a mask) or uint8 (a packed mask)",
 }
 
 
-class Gathering(Protocol):
-    """What `gather` needs of an array library."""
-
-    @property
-    def operand(self) -> Callable[[Any, str, Any], Any]:
-        """(value, name, like): an array that the extension can read, or raises the reason."""
-
-    @property
-    def strides(self) -> Callable[[Any], Sequence[int] | None]:
-        """Those of an array, or None if each element counts as its own even where they are 0."""
-
-    @property
-    def add(self) -> Callable[[Any, Any], Any]:
-        """The sum of two arrays, in f32 or wider."""
-
-    @property
-    def check_bias(self) -> Callable[[Any, Any], None]:
-        """(like, bias): refuses what a call would."""
-
-
 class Library(NamedTuple):
-    """One whose arrays the extension reads and makes, as it does all but JAX's."""
+    """What binding needs of an array library."""
 
-    framework: Framework
-    operand: Callable[[Any, str, Any], Any]
-    strides: Callable[[Any], Sequence[int] | None]
+    # (value, keyword, holds, like): an array that the extension can read, or raises the reason.
+    operand: Callable[[Any, str, str, Any], Any]
+    # The same for `out`, which must be written where it is.
+    writable: Callable[[Any], Any]
+    # The extension's name for the library's float type.
+    dtype_name: Callable[[Any], str]
+    # The sum of two arrays, in f32 or wider.
     add: Callable[[Any, Any], Any]
-
-    @property
-    def check_bias(self) -> Callable[[Any, Any], None]:
-        return self.framework.check_bias
-
-
-def gather(
-    library: Gathering, request: Request, like: Any, has_target: bool = False
-) -> tuple[Any, ...]:
-    """Takes the arrays, if any, out of `request`. `like` has the call's shape and device."""
-    arrays = request.take_arrays()
-    if arrays is None:
-        return ()
-    biases = [] if arrays[0] is None else _listed_biases(library, arrays[0], like)
-    operands = two_biases(library, biases, like)
-    for name, value in zip(_AFTER_BIAS, arrays[1:], strict=True):
-        operands.append(None if value is None else library.operand(value, name, like))
-    _, _, temperature, sink, mask, lengths, _ = operands
-    has_rows = not (temperature is None and sink is None and lengths is None)
-    if has_rows or (has_target and mask is not None) or len(biases) > 1:
-        options = temperature, sink, lengths, mask if has_target else None
-        _ambiguity.warn_of_arrays(like, request.dim, options, biases)
-    return tuple(operands)
+    # The array without the axes that it is expanded along, where that changes no result.
+    unexpanded: Callable[[Any], Any]
+    # Whether the sizes of the array are known, and may be looked at.
+    is_static: Callable[[Any], bool] = lambda _array: True
+    warn: Callable[[Call, list[Any]], None] = ambiguity.warn_of_shapes
 
 
-def seed_for(library: Gathering, seed: Any, like: Any) -> Any:
-    if seed is None:
-        raise ValueError("seed is missing; give an integer, a pair of them or an int64 array")
-    return seed if is_numeric_seed(seed) else library.operand(seed, "seed", like)
+def bind(
+    library: Library, signature: Signature, given: dict[str, Any], options: dict[str, Any]
+) -> Call:
+    """`options` are those among `given`, which the extension has parsed."""
+    family, lead = signature.family, signature.lead
+    first = signature.arrays[lead]
+    like = library.operand(given[lead], lead, family.arrays[first].holds, None)
+    arrays, biases = {first: like}, []
+    for keyword, value in given.items():
+        if value is None or keyword == lead or signature.options.get(keyword) in options:
+            continue
+        if keyword == "dtype":
+            options = {**options, "dtype": library.dtype_name(value)}
+        elif keyword == "out":
+            arrays[signature.arrays[keyword]] = library.writable(value)
+        elif keyword == "bias":
+            biases = _listed_biases(library, value, like)
+            arrays.update(zip(("bias", "second_bias"), _two_biases(library, biases, like)))  # noqa: B905
+        elif keyword in signature.arrays:
+            name = signature.arrays[keyword]
+            arrays[name] = library.operand(value, keyword, family.arrays[name].holds, like)
+    call = Call(family, options, arrays, signature.backward)
+    if len(biases) > 1 or any(
+        name == "mask" or family.arrays[name].extent == "rows" for name in arrays
+    ):
+        library.warn(call, biases)
+    return call
 
 
-def packed_size(shape: Sequence[int]) -> tuple[int]:
-    return ((math.prod(shape) + 7) // 8,)
+def wrong_dtype(keyword: str, holds: str, dtype: object) -> TypeError:
+    hint = " (a boolean mask goes in mask)" if keyword == "bias" else ""
+    return TypeError(f"{keyword} has dtype {dtype}; {_ALLOWED[holds]}{hint}")
 
 
-def wrong_dtype(name: str, dtype: object) -> TypeError:
-    return TypeError(f"{name} has dtype {dtype}; {_ALLOWED[name]}")
-
-
-def _listed_biases(library: Gathering, given: Any, like: Any) -> list[Any]:
-    several = isinstance(given, list | tuple) and not (given and _holds_only_numbers(given))
-    listed = given if several else (given,)
-    return [library.operand(bias, "bias", like) for bias in listed if bias is not None]
-
-
-def two_biases(library: Gathering, biases: list[Any], like: Any) -> list[Any]:
-    """The same sum in two arrays, or fewer and None."""
-    if len(biases) <= 2:
-        return biases + [None] * (2 - len(biases))
-    for bias in biases:
-        library.check_bias(like, bias)
-    biases = [_unexpanded(bias, library.strides(bias)) for bias in biases]
-    biases.sort(key=lambda bias: math.prod(bias.shape))
-    groups = cheapest_split([bias.shape for bias in biases])
-    return [functools.reduce(library.add, [biases[at] for at in group]) for group in groups]
-
-
-def _holds_only_numbers(values: Sequence[Any]) -> bool:
-    """Such a list is one array, and not a list of them."""
-    return all(isinstance(value, Number | np.generic | list | tuple) for value in values)
-
-
-def _unexpanded(array: Any, strides: Sequence[int] | None) -> Any:
-    if strides is None or 0 not in strides:
+def without_zero_strides(array: Any, strides: Sequence[int]) -> Any:
+    if 0 not in strides:
         return array
     return array[tuple(slice(None if stride else 1) for stride in strides)]
 
 
-def cheapest_split(shapes: Sequence[Sequence[int]]) -> list[list[int]]:
+def _listed_biases(library: Library, given: Any, like: Any) -> list[Any]:
+    several = isinstance(given, (list, tuple)) and not (given and _holds_only_numbers(given))
+    listed = given if several else (given,)
+    return [library.operand(bias, "bias", "floats", like) for bias in listed if bias is not None]
+
+
+def _holds_only_numbers(values: Sequence[Any]) -> bool:
+    """Such a list is one array, and not a list of them."""
+    return all(isinstance(value, (int, float, list, tuple, Number, np.generic)) for value in values)
+
+
+def _two_biases(library: Library, biases: list[Any], like: Any) -> list[Any]:
+    """The same sum in two arrays, or fewer."""
+    if len(biases) <= 2:
+        return biases
+    if all(library.is_static(array) for array in (like, *biases)):
+        for bias in biases:
+            _core.check_bias(bias.shape, like.shape)
+        biases = sorted(map(library.unexpanded, biases), key=lambda bias: math.prod(bias.shape))
+        shapes = [bias.shape for bias in biases]
+    else:  # comparing the true sizes would tie a graph to them
+        shapes = [[1 if size == 1 else 16 for size in bias.shape] for bias in biases]
+    groups = _cheapest_split(shapes)
+    return [functools.reduce(library.add, [biases[at] for at in group]) for group in groups]
+
+
+def _cheapest_split(shapes: Sequence[Sequence[int]]) -> list[list[int]]:
     """Two groups of indices, whose sums are both smaller than x wherever any split allows that.
 
     A small sum lacks an axis, so it is enough to split by each axis, or to set one bias apart.
@@ -144,5 +122,5 @@ def cheapest_split(shapes: Sequence[Sequence[int]]) -> list[list[int]]:
         summed = [[padded[at] for at in group] for group in split if len(group) > 1]
         return sum(math.prod(list(map(max, *group))) for group in summed)
 
-    # Dynamo traces this, and cannot trace `min` with a key.
+    # Dynamo cannot trace `min` with a key.
     return sorted(filter(all, splits), key=new_elements)[0]

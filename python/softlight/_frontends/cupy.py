@@ -5,45 +5,40 @@ from typing import Any
 import cupy
 import numpy as np
 
-from softlight._core import Framework, Request
-from softlight._frontends import binding as _operands
-from softlight._frontends import numpy as _numpy
+from softlight import _core
+from softlight._frontends import numpy as on_host
+from softlight._frontends import patterns
+from softlight._frontends.binding import Library, bind
+from softlight._frontends.call import returned
+from softlight._frontends.signature import Signature
+
+PLAIN_TYPES = (cupy.ndarray,)
 
 
-def forward(request: Request, x: Any, dtype: Any, out: Any) -> Any:
-    result_type = _numpy.result_type(dtype)
-    operands = _operands.gather(library, request, x)
-    return framework.forward(request, x, result_type, _checked_out(out), operands)
+def call(signature: Signature, given: dict[str, Any]) -> Any:
+    return returned(eager.call(bind(library, signature, given, signature.binder.options(given))))
 
 
-def backward(request: Request, grad: Any, y: Any, x: Any, dtype: Any, out: Any) -> Any:
-    result_type = _numpy.result_type(dtype)
-    _check_kind(grad, "grad")
-    operands = _operands.gather(library, request, grad)
-    return framework.backward(request, grad, y, x, None, result_type, _checked_out(out), operands)
+def prepare_index(index: Any, num_segments: Any) -> tuple[Any, Any]:
+    with index.device:
+        own = _operand(index, "index", "integers", index).copy()
+    return own, patterns.group_index(framework, own, num_segments)
 
 
-def dropout_mask(like: Any, p: Any, seed: Any, packed: bool) -> Any:
-    shape = _operands.packed_size(like.shape) if packed else like.shape
-    with like.device:
-        out = cupy.empty(shape, np.uint8 if packed else np.bool_)
-    framework.draw_mask(like.shape, p, _operands.seed_for(library, seed, like), out)
-    return out
-
-
-def operand(value: Any, name: str, like: Any) -> Any:
-    """The option `name` as an array that the extension can read."""
-    if isinstance(value, list | tuple | int | float):
-        array = _numpy.operand(value, name)
+def _operand(value: Any, name: str, holds: str, like: Any) -> Any:
+    if holds != "values" and isinstance(value, list | tuple | int | float):
+        array = on_host.operand(value, name, holds)
         if array.dtype == np.float64 and like.dtype != np.float64:
             array = array.astype(np.float32)  # else the whole call's arithmetic would be f64
         with like.device:
             return cupy.asarray(array)
     _check_kind(value, name)
-    wanted = _numpy.operand_type(value.dtype, name)
-    if wanted == value.dtype:
-        return value
     with value.device:
+        if holds == "anything":
+            return cupy.broadcast_to(cupy.empty((), np.bool_), value.shape)
+        wanted = on_host.operand_type(value.dtype, name, holds)
+        if wanted == value.dtype:
+            return value
         wraps = value.dtype == np.uint64 and wanted == np.int64
         return (cupy.minimum(value, np.uint64(2**63 - 1)) if wraps else value).astype(wanted)
 
@@ -54,20 +49,10 @@ def _check_kind(value: Any, name: str) -> None:
         raise TypeError(f"{name} has type {kind}; it must be a CuPy array, like the others")
 
 
-def _checked_out(out: Any) -> Any:
-    if out is not None:
-        _check_kind(out, "out")
-        _numpy.check_float(out.dtype, "out")
+def _writable(out: Any) -> Any:
+    _check_kind(out, "out")
+    on_host.check_float(out.dtype, "out")
     return out
-
-
-def _readable(value: Any, name: str) -> Any:
-    _check_kind(value, name)
-    if value.dtype.kind not in "biu":
-        _numpy.check_float(value.dtype, name)
-        return value
-    with value.device:
-        return value.astype(np.float64)
 
 
 def _add(first: Any, second: Any) -> Any:
@@ -95,12 +80,8 @@ def _allocate_bytes(like: Any, size: int) -> Any:
         return cupy.cuda.alloc(size)
 
 
-framework = Framework.cupy(
-    cupy.ndarray,
-    _numpy.FLOAT_TYPES,
-    _readable,
-    _allocate,
-    _current_stream,
-    _allocate_bytes,
+framework = _core.Framework.cupy(
+    cupy.ndarray, on_host.DTYPES, _allocate, _current_stream, _allocate_bytes
 )
-library = _operands.Library(framework, operand, lambda array: array.strides, _add)
+eager = _core.Eager(framework)
+library = Library(_operand, _writable, on_host.dtype_name, _add, on_host.unexpanded)

@@ -1,47 +1,88 @@
-"""Finds the module that serves a type of array, without importing any framework."""
+"""Finds the front end of a call's arrays, without importing any framework."""
 
+import functools
 import importlib
-import sys
-from typing import Any, Protocol, cast
+import inspect
+from collections.abc import Callable
+from sys import modules
+from typing import Any, TypeVar, cast
 
-from softlight._core import Request
+from softlight._frontends.signature import Signature, shortcuts
 
-
-class FrontEnd(Protocol):
-    """What each module below offers. An argument that was not given is None."""
-
-    def forward(self, request: Request, x: Any, dtype: Any, out: Any) -> Any: ...
-
-    def backward(
-        self, request: Request, grad: Any, y: Any, x: Any, dtype: Any, out: Any
-    ) -> Any: ...
-
-    def dropout_mask(self, like: Any, p: Any, seed: Any, packed: bool) -> Any: ...
-
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Each front end, with the module and the names of the types that it serves. NumPy's has the rest.
 _SERVED = (
-    ("_frontends.torch", "torch", ("Tensor",)),
-    ("_frontends.jax", "jax", ("Array",)),
-    ("_frontends.jax", "jax.core", ("Tracer",)),
-    ("_frontends.cupy", "cupy", ("ndarray",)),
-    ("_frontends.scipy", "scipy.sparse", ("sparray", "spmatrix")),
+    ("torch.calls", "torch", ("Tensor",)),
+    ("jax.calls", "jax", ("Array",)),
+    ("jax.calls", "jax.core", ("Tracer",)),
+    ("cupy", "cupy", ("ndarray",)),
+    ("scipy", "scipy.sparse", ("sparray", "spmatrix")),
 )
 
 
-def _front_end_name(kind: type) -> str:
+def declares(
+    family: str, *, backward: bool = False, lead: int = 0, **fixed: Any
+) -> Callable[[_Function], _Function]:
+    """Makes a call of `family` from a function that is only a signature and a docstring."""
+
+    def decorate(function: _Function) -> _Function:
+        signature = Signature(function, family, backward, lead, **fixed)
+        shortcut = signature.binder.shortcut
+
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            if (
+                "torch._dynamo" not in modules
+                or not modules["torch.compiler"].is_dynamo_compiling()
+            ):
+                result = shortcut(arguments, keywords)
+                if result is not None:
+                    return result
+            function(*arguments, **keywords)  # for Python's own errors
+            return dispatch(signature, dict(zip(signature.positional, arguments), **keywords))  # noqa: B905
+
+        # Dynamo limits the graphs of each code object, and profilers go by its name.
+        call.__code__ = call.__code__.replace(co_name=function.__name__)
+        # For tools that do not follow `__wrapped__`.
+        vars(call).update(__signature__=inspect.signature(function), signature=signature)
+        return cast(_Function, functools.update_wrapper(call, function))
+
+    return decorate
+
+
+def dispatch(signature: Signature, given: dict[str, Any]) -> Any:
+    """`given` has the arguments that the caller gave, by name. Dynamo can trace this."""
+    lead = given[signature.lead]
+    torch = modules.get("torch")
+    if (
+        torch is not None
+        and isinstance(lead, torch.Tensor)
+        and torch.compiler.is_dynamo_compiling()
+    ):
+        from softlight._frontends.torch import calls  # Dynamo runs an import statement
+
+        return calls.call(signature, given)
+    # The gradient of one of SciPy's sparse arrays may be NumPy's.
+    saved = [given.get(name) for name in ("y", "x") if signature.backward]
+    lead = next((each for each in saved if hasattr(each, "tocoo")), lead)
+    return front_end_of(type(lead)).call(signature, given)
+
+
+def _front_end_of(kind: type) -> Any:
+    """A module with `call(signature, given)`, and `prepare_index(index, num_segments)`."""
+    front_end = importlib.import_module(f"softlight._frontends.{_name_for(kind)}")
+    if kind in getattr(front_end, "PLAIN_TYPES", ()):
+        shortcuts[kind] = front_end.eager
+    return front_end
+
+
+front_end_of: Callable[[type], Any] = functools.cache(_front_end_of)
+
+
+def _name_for(kind: type) -> str:
     for name, module_name, type_names in _SERVED:
         # Whoever holds such an array has imported its module already.
-        module = sys.modules.get(module_name)
+        module = modules.get(module_name)
         if issubclass(kind, tuple(getattr(module, each, ()) for each in type_names)):
             return name
-    return "_frontends.numpy"
-
-
-class _FrontEnds(dict[type, FrontEnd]):
-    def __missing__(self, kind: type) -> FrontEnd:
-        self[kind] = cast(FrontEnd, importlib.import_module(f"softlight.{_front_end_name(kind)}"))
-        return self[kind]
-
-
-front_ends = _FrontEnds()
+    return "numpy"

@@ -1,15 +1,16 @@
-"""What the extension needs of a call besides its values. It reads these tuples by position."""
+"""What the extension needs of a sparse array besides its values, for any library."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from softlight._core import Request, sparse
+from softlight._core import Framework, sparse
 from softlight._core.sparse import Layout
+from softlight._frontends.signature import Signature
 
-_BY_OFFSETS, _BY_IDS = Layout.segment_offsets, Layout.segment_ids
+_TAKEN = ("operation", "dim", "scale", "temperature", "dtype")
 
 
-class Call(NamedTuple):
+class SparseOptions(NamedTuple):
     dim: int
     log: bool
     scale: float = 1.0
@@ -18,7 +19,7 @@ class Call(NamedTuple):
 
 
 class Entries(NamedTuple):
-    """Where a call's values lie, as `Pattern` in C++."""
+    """Where a call's values lie, as `Pattern` in C++. Pickles hold these fields in this order."""
 
     layout: Layout
     shape: Sequence[int]
@@ -34,30 +35,57 @@ class Entries(NamedTuple):
         return self.indices if self.offsets is None else (self.offsets, *self.indices)
 
 
-class Segments(NamedTuple):
-    """Either `offsets`, or `index` and what else is known of it."""
-
-    offsets: Any
-    ids: Any = None
-    number: int | None = None
-    groups: Any = None
-
-    def readable(self, operand: Callable[[Any, str, Any], Any], like: Any) -> "Segments":
-        if self.offsets is not None:
-            return Segments(operand(self.offsets, "offsets", like))
-        return Segments(None, operand(self.ids, "index", like), self.number, self.groups)
-
-    def entries(self) -> Entries:
-        if self.offsets is not None:
-            return Entries(_BY_OFFSETS, (), self.offsets, ())
-        return Entries(_BY_IDS, (), None, (self.ids,), True, self.number, self.groups)
-
-
-def call_of(request: Request, out: Any) -> Call:
-    """Refuses the options that only dense arrays take."""
-    if out is not None:
+def sparse_options(
+    signature: Signature, given: dict[str, Any], options: dict[str, Any]
+) -> SparseOptions:
+    """Those of a dense call's signature, and it refuses the others. Dynamo can trace this."""
+    options = {**signature.family.defaults, **options}
+    if options["operation"] == "logsumexp":
+        raise TypeError("x has a sparse or nested layout; logsumexp needs a dense array")
+    if given.get("out") is not None:
         raise ValueError("out was given with a sparse or nested array; leave it out")
-    return Call(*sparse.call_of(request))
+    for keyword, value in given.items():
+        option = signature.options.get(keyword, "")
+        if keyword in ("grad", "y", "x") or value is None:
+            continue
+        if keyword == "temperature" and hasattr(value, "__len__"):
+            _refuse("a temperature array")
+        if option not in _TAKEN and (
+            keyword in signature.arrays or options[option] != signature.family.defaults[option]
+        ):
+            _refuse(keyword)
+    dim = options["dim"]
+    if dim is None or len(dim) != 1:
+        raise ValueError(f"dim is {dim}; for a sparse or nested array it must be one axis")
+    sign = -1 if options["operation"] == "softmin" else 1
+    log = options["operation"] == "log_softmax"
+    return SparseOptions(dim[0], log, sign * options["scale"], options["temperature"])
+
+
+def _refuse(name: str) -> None:
+    raise ValueError(
+        f"{name} was given with a sparse or nested array, which takes only scale, a scalar "
+        "temperature and dtype"
+    )
+
+
+def saved_name(given: dict[str, Any]) -> str:
+    """Which of y and x a backward call has."""
+    has_y, has_x = given.get("y") is not None, given.get("x") is not None
+    if has_y == has_x:
+        which = "y and x" if has_y else "neither y nor x"
+        raise ValueError(f"got {which}; give either the forward call's output or its input")
+    return "y" if has_y else "x"
+
+
+def group_index(framework: Framework, index: Any, num_segments: Any) -> Any:
+    """The groups of a prepared index, or None if it needs none."""
+    entries = Entries(Layout.segment_ids, (), None, (index,), True, num_segments)
+    return sparse.group(framework, entries, 0)
+
+
+def grouped(framework: Framework, entries: Entries, dim: int) -> Entries:
+    return entries._replace(groups=sparse.group(framework, entries, dim), grouped_dim=dim)
 
 
 def with_groups(
@@ -66,9 +94,12 @@ def with_groups(
     """`entries` with the groups of `prepared`, which must be the same pattern."""
     if prepared is None:
         return entries
-    if entries[:2] != prepared[:2] or len(entries.arrays) != len(prepared.arrays):
-        given, wanted = (f"{each.layout.name} {tuple(each.shape)}" for each in (entries, prepared))
-        raise ValueError(f"x is {given}; it must have the prepared pattern, {wanted}")
+    given, wanted = ((each.layout, tuple(each.shape)) for each in (entries, prepared))
+    if given != wanted or len(entries.arrays) != len(prepared.arrays):
+        raise ValueError(
+            f"x is {given[0].name} {given[1]}; "
+            f"it must have the prepared pattern, {wanted[0].name} {wanted[1]}"
+        )
     if not all(map(equal, entries.arrays, prepared.arrays)):
         raise ValueError("x stores other positions than the prepared pattern; they must agree")
     return entries._replace(groups=prepared.groups, grouped_dim=prepared.grouped_dim)

@@ -6,6 +6,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from softlight._frontends.torch import private
 from softlight.bench import bounds, segments
 from softlight.bench.arrays import Case
 from softlight.bench.bounds import Expected
@@ -50,7 +51,7 @@ class AttentionReference:
 
     def __init__(self, case: Case, attention: Attention) -> None:
         self._case = case
-        self._dropout = attention.dropout
+        self._dropout, self._scale = attention.dropout, attention.scale
         shape, device = case.out.shape, case.out.device
         # The axes that share a pair bias stay whole, since its gradient sums over them.
         self._shared = tuple(range(attention.shared_axes))
@@ -97,9 +98,10 @@ class AttentionReference:
             dx = bounds.gradient(grad, exact, self._score_units)
         else:
             dx = bounds.gradient(grad, y)  # the saved output counts as exact
+        scaled = Expected(*(part * self._scale for part in dx))
         if not self._shared:
-            return [forward, dx]
-        return [forward, dx, Expected(*(part.sum(self._shared, keepdim=True) for part in dx))]
+            return [forward, scaled]
+        return [forward, scaled, Expected(*(part.sum(self._shared, keepdim=True) for part in dx))]
 
     def _dropout_fault(self, y: Tensor) -> str | None:
         if not self._dropout:
@@ -173,9 +175,9 @@ class SparseReference:
     def fault(self, *results: Tensor, strict: bool = True) -> str | None:
         (result,) = results
         if result.is_sparse:
-            if not torch.equal(result._indices(), self._indices):
+            indices, result = private.coo_parts(result)
+            if not torch.equal(indices, self._indices):
                 return "its pattern is not the input's"
-            result = result._values()
         return bounds.plain_fault(result, self._expected.exact.shape) or self._expected.fault(
             result.double(), self._dtype, strict=strict
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
+from softlight._frontends.torch import private
 from softlight.bench import segments
 from softlight.bench.workloads import Attention, Loss, Sparsity, Workload
 
@@ -92,7 +93,7 @@ class Buffers:
         if workload.backward:
             y = segments.softmax(arrays[0].double(), indices[1 - workload.dim]).exact
             arrays[:0] = self.take("grad", workload.dtype, stored), y.to(arrays[0].dtype)
-        new = torch.ops.aten._sparse_coo_tensor_unsafe  # the public one warns that it is unchecked
+        new = private.new_coo
         inputs = tuple(new(indices, values, workload.shape, is_coalesced=True) for values in arrays)
         return Case(workload, inputs, arrays[0].new_empty(0))
 

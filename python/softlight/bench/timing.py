@@ -10,6 +10,8 @@ from functools import cache, partial
 
 import torch
 
+from softlight._frontends.torch import private
+
 Call = Callable[[], object]
 # Gives each call's seconds, or the error that it raised.
 Clock = Callable[[Mapping[str, Call]], dict[str, float | Exception]]
@@ -75,7 +77,7 @@ def _replayed_seconds(call: Call) -> float:
     graph = _capture(call)
     graph.replay()
     # Keeps the GPU busy while the runs are queued, so that none of them waits for the host.
-    torch.cuda._sleep(_HEAD_START_CYCLES)  # type: ignore[no-untyped-call]
+    private.keep_gpu_busy(_HEAD_START_CYCLES)
     return _event_seconds(graph.replay, _RUNS) / _RUN_CALLS
 
 

@@ -42,7 +42,7 @@ def check_square(inputs: Tensor) -> None:
     if inputs.ndim < 2 or inputs.shape[-2] != inputs.shape[-1]:
         raise ValueError(
             f"inputs has shape {tuple(inputs.shape)}; it needs as many queries as keys. "
-            "For other shapes, call softlight.softmax with causal and diagonal"
+            "For other shapes, call softlight.softmax with causal=True"
         )
 
 

@@ -2,14 +2,15 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 import softlight
-from softlight._types import Array
 
 __all__ = ["log_softmax", "masked_log_softmax", "masked_softmax", "softmax", "softmin"]
+
+Array: TypeAlias = Any  # of NumPy or PyTorch
 
 
 def softmax(

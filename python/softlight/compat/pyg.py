@@ -59,8 +59,8 @@ def _scripted_softmax(
     offsets, values = _offsets(ptr, index is not None), _floats(src)
     if offsets is not None:
         index, num_nodes = None, None
-    widens = values.is_cuda and torch.is_autocast_enabled() and values.dtype != torch.float64
-    dtype = torch.float32 if widens else values.dtype
+    # Under autocast, TorchScript can crash on `is_autocast_enabled`. Its softmax tells the type.
+    dtype = torch.softmax(values.new_empty([0]), 0).dtype
     result: Tensor = torch.ops.softlight.segment_softmax(
         values, offsets, index, num_nodes, None, dim, False, 1.0, 1.0, dtype
     )

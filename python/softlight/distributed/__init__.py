@@ -12,15 +12,15 @@ bits on every rank, and its upstream gradient must be the same on every rank too
 """
 
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, overload
 
 import torch
+from torch import Tensor
 
-from softlight._core import Operation
-from softlight._loss.terms import Reduction, Terms, class_axis, one_axis, returned
-from softlight._types import Array, Empty, Window
-from softlight.distributed import _calls
-from softlight.distributed._places import Place
+from softlight._families import loss as losses
+from softlight._families import softmax as dense
+from softlight._types import Array, CrossEntropy, Empty, LogProbs, No, Reduction, Scores, Yes
+from softlight.distributed._calls import sharded
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -28,34 +28,41 @@ if TYPE_CHECKING:
 __all__ = ["cross_entropy", "log_probs", "log_softmax", "logsumexp", "softmax"]
 
 
-class Options(TypedDict, total=False):
+class Options(Scores, total=False):
     """What every call takes: the shard's place, and the options of `softlight.softmax`'s scores."""
 
     group: Any
     start: int | None
     total: int | None
-    scale: float
-    softcap: float | None
-    bias: Array | list[Array] | None
-    temperature: float | Array
-    sink: float | Array | None
-    mask: Array | None
-    lengths: Array | None
-    causal: bool
-    window: Window | None
-    diagonal: int | None
 
 
-_DEFAULTS = dict.fromkeys(Options.__annotations__) | {
-    "scale": 1.0,
-    "temperature": 1.0,
-    "causal": False,
-}
+class _Softmax(Options, total=False):
+    axis: int | EllipsisType
+    dtype: torch.dtype | None
+    empty: Empty
+    batch_invariant: bool
 
 
-@_calls.eager
+class _CrossEntropy(Options, CrossEntropy): ...
+
+
+class _LogProbs(Options, LogProbs): ...
+
+
+# fmt: off
+@overload
+def softmax(x: Tensor, dim: int = -1, *, return_lse: No = False,
+            **options: "Unpack[_Softmax]") -> Tensor: ...
+@overload
+def softmax(x: Tensor, dim: int = -1, *, return_lse: Yes,
+            **options: "Unpack[_Softmax]") -> tuple[Tensor, Tensor]: ...
+@overload
+def softmax(x: Tensor, dim: int = -1, *, return_lse: bool,
+            **options: "Unpack[_Softmax]") -> Tensor | tuple[Tensor, Tensor]: ...
+# fmt: on
+@sharded(dense.softmax, Options)
 def softmax(
-    x: torch.Tensor,
+    x: Tensor,
     dim: int = -1,
     *,
     axis: int | EllipsisType = ...,
@@ -66,13 +73,22 @@ def softmax(
     **options: "Unpack[Options]",
 ) -> Any:
     """This rank's part of `softlight.softmax` of the whole rows, and their lse if asked."""
-    rest = {"empty": empty, "batch_invariant": batch_invariant, "return_lse": return_lse}
-    return _elementwise(Operation.softmax, x, one_axis(dim, axis, -1), dtype, rest, options)
 
 
-@_calls.eager
+# fmt: off
+@overload
+def log_softmax(x: Tensor, dim: int = -1, *, return_lse: No = False,
+                **options: "Unpack[_Softmax]") -> Tensor: ...
+@overload
+def log_softmax(x: Tensor, dim: int = -1, *, return_lse: Yes,
+                **options: "Unpack[_Softmax]") -> tuple[Tensor, Tensor]: ...
+@overload
+def log_softmax(x: Tensor, dim: int = -1, *, return_lse: bool,
+                **options: "Unpack[_Softmax]") -> Tensor | tuple[Tensor, Tensor]: ...
+# fmt: on
+@sharded(dense.log_softmax, Options)
 def log_softmax(
-    x: torch.Tensor,
+    x: Tensor,
     dim: int = -1,
     *,
     axis: int | EllipsisType = ...,
@@ -83,13 +99,11 @@ def log_softmax(
     **options: "Unpack[Options]",
 ) -> Any:
     """This rank's part of `softlight.log_softmax` of the whole rows, and their lse if asked."""
-    rest = {"empty": empty, "batch_invariant": batch_invariant, "return_lse": return_lse}
-    return _elementwise(Operation.log_softmax, x, one_axis(dim, axis, -1), dtype, rest, options)
 
 
-@_calls.eager
+@sharded(dense.logsumexp, Options)
 def logsumexp(
-    x: torch.Tensor,
+    x: Tensor,
     dim: int = -1,
     *,
     axis: int | EllipsisType = ...,
@@ -98,16 +112,24 @@ def logsumexp(
     dtype: torch.dtype | None = None,
     batch_invariant: bool = False,
     **options: "Unpack[Options]",
-) -> Any:
+) -> Tensor:
     """`softlight.logsumexp` of the whole rows, on every rank."""
-    place, score = _locate(x, "x", one_axis(dim, axis, -1), options)
-    _, lse = _calls.dense(Operation.logsumexp, place, score, dtype, batch_invariant=batch_invariant)
-    return place.per_row(lse.unsqueeze(place.axis) if keepdim or keepdims else lse)
 
 
-@_calls.eager
+# fmt: off
+@overload
+def cross_entropy(logits: Tensor, target: Array, *, return_lse: No = False,
+                  **options: "Unpack[_CrossEntropy]") -> Tensor: ...
+@overload
+def cross_entropy(logits: Tensor, target: Array, *, return_lse: Yes,
+                  **options: "Unpack[_CrossEntropy]") -> tuple[Tensor, Tensor]: ...
+@overload
+def cross_entropy(logits: Tensor, target: Array, *, return_lse: bool,
+                  **options: "Unpack[_CrossEntropy]") -> Tensor | tuple[Tensor, Tensor]: ...
+# fmt: on
+@sharded(losses.cross_entropy, Options)
 def cross_entropy(
-    logits: torch.Tensor,
+    logits: Tensor,
     target: Array,
     *,
     dim: int | None = None,
@@ -127,15 +149,25 @@ def cross_entropy(
     Classes are numbered over the whole row. Smoothing is PyTorch's, which differs from Megatron's.
     Mind what `softlight.cross_entropy` says of `inplace_backward`.
     """
-    place, score = _locate(logits, "logits", class_axis(logits, dim, axis), options)
-    numbers = place.axis, ignore_index, label_smoothing, z_loss
-    terms = Terms(True, *numbers, False, return_lse, batch_invariant, reduction, inplace_backward)
-    return returned(_calls.loss(terms, place, target, weight, score))
 
 
-@_calls.eager
+# fmt: off
+@overload
+def log_probs(logits: Tensor, index: Array | None, *, entropy: No = False,
+              **options: "Unpack[_LogProbs]") -> Tensor: ...
+@overload
+def log_probs(logits: Tensor, index: Array, *, entropy: Yes,
+              **options: "Unpack[_LogProbs]") -> tuple[Tensor, Tensor]: ...
+@overload
+def log_probs(logits: Tensor, index: None, *, entropy: bool,
+              **options: "Unpack[_LogProbs]") -> Tensor: ...
+@overload
+def log_probs(logits: Tensor, index: Array | None, *, entropy: bool,
+              **options: "Unpack[_LogProbs]") -> Tensor | tuple[Tensor, Tensor]: ...
+# fmt: on
+@sharded(losses.log_probs, Options)
 def log_probs(
-    logits: torch.Tensor,
+    logits: Tensor,
     index: Array | None,
     *,
     dim: int = -1,
@@ -147,28 +179,3 @@ def log_probs(
     **options: "Unpack[Options]",
 ) -> Any:
     """`softlight.log_probs` of the whole rows, on every rank. `index` counts over the whole row."""
-    place, score = _locate(logits, "logits", one_axis(dim, axis, -1), options)
-    terms = Terms(
-        False,
-        place.axis,
-        ignore_index,
-        entropy=index is None or entropy,
-        batch_invariant=batch_invariant,
-        inplace_backward=inplace_backward,
-    )
-    return returned(_calls.loss(terms, place, index, None, score))
-
-
-def _elementwise(
-    operation: Operation, x: Any, dim: int, dtype: Any, rest: dict[str, Any], options: Options
-) -> Any:
-    place, score = _locate(x, "x", dim, options)
-    y, lse = _calls.dense(operation, place, score, dtype, **rest)
-    return place.elements(y) if lse is None else (place.elements(y), place.per_row(lse))
-
-
-def _locate(x: Any, name: str, dim: int, options: Options) -> tuple[Place, tuple[Any, ...]]:
-    if unknown := options.keys() - _DEFAULTS.keys():
-        raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
-    group, start, total, *score = {**_DEFAULTS, **options}.values()
-    return _calls.locate(x, name, dim, group, start, total), tuple(score)

@@ -1,51 +1,60 @@
-"""The calls of `softlight.distributed`, once their arguments are gathered."""
+"""Makes a call of `softlight.distributed` from the call on whole rows."""
 
 import functools
+import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import torch
-from torch._compile import _disable_dynamo
-from torch.autograd import forward_ad
 
-from softlight._core import Operation
-from softlight._core.loss import check_terms
-from softlight._frontends.torch.operands import library
-from softlight._frontends.torch.tensors import (
-    DTYPES,
-    INTEGERS,
-    autocast_type,
-    check_kind,
-    result_type,
-)
-from softlight._loss import shards
-from softlight._loss import torch as losses
-from softlight._loss.reductions import numerator_and_denominator, reduce_sums
-from softlight._loss.terms import Results, Terms, gather_inputs, resolve_axis
+from softlight._families import loss
+from softlight._frontends.call import Call, describe, returned
+from softlight._frontends.signature import Signature
+from softlight._frontends.torch import autograd, calls, private
+from softlight._frontends.torch.rules.reductions import reduced
+from softlight._frontends.torch.tensors import check_dense, check_memory
 from softlight.distributed._places import Place, own_shard
+from softlight.distributed._shards import gather_over
 
-_Call = TypeVar("_Call", bound=Callable[..., Any])
-
-
-def eager(function: _Call) -> _Call:
-    """Has `torch.compile` break its graph at the call. That imports Dynamo, which is slow."""
-    disabled = _disable_dynamo(function)
-
-    @functools.wraps(function)
-    def call(*arguments: Any, **options: Any) -> Any:
-        return (disabled if "torch._dynamo" in sys.modules else function)(*arguments, **options)
-
-    return cast(_Call, call)
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def locate(x: Any, name: str, dim: int, group: Any, start: Any, total: Any) -> Place:
+def sharded(whole: Any, options: Any) -> Callable[[_Function], _Function]:
+    """For a function that is only a signature, and takes the keys of the TypedDict `options` too.
+
+    `torch.compile` breaks its graph at the call.
+    """
+    signature: Signature = whole.signature
+
+    def decorate(function: _Function) -> _Function:
+        known = {*inspect.signature(function).parameters, *options.__annotations__} - {"options"}
+
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            function(*arguments, **keywords)  # for Python's own errors
+            given = dict(zip(signature.positional, arguments, strict=False), **keywords)
+            where = [given.pop(name, None) for name in ("group", "start", "total")]
+            if unknown := given.keys() - known:
+                raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+            return _call(signature, _locate(signature, given, *where), given)
+
+        return cast(_Function, functools.wraps(function)(private.hidden_from_dynamo(call)))
+
+    return decorate
+
+
+def _locate(
+    signature: Signature, given: dict[str, Any], group: Any, start: Any, total: Any
+) -> Place:
     _refuse_transforms()
+    name = signature.lead
+    x = given.pop(name)
     # Whoever holds a DTensor has imported its module, which is slow to import.
-    module = sys.modules.get("torch.distributed.tensor")
-    if module is None or not isinstance(x, module.DTensor):
-        check_kind(x, name)
-        axis = resolve_axis(dim, x.ndim)
+    is_dtensor = isinstance(x, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
+    if not is_dtensor:
+        check_dense(x, name)
+        check_memory(x, name)
+        axis = _row_axis(signature, x, given)
         return Place(x, axis, own_shard(x.shape[axis], group, start, total))
     if not (group is None and start is None and total is None):
         raise ValueError(
@@ -53,54 +62,45 @@ def locate(x: Any, name: str, dim: int, group: Any, start: Any, total: Any) -> P
         )
     from softlight.distributed._dtensor import OnMesh
 
-    return OnMesh(x, resolve_axis(dim, x.ndim))
+    return OnMesh(x, _row_axis(signature, x, given))
 
 
-def dense(
-    operation: Operation, place: Place, score: tuple[Any, ...], dtype: Any, **options: Any
-) -> tuple[Any, Any]:
-    """This rank's (y, lse)."""
-    x = place.x
-    dtype = autocast_type(x) if dtype is None else dtype
-    if dtype is not None:
-        result_type(dtype)
-        x = x.double() if x.dtype in INTEGERS else x
-    if x.dtype not in DTYPES:
-        raise TypeError(f"x has dtype {x.dtype}; it must hold floats, or integers beside a dtype")
-    score = place.local_score(score)
-    return shards.dense(operation, x, place.axis, score, place.shard, dtype or x.dtype, **options)
+def _row_axis(signature: Signature, x: Any, given: dict[str, Any]) -> int:
+    """Takes `dim` and `axis` out of `given`. A shard has one axis, by the rules of a loss."""
+    like: Any = loss.cross_entropy if "target" in signature.arrays else loss.log_probs
+    named = {name: given.pop(name) for name in ("dim", "axis") if name in given}
+    call = Call(like.signature.family, like.signature.binder.options(named), {})
+    names = ["logits", "target"] if like is loss.cross_entropy else ["logits"]
+    return describe(call, dict.fromkeys(names, (x.shape, "f32", ""))).row_axes[0]
 
 
-def loss(terms: Terms, place: Place, target: Any, weight: Any, score: tuple[Any, ...]) -> Results:
-    target = place.local_target(target, "target" if terms.is_cross_entropy else "index")
-    inputs = gather_inputs(library, terms, place.x, target, place.local_weight(weight))
-    score = place.local_score(score)
-    if terms.inplace_backward:
+def _call(signature: Signature, place: Place, given: dict[str, Any]) -> Any:
+    local = {signature.lead: place.x, "dim": place.axis, **place.local(given)}
+    call = calls.bound_call(signature, local, signature.binder.options(local))
+    call = call._replace(shard=place.shard)
+    if call.options.get("inplace_backward"):
         place.announce_overwrite()
-    if terms.reduction != "none" and place.row_groups:
-        check_terms(terms)
-        out, entropy, lse = losses.run(
-            terms._replace(reduction="none"), *inputs, score, place.shard
-        )
-        sums = torch.stack(numerator_and_denominator(terms, out, *inputs[1:]))
+    reduces = "target" in call.arrays and call.option("reduction") != "none"
+    results: Sequence[Any]
+    if reduces and place.row_groups:
+        losses, *others = autograd.run(call.with_options(reduction="none"))
         apply: Any = _SumOverRanks.apply
-        out = reduce_sums(terms, *apply(sums, place.row_groups)).to(out.dtype)
+        results = [reduced(call, losses, lambda sums: apply(sums, place.row_groups)), *others]
     else:
-        out, entropy, lse = losses.run(terms, *inputs, score, place.shard)
-    if out is not None:
-        out = place.per_row(out) if terms.reduction == "none" else place.everywhere(out)
-    entropy, lse = (None if each is None else place.per_row(each) for each in (entropy, lse))
-    return out, entropy, lse
+        results = autograd.run(call)
+    first = place.everywhere if reduces else place.per_row
+    if call.option("operation") in ("softmax", "log_softmax"):
+        first = place.elements
+    return returned([first(results[0]), *map(place.per_row, results[1:])])
 
 
 def _refuse_transforms() -> None:
     """None of these sees the kernels, so each would quietly compute something else."""
-    proxy_mode = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
-    if torch._C._are_functorch_transforms_active():
+    if private.in_transform():
         culprit = "torch.func"
-    elif forward_ad._current_level >= 0:
+    elif private.in_forward_mode():
         culprit = "forward-mode differentiation"
-    elif proxy_mode is not None or torch._C._get_tracing_state():
+    elif private.builds_graph():
         culprit = "tracing"
     else:
         return
@@ -112,7 +112,7 @@ class _SumOverRanks(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, sums: torch.Tensor, groups: tuple[Any, ...]) -> torch.Tensor:
-        return shards.gather_over(groups, sums).sum(0)
+        return gather_over(groups, sums).sum(0)
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> Any:

@@ -8,12 +8,17 @@ import torch
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate
 from torch.distributed.tensor import Shard as Cut
 
-from softlight._frontends.ambiguity import warn_of_arrays
-from softlight._frontends.torch.operands import library
-from softlight._loss.shards import Shard
+from softlight._frontends import ambiguity
+from softlight._frontends.torch.tensors import operand
 from softlight.distributed._places import Place
+from softlight.distributed._shards import Shard
 
-_SCORE = "scale softcap bias temperature sink mask lengths causal window diagonal"
+# The keyword of each per-row array among the scores, with its name in the tables and what it holds.
+_PER_ROW = {
+    "temperature": ("row_temperature", "floats"),
+    "sink": ("row_sink", "floats"),
+    "lengths": ("lengths", "integers"),
+}
 
 
 class OnMesh(Place):
@@ -47,33 +52,35 @@ class OnMesh(Place):
         super().__init__(local, axis, Shard(start, x.shape[axis], size, tuple(groups)))
         self.row_groups = tuple(row_groups)
 
-    def local_score(self, score: tuple[Any, ...]) -> tuple[Any, ...]:
-        local = dict(zip(_SCORE.split(), score, strict=True))
-        if (local["causal"] or local["window"] is not None) and self.x.ndim - 2 in self._cuts:
+    def local(self, given: dict[str, Any]) -> dict[str, Any]:
+        has_band = given.get("causal") or given.get("window") is not None
+        if has_band and self.x.ndim - 2 in self._cuts:
             raise ValueError("causal and window need whole queries; their axis is sharded")
-        bias = local["bias"]
+        local = {**given, **self._per_row_scores(given)}
+        bias = given.get("bias")
         several = isinstance(bias, list | tuple) and any(map(torch.is_tensor, bias))
-        biases = bias if several else [bias]
-        local["bias"] = [self._broadcast(each, "bias") for each in biases]
-        local["mask"] = self._broadcast(local["mask"], "mask")
-        names = "temperature", "sink", "lengths"
-        per_row = [None if isinstance(local[n], Real) else self._tensor(local[n], n) for n in names]
-        warn_of_arrays(self._whole, self.axis, [*per_row, None], ())
-        for name, whole in zip(names, per_row, strict=True):
-            if whole is not None:
-                own = self._per_row(whole, name)
-                # With every axis, since the sizes of a shard may be alike by chance.
-                local[name] = own.unsqueeze(self.axis) if own.ndim == self.x.ndim - 1 else own
-        return tuple(local.values())
+        biases: Any = bias if several else [bias]
+        local["bias"] = [self._broadcast(self._tensor(b, "bias", "floats"), "bias") for b in biases]
+        local["mask"] = self._broadcast(self._tensor(given.get("mask"), "mask", "booleans"), "mask")
+        for name, holds in (("target", "target"), ("index", "integers")):
+            if (classes := self._tensor(given.get(name), name, holds)) is not None:
+                cut = self._broadcast if classes.is_floating_point() else self._per_row
+                local[name] = cut(classes, name)
+        if isinstance(given.get("weight"), DTensor):
+            local["weight"] = given["weight"].full_tensor()
+        return local
 
-    def local_target(self, target: Any, name: str) -> Any:
-        target = self._tensor(target, name)
-        if target is not None and target.is_floating_point():
-            return self._broadcast(target, name)
-        return self._per_row(target, name)
-
-    def local_weight(self, weight: Any) -> Any:
-        return weight.full_tensor() if isinstance(weight, DTensor) else weight
+    def _per_row_scores(self, given: dict[str, Any]) -> dict[str, Any]:
+        local, shapes = {}, {"x": self._whole.shape}
+        for keyword, (name, holds) in _PER_ROW.items():
+            if given.get(keyword) is None or isinstance(given[keyword], Real):
+                continue
+            whole = self._tensor(given[keyword], keyword, holds)
+            own, shapes[name] = self._per_row(whole, keyword), whole.shape
+            # With every axis, since the sizes of a shard may be alike by chance.
+            local[keyword] = own.unsqueeze(self.axis) if own.ndim == self.x.ndim - 1 else own
+        ambiguity.judge("dense", self.axis, shapes, ())
+        return local
 
     def announce_overwrite(self) -> None:
         # A DTensor counts its versions apart from its local tensor.
@@ -101,21 +108,19 @@ class OnMesh(Place):
             for cut in self._cuts
         ]
 
-    def _tensor(self, value: Any, name: str) -> Any:
+    def _tensor(self, value: Any, name: str, holds: str) -> Any:
         if value is None or isinstance(value, torch.Tensor):
             return value
-        return library.operand(value, name, self.x)
+        return operand(value, name, holds, self.x)
 
-    def _broadcast(self, value: Any, name: str) -> Any:
-        if (tensor := self._tensor(value, name)) is None:
+    def _broadcast(self, tensor: Any, name: str) -> Any:
+        if tensor is None:
             return None
         missing = self.x.ndim - tensor.ndim
         own = [None if cut is None or cut < missing else cut - missing for cut in self._cuts]
         return self._local(tensor, name, own, summed=self._cuts)
 
-    def _per_row(self, value: Any, name: str) -> Any:
-        if (tensor := self._tensor(value, name)) is None:
-            return None
+    def _per_row(self, tensor: Any, name: str) -> Any:
         fits = tensor.ndim >= self.x.ndim - 1
         own = self._row_cuts(tensor.ndim if fits else self.x.ndim)
         # Its gradient covers the whole row on every shard of that row.

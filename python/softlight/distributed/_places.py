@@ -5,7 +5,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from softlight._loss.shards import Shard
+from softlight.distributed._shards import Shard
 
 
 class Place:
@@ -20,14 +20,9 @@ class Place:
     def __init__(self, x: torch.Tensor, axis: int, shard: Shard) -> None:
         self.x, self.axis, self.shard = x, axis, shard
 
-    def local_score(self, score: tuple[Any, ...]) -> tuple[Any, ...]:
-        return score
-
-    def local_target(self, target: Any, name: str) -> Any:
-        return target
-
-    def local_weight(self, weight: Any) -> Any:
-        return weight
+    def local(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Takes a call's keywords but for `x`."""
+        return given
 
     def announce_overwrite(self) -> None:
         """Called if the backward pass will write over `x`."""

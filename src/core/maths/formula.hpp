@@ -48,7 +48,7 @@ enum Operand : unsigned char {
   out,
   // and these go along with it.
   side,         // an output: forward, y before dropout; backward, the gradient of a bias
-  second_side,  // the other bias's gradient; no back end sees it (see core/steps.hpp)
+  second_side,  // the other bias's gradient; no back end sees it (see core/summed_gradients.hpp)
   bias,
   second_bias,
   mask,

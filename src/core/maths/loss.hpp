@@ -1,5 +1,5 @@
 // The maths of a loss on the elements of a row. It stands in for ops::Row, whose `Math` it takes,
-// with `largest`, the largest finite number. What follows from a whole row is in loss_rows.hpp.
+// with `largest`, the largest finite number. The loss family works out what follows from a row.
 //
 // With soft targets, a state's `dot` is the sum of class weight * target, and `cross` that of the
 // same times (s - max); for the units of `cross` and `gap`, see DepthScales. `moment` is the sum of

@@ -10,22 +10,22 @@ namespace softlight::cpu::SOFTLIGHT_SIMD {
 template <class T, ops::Recipe recipe, class Format, bool streams, bool fetches = streams>
 class GradientPipeline {
  public:
-  static void run(const Course& given_course, const Numbers& given) {
+  static void run(const PipelineArguments& given_arguments, const Numbers& given) {
     if constexpr (!fetches) {
       using Fetching = GradientPipeline<T, recipe, Format, streams, true>;
-      if (given_course.has_distant_cache) return Fetching::run(given_course, given);
+      if (given_arguments.has_distant_cache) return Fetching::run(given_arguments, given);
     }
-    const Course course = given_course;
+    const PipelineArguments arguments = given_arguments;
     const auto numbers = splat_numbers<T>(given);
     Finish finish{};
-    for (Index row = -1; row < course.rows; ++row) {
-      const bool has_next = row + 1 < course.rows;
+    for (Index row = -1; row < arguments.rows; ++row) {
+      const bool has_next = row + 1 < arguments.rows;
       if (overlaps && row >= 0 && has_next) {
-        finish = turn<true, overlaps>(course, numbers, row, finish);
+        finish = turn<true, overlaps>(arguments, numbers, row, finish);
         continue;
       }
-      if (row >= 0) turn<false, true>(course, numbers, row, finish);
-      if (has_next) finish = turn<true, false>(course, numbers, row, finish);
+      if (row >= 0) turn<false, true>(arguments, numbers, row, finish);
+      if (has_next) finish = turn<true, false>(arguments, numbers, row, finish);
     }
   }
 
@@ -45,19 +45,20 @@ class GradientPipeline {
 
   /// Emits `row`, and gives the Finish of the one after it.
   template <bool sums, bool emits>
-  static SOFTLIGHT_INLINE Finish turn(const Course& course, const ops::Coefficients<Real>& numbers,
-                                      Index row, const Finish& finish) {
-    const Stored* y = line_of<Stored>(course.source, emits ? row : 0);
-    const Stored* grad = line_of<Stored>(course.grad, emits ? row : 0);
-    Stored* out = line_of<Stored>(course.out, emits ? row : 0);
-    const Stored* next_y = line_of<Stored>(course.source, sums ? row + 1 : 0);
-    const Stored* next_grad = line_of<Stored>(course.grad, sums ? row + 1 : 0);
+  static SOFTLIGHT_INLINE Finish turn(const PipelineArguments& arguments,
+                                      const ops::Coefficients<Real>& numbers, Index row,
+                                      const Finish& finish) {
+    const Stored* y = line_of<Stored>(arguments.source, emits ? row : 0);
+    const Stored* grad = line_of<Stored>(arguments.grad, emits ? row : 0);
+    Stored* out = line_of<Stored>(arguments.out, emits ? row : 0);
+    const Stored* next_y = line_of<Stored>(arguments.source, sums ? row + 1 : 0);
+    const Stored* next_grad = line_of<Stored>(arguments.grad, sums ? row + 1 : 0);
 
     const auto add = [&](State& state, Index at) SOFTLIGHT_LAMBDA {
       if constexpr (!sums) return;
       if constexpr (fetches) {
-        fetch<3>(next_y + at, course.source_ahead_bytes);
-        fetch<3>(next_grad + at, course.grad_ahead_bytes);
+        fetch<3>(next_y + at, arguments.source_ahead_bytes);
+        fetch<3>(next_grad + at, arguments.grad_ahead_bytes);
       }
       Row::add_weighted(state, read<Format, T>(next_y + at), Real{},
                         read<Format, T>(next_grad + at), Real{});
@@ -69,14 +70,14 @@ class GradientPipeline {
       return Row::result(as_live, read<Format, T>(y + at), read<Format, T>(grad + at), numbers);
     };
     const auto emit = [&](Index at, Real results) SOFTLIGHT_LAMBDA {
-      if constexpr (emits && fetches && !streams) fetch<3>(out + at, course.out_ahead_bytes);
+      if constexpr (emits && fetches && !streams) fetch<3>(out + at, arguments.out_ahead_bytes);
       if constexpr (emits) write<Format, streams>(out + at, results);
     };
 
     // The rest of a row overlaps the vector before, and `out` may be the gradient.
-    const Index whole = course.width & -step;
-    const Index last = course.width - step;
-    const bool has_rest = !streams && whole != course.width;
+    const Index whole = arguments.width & -step;
+    const Index last = arguments.width - step;
+    const bool has_rest = !streams && whole != arguments.width;
     const Real rest = has_rest ? result(last) : Real{};
     State state = Row::start();
     for (Index at = 0; at < whole;) {
@@ -103,15 +104,15 @@ class GradientPipeline {
       State part = Row::start();
       add(part, last);
       emit(last, rest);
-      state = Row::join(state, only_last<T, recipe>(course.width - whole, part));
+      state = Row::join(state, only_last<T, recipe>(arguments.width - whole, part));
     }
     if (emits && finish.total[0] == 0) {
-      cover(course.width, step,
+      cover(arguments.width, step,
             [&](Index at) SOFTLIGHT_LAMBDA { emit(at, Row::excluded(finish)); });
     }
     const State of_row{state.max, splat(total(state.sum)), Real{}, splat(total(state.dot))};
-    const bool is_pulled = sums && course.grad_lse.data != nullptr;
-    const Real pull = is_pulled ? splat(*line_of<T>(course.grad_lse, row + 1)) : Real{};
+    const bool is_pulled = sums && arguments.grad_lse.data != nullptr;
+    const Real pull = is_pulled ? splat(*line_of<T>(arguments.grad_lse, row + 1)) : Real{};
     return Row::finish(Row::settle(of_row, numbers), of_row.max, pull, numbers);
   }
 };

@@ -39,7 +39,8 @@ Pipeline pipeline_of(bool adjusts) {
   if constexpr (recipe.is_backward()) {
     return GradientPipeline<T, recipe, Format, streams>::run;
   } else {
-    return adjusts ? run_course<T, Format, true, streams> : run_course<T, Format, false, streams>;
+    return adjusts ? run_softmax_pipeline<T, Format, true, streams>
+                   : run_softmax_pipeline<T, Format, false, streams>;
   }
 }
 

@@ -31,13 +31,13 @@ struct Alternate {
   }
 };
 
-inline void draw(const Lottery& given, Index first_block, Index blocks, std::uint8_t* kept) {
+inline void draw(const DropoutKey& given, Index first_block, Index blocks, std::uint8_t* kept) {
   using Draws = Vector<std::uint16_t>;
   constexpr int count = lanes<std::uint64_t>;
   constexpr std::uint32_t largest_draw = 0xffff;
-  const Lottery lottery = given;
-  const Draws threshold = splat(static_cast<std::uint16_t>(lottery.threshold));
-  const Draws one = splat<std::uint16_t>(lottery.threshold > largest_draw ? 0 : 1);
+  const DropoutKey dropout_key = given;
+  const Draws threshold = splat(static_cast<std::uint16_t>(dropout_key.threshold));
+  const Draws one = splat<std::uint16_t>(dropout_key.threshold > largest_draw ? 0 : 1);
   const auto write = [&](PhiloxWords words) SOFTLIGHT_LAMBDA {
     const Draws flags = Draws(words) >= threshold ? one : Draws{};
     store(kept, __builtin_convertvector(flags, Vector<std::uint8_t, lanes<std::uint16_t>>));
@@ -48,14 +48,14 @@ inline void draw(const Lottery& given, Index first_block, Index blocks, std::uin
   for (Index done = 0; done < blocks; done += count, counter += count) {
     PhiloxWords a = counter;
     PhiloxWords b = counter >> 32;
-    PhiloxWords c = splat(lottery.offset);
+    PhiloxWords c = splat(dropout_key.offset);
     PhiloxWords d = c >> 32;
 #pragma GCC unroll 10
     for (std::uint64_t round = 0; round < ops::philox_rounds; ++round) {
       const PhiloxWords first = multiply_low_halves(a, ops::philox_multipliers[0]);
       const PhiloxWords second = multiply_low_halves(c, ops::philox_multipliers[1]);
-      a = (second >> 32) ^ b ^ (lottery.key + round * ops::philox_key_steps[0]);
-      c = (first >> 32) ^ d ^ ((lottery.key >> 32) + round * ops::philox_key_steps[1]);
+      a = (second >> 32) ^ b ^ (dropout_key.seed + round * ops::philox_key_steps[0]);
+      c = (first >> 32) ^ d ^ ((dropout_key.seed >> 32) + round * ops::philox_key_steps[1]);
       b = second;
       d = first;
     }

@@ -22,8 +22,8 @@ struct Steps {
 /// Takes places [begin, end) of the batch at row `first`, and of those on either side of it.
 /// Inlined, it would share its registers with the caller's loops, and spill.
 template <class T, class Format, Steps steps>
-[[gnu::noinline]] void run_steps(const Course& course, const Numbers& given, Index first,
-                                 Index begin, Index end) {
+[[gnu::noinline]] void run_steps(const PipelineArguments& arguments, const Numbers& given,
+                                 Index first, Index begin, Index end) {
   using Real = Vector<T>;
   using Row = ops::Row<Math<T>, softmax_recipe>;
   using State = ops::State<Real>;
@@ -32,25 +32,27 @@ template <class T, class Format, Steps steps>
   constexpr Index burst_size = burst_vectors * step;
 
   const auto numbers = splat_numbers<T>(given);
-  const Index width = course.width;
+  const Index width = arguments.width;
   const Index whole = width & -step;
-  const std::uintptr_t ahead = course.source_ahead_bytes;
-  const std::uintptr_t out_ahead = course.out_ahead_bytes;
+  const std::uintptr_t ahead = arguments.source_ahead_bytes;
+  const std::uintptr_t out_prefetch = arguments.out_ahead_bytes;
   for (Index place = begin; place < end; ++place) {
     const Index row = first + place;
-    const Stored* next = line_of<Stored>(course.source, steps.reads ? row + course.batch_rows : 0);
-    const T* bias = line_of<T>(course.bias, steps.adjusts ? row + course.batch_rows : 0);
-    const T* source = line_of<T>(course.source, steps.weighs && !steps.keeps_scores ? row : 0);
-    Stored* out = line_of<Stored>(course.out, steps.emits ? row - course.batch_rows : 0);
-    T* scores = line_of<T>(course.scores, place);
-    T* weights = line_of<T>(course.weights, place);
+    const Stored* next =
+        line_of<Stored>(arguments.source, steps.reads ? row + arguments.batch_rows : 0);
+    const T* bias = line_of<T>(arguments.bias, steps.adjusts ? row + arguments.batch_rows : 0);
+    const T* source = line_of<T>(arguments.source, steps.weighs && !steps.keeps_scores ? row : 0);
+    Stored* out = line_of<Stored>(arguments.out, steps.emits ? row - arguments.batch_rows : 0);
+    T* scores = line_of<T>(arguments.scores, place);
+    T* weights = line_of<T>(arguments.weights, place);
 
-    const State start = Row::start(row_values<T, Lanes::along>(course.maxima.data, place));
+    const State start = Row::start(row_values<T, Lanes::along>(arguments.maxima.data, place));
     const Real pivot = Row::pivot(start.max);
-    const auto finish = load_finish<typename Row::Finish, T, Lanes::along>(course.finishes, place);
+    const auto finish =
+        load_finish<typename Row::Finish, T, Lanes::along>(arguments.finishes, place);
     Real max = -Math<T>::infinity();
     const auto emit = [&](Index at, Real weight) SOFTLIGHT_LAMBDA {
-      if constexpr (!steps.streams) fetch<3>(out + at, out_ahead);
+      if constexpr (!steps.streams) fetch<3>(out + at, out_prefetch);
       write<Format, steps.streams>(out + at,
                                    Row::result_weighted(finish, weight, weight, Real{}, numbers));
     };
@@ -99,15 +101,15 @@ template <class T, class Format, Steps steps>
       state = Row::join(state, only_last<T, softmax_recipe>(width - whole, part));
     }
     if constexpr (steps.weighs) {
-      line_of<T>(course.states, 0)[place] = start.max[0];
-      store_totals<T, softmax_recipe>(course.states, place, state);
+      line_of<T>(arguments.states, 0)[place] = start.max[0];
+      store_totals<T, softmax_recipe>(arguments.states, place, state);
     }
-    if constexpr (steps.reads) line_of<T>(course.maxima, 0)[place] = greatest(max);
+    if constexpr (steps.reads) line_of<T>(arguments.maxima, 0)[place] = greatest(max);
   }
 }
 
 template <class T, class Format, bool adjusts, bool streams>
-void run_course(const Course& course, const Numbers& given) {
+void run_softmax_pipeline(const PipelineArguments& arguments, const Numbers& given) {
   constexpr bool keeps_scores = adjusts || !std::is_same_v<Format, OwnFormat<T>>;
   constexpr auto all =
       run_steps<T, Format, Steps{true, true, true, adjusts, keeps_scores, streams}>;
@@ -118,22 +120,22 @@ void run_course(const Course& course, const Numbers& given) {
       run_steps<T, OwnFormat<T>, Steps{.weighs = true, .keeps_scores = keeps_scores}>;
   constexpr auto only_emit = run_steps<T, Format, Steps{.emits = true, .streams = streams}>;
 
-  const Index batch = course.batch_rows;
+  const Index batch = arguments.batch_rows;
   const auto rows_at = [&](Index first) SOFTLIGHT_LAMBDA {
-    return first < 0 || first >= course.rows ? 0 : smaller(batch, course.rows - first);
+    return first < 0 || first >= arguments.rows ? 0 : smaller(batch, arguments.rows - first);
   };
-  for (Index first = -batch; first < course.rows + batch; first += batch) {
+  for (Index first = -batch; first < arguments.rows + batch; first += batch) {
     // At either end a stage has no rows. The others then go in turn, the later ones first.
     const Index to_read = rows_at(first + batch);
     const Index to_weigh = rows_at(first);
     const Index to_emit = rows_at(first - batch);
     const Index together = smaller(to_read, to_emit);
-    if (together > 0) all(course, given, first, 0, together);
-    if (to_emit > together) only_emit(course, given, first, together, to_emit);
-    if (to_weigh > together) only_weigh(course, given, first, together, to_weigh);
-    if (to_read > together) only_read(course, given, first, together, to_read);
-    StateKernels<T, softmax_recipe>::finish(course.states, course.states.data, to_weigh, given,
-                                            course.finishes);
+    if (together > 0) all(arguments, given, first, 0, together);
+    if (to_emit > together) only_emit(arguments, given, first, together, to_emit);
+    if (to_weigh > together) only_weigh(arguments, given, first, together, to_weigh);
+    if (to_read > together) only_read(arguments, given, first, together, to_read);
+    StateKernels<T, softmax_recipe>::finish(arguments.states, arguments.states.data, to_weigh,
+                                            given, arguments.finishes);
   }
 }
 

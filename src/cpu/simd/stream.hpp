@@ -66,42 +66,42 @@ SOFTLIGHT_INLINE void burst(const T* from, Put put) {
 
 /// Streams `count` vectors, if so many are left.
 template <class T, int count = 1>
-SOFTLIGHT_INLINE void work_off(Backlog& backlog) {
+SOFTLIGHT_INLINE void drain(PendingStore& pending) {
   constexpr Index numbers = count * lanes<T>;
-  if (__builtin_expect(backlog.count < numbers, 1)) return;
-  const auto* from = static_cast<const T*>(backlog.from);
-  auto* to = static_cast<T*>(backlog.to);
+  if (__builtin_expect(pending.count < numbers, 1)) return;
+  const auto* from = static_cast<const T*>(pending.from);
+  auto* to = static_cast<T*>(pending.to);
   burst<count>(
       from, [&](Index at, Vector<T> vector) SOFTLIGHT_LAMBDA { stream_vector(to + at, vector); });
-  backlog = {from + numbers, to + numbers, backlog.count - numbers};
+  pending = {from + numbers, to + numbers, pending.count - numbers};
 }
 
 template <class T>
-void clear(Backlog backlog) {
-  while (backlog.count != 0) work_off<T>(backlog);
+void clear(PendingStore pending) {
+  while (pending.count != 0) drain<T>(pending);
 }
 
 template <class T>
-Backlog stream(Block from, Index lines, Index length, Block to) {
+PendingStore stream(Block from, Index lines, Index length, Block to) {
   constexpr Index cache_line = cache_line_bytes / sizeof(T);
   if (from.pitch == length && to.pitch == length) {
     length *= lines;
     lines = 1;
   }
-  Backlog backlog{};
+  PendingStore pending{};
   for (Index line = 0; line < lines; ++line) {
-    clear<T>(backlog);
+    clear<T>(pending);
     const T* input = line_of<T>(from, line);
     T* output = line_of<T>(to, line);
     // Only whole cache lines are streamed: a part of one would go to memory by itself.
     const auto to_edge = -reinterpret_cast<std::uintptr_t>(output) % cache_line_bytes / sizeof(T);
     const Index begin = smaller(static_cast<Index>(to_edge), length);
     const Index end = length - (length - begin) % cache_line;
-    backlog = {input + begin, output + begin, end - begin};
+    pending = {input + begin, output + begin, end - begin};
     if (begin > 0) __builtin_memcpy(output, input, begin * sizeof(T));
     if (end < length) __builtin_memcpy(output + end, input + end, (length - end) * sizeof(T));
   }
-  return backlog;
+  return pending;
 }
 
 }  // namespace softlight::cpu::SOFTLIGHT_SIMD

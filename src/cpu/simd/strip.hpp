@@ -48,9 +48,9 @@ template <Lanes lie, ops::Recipe recipe>
 class Prefetcher {
  public:
   SOFTLIGHT_INLINE Prefetcher(const Tile& tile, Index strip)
-      : source_(at_strip(tile.source_ahead, strip)),
-        grad_(at_strip(tile.grad_ahead, strip)),
-        out_(at_strip(tile.out_ahead, strip)) {}
+      : source_(at_strip(tile.source_prefetch, strip)),
+        grad_(at_strip(tile.grad_prefetch, strip)),
+        out_(at_strip(tile.out_prefetch, strip)) {}
 
   SOFTLIGHT_INLINE void step() {
     advance(source_);
@@ -64,8 +64,8 @@ class Prefetcher {
     std::uintptr_t step;
   };
 
-  static SOFTLIGHT_INLINE Cursor at_strip(const Ahead& ahead, Index strip) {
-    return {ahead.address + strip * ahead.strip_bytes, ahead.step_bytes};
+  static SOFTLIGHT_INLINE Cursor at_strip(const Prefetch& prefetch, Index strip) {
+    return {prefetch.address + strip * prefetch.strip_bytes, prefetch.step_bytes};
   }
 
   static SOFTLIGHT_INLINE void advance(Cursor& cursor) {

@@ -40,7 +40,8 @@ class TileKernel {
         store_state<T, recipe>(states, row, tile.rows - row, state);
       }
     }
-    if constexpr (takes_backlog) clear<T>({tile.backlog.from, tile.backlog.to, tile.backlog.count});
+    if constexpr (drains_pending)
+      clear<T>({tile.pending.from, tile.pending.to, tile.pending.count});
   }
 
   static void emit(const Tile& given_tile, const Numbers& given, Block finishes) {
@@ -71,7 +72,7 @@ class TileKernel {
       along ? recipe.formula == ops::Formula::log_softmax_grad_from_y || recipe.is_loss()
             : !uses_weights<recipe>;
   /// Streamed all at once, stores would leave the arithmetic idle, and then the memory.
-  static constexpr bool takes_backlog = along && reads_scores && recipe.writes_elements();
+  static constexpr bool drains_pending = along && reads_scores && recipe.writes_elements();
 
   static SOFTLIGHT_INLINE Real load_grad(const Operand& grad, Index at) {
     if constexpr (reads_grad) return load(grad[at]);
@@ -171,16 +172,16 @@ class TileKernel {
         }
         part = Row::join(part, other);
       }
-      if constexpr (takes_backlog) {
-        // The backlog may lie where the weights go, so it stays ahead of them.
+      if constexpr (drains_pending) {
+        // The pending store may lie where the weights go, so it stays ahead of them.
         constexpr Index burst_size = burst_vectors * step;
-        while (tile.backlog.count >= burst_size && at + burst_size <= end) {
-          work_off<T, burst_vectors>(tile.backlog);
+        while (tile.pending.count >= burst_size && at + burst_size <= end) {
+          drain<T, burst_vectors>(tile.pending);
           for (const Index stop = at + burst_size; at < stop; at += step)
             add(part, load(source[at]), at);
         }
-        for (Index early = at; tile.backlog.count != 0 && early < end; early += step) {
-          work_off<T>(tile.backlog);
+        for (Index early = at; tile.pending.count != 0 && early < end; early += step) {
+          drain<T>(tile.pending);
         }
         // The commonest loop of all takes a whole group with no test between its vectors.
         if (is_f32<T> && !reads_grad && at + group_vectors * step == end) {
@@ -196,7 +197,7 @@ class TileKernel {
     }
     if (rest != 0) {
       State part = start;
-      if constexpr (takes_backlog) work_off<T>(tile.backlog);
+      if constexpr (drains_pending) drain<T>(tile.pending);
       add(part, last, tile.width - step);
       state = Row::join(state, only_last<T, recipe>(rest, part));
     }

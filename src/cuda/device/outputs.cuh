@@ -46,7 +46,7 @@ class OutputCursors {
                                 : Row::result(finish, value, grad, numbers);
       }
     }
-    if constexpr (is_loss) picks_.take_off(sides, offset);
+    if constexpr (is_loss) picks_.apply(sides, offset);
 
     Real results[count];
     SOFTLIGHT_UNROLL

@@ -1,8 +1,8 @@
-// The two passes over a thread's share, from which every schedule is built.
+// The two passes over a thread's fragment, from which every schedule is built.
 #pragma once
 
+#include "cuda/device/fragment.cuh"
 #include "cuda/device/records.cuh"
-#include "cuda/device/share.cuh"
 #include "cuda/device/team.cuh"
 
 namespace softlight::cuda {
@@ -31,9 +31,9 @@ SOFTLIGHT_INLINE void add_weighted(
   }
 }
 
-/// The states of the warp's part of each row. The weights are left in the share.
+/// The states of the warp's part of each row. The weights are left in the fragment.
 template <Plan plan>
-SOFTLIGHT_INLINE StatesOf<plan> summarise(Share<plan>& share, const Rows<plan>& rows) {
+SOFTLIGHT_INLINE StatesOf<plan> summarise(Fragment<plan>& fragment, const Rows<plan>& rows) {
   using Row = RowOf<plan>;
   constexpr int lanes = plan.lanes();
   constexpr int sums = lanes * chain_count(plan);
@@ -42,7 +42,7 @@ SOFTLIGHT_INLINE StatesOf<plan> summarise(Share<plan>& share, const Rows<plan>& 
   SOFTLIGHT_UNROLL
   for (int lane = 0; lane < lanes; ++lane) max[lane] = Row::start().max;
   if constexpr (plan.recipe.reads_scores()) {
-    share.find_maxima(max);
+    fragment.find_maxima(max);
     SOFTLIGHT_UNROLL
     for (int lane = 0; lane < lanes; ++lane) max[lane] = Team<plan>::warp_max(max[lane]);
   }
@@ -50,7 +50,7 @@ SOFTLIGHT_INLINE StatesOf<plan> summarise(Share<plan>& share, const Rows<plan>& 
   ops::State<RealOf<plan>> running[sums];
   SOFTLIGHT_UNROLL
   for (int sum = 0; sum < sums; ++sum) running[sum] = Row::start(max[sum % lanes]);
-  share.visit([&](auto& group, int /*offset*/, bool /*exists*/) SOFTLIGHT_LAMBDA {
+  fragment.visit([&](auto& group, int /*offset*/, bool /*exists*/) SOFTLIGHT_LAMBDA {
     SOFTLIGHT_UNROLL
     for (int index = 0; index < group.count; ++index) {
       auto& element = group.at[index];
@@ -118,18 +118,18 @@ SOFTLIGHT_INLINE FinishesOf<plan> conclude_from_records(const Rows<plan>& rows, 
   }
 }
 
-/// `weighted` says that `summarise` has been over this share.
+/// `weighted` says that `summarise` has been over this fragment.
 template <bool weighted, Plan plan, class Access>
-SOFTLIGHT_INLINE void store_results(Share<plan>& share, const Access& access,
+SOFTLIGHT_INLINE void store_results(Fragment<plan>& fragment, const Access& access,
                                     const Rows<plan>& rows, const FinishesOf<plan>& finishes,
                                     SideSums<plan>& sums) {
-  const OutputCursors<plan, Access> outputs(access, rows, share.reach().first);
-  share.visit_packs([&]<class Group>(Group& group, int offset, bool exists) SOFTLIGHT_LAMBDA {
+  const OutputCursors<plan, Access> outputs(access, rows, fragment.bounds().first);
+  fragment.visit_packs([&]<class Group>(Group& group, int offset, bool exists) SOFTLIGHT_LAMBDA {
     if (exists) outputs.template store<(weighted && Group::stays)>(group, offset, finishes, sums);
   });
-  share.visit_edge([&](auto& group, int offset, bool exists) SOFTLIGHT_LAMBDA {
+  fragment.visit_edge([&](auto& group, int offset, bool exists) SOFTLIGHT_LAMBDA {
     if (!exists) return;
-    const OutputCursors<plan, Access> edge(access, rows, share.reach().edge);
+    const OutputCursors<plan, Access> edge(access, rows, fragment.bounds().edge);
     edge.template store<weighted>(group, offset, finishes, sums);
   });
 }
@@ -137,24 +137,25 @@ SOFTLIGHT_INLINE void store_results(Share<plan>& share, const Access& access,
 /// The stage's passes over rows that the team holds whole. The main operands move through `access`.
 template <Plan plan, class Access>
 SOFTLIGHT_INLINE void run_held(Team<plan>& team, const Access& access, const Rows<plan>& rows,
-                               const Reach& reach, bool first_block, SideSums<plan>& sums) {
+                               const FragmentBounds& bounds, bool first_block,
+                               SideSums<plan>& sums) {
   constexpr bool writes_elements = plan.recipe.writes_elements();
   [[maybe_unused]] const bool leads = first_block && team.member() == 0;
   if constexpr (plan.recipe.stage == ops::Stage::finish) {
     [[maybe_unused]] const FinishesOf<plan> finishes = conclude_from_records(rows, leads);
     if constexpr (writes_elements) {
-      Share<plan> share(access, rows, reach);
-      store_results<false>(share, access, rows, finishes, sums);
+      Fragment<plan> fragment(access, rows, bounds);
+      store_results<false>(fragment, access, rows, finishes, sums);
     }
   } else {
-    Share<plan> share(access, rows, reach);
-    const StatesOf<plan> parts = summarise(share, rows);
+    Fragment<plan> fragment(access, rows, bounds);
+    const StatesOf<plan> parts = summarise(fragment, rows);
     const StatesOf<plan> states = team.merge(parts, rows);
     if constexpr (plan.recipe.stage == ops::Stage::partial) {
       if (first_block) store_records(rows, states, team.member());
     } else {
       [[maybe_unused]] const FinishesOf<plan> finishes = conclude(rows, states, parts, leads);
-      if constexpr (writes_elements) store_results<true>(share, access, rows, finishes, sums);
+      if constexpr (writes_elements) store_results<true>(fragment, access, rows, finishes, sums);
     }
   }
 }

@@ -45,7 +45,7 @@ class PickFactors {
   }
 
   template <int count>
-  SOFTLIGHT_INLINE void take_off(Real (&gradients)[count], int pack_offset) const {
+  SOFTLIGHT_INLINE void apply(Real (&gradients)[count], int pack_offset) const {
     if ((packs_with_picks_ >> (static_cast<unsigned>(pack_offset) / step) & 1U) == 0) return;
     for_each_pick([&](int lane, Index pick, unsigned offset) SOFTLIGHT_LAMBDA {
       const unsigned within = offset - pack_offset;

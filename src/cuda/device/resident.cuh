@@ -8,12 +8,12 @@ namespace softlight::cuda {
 
 template <Plan plan>
 SOFTLIGHT_INLINE void store_side_sums(const SideSums<plan>& sums, const GlobalAccess<plan>& access,
-                                      const Reach& reach) {
+                                      const FragmentBounds& bounds) {
   constexpr int step = plan.step();
-  const auto side = access.template at<ops::side>(reach.first);
+  const auto side = access.template at<ops::side>(bounds.first);
   SOFTLIGHT_UNROLL
   for (int pack = 0; pack < plan.packs; ++pack) {
-    if (pack * step < reach.left) {
+    if (pack * step < bounds.left) {
       side.store(pack * step, PackOf<plan, ops::side, plan.vector>::rounded(sums.of_pack[pack]));
     }
   }
@@ -30,7 +30,7 @@ SOFTLIGHT_INLINE void run_resident(const ArgumentsOf<plan>& arguments) {
   const auto row = static_cast<Index>(block / cluster * block_rows + team.row());
   const GlobalAccess<plan> access(arguments, row);
   const auto piece = static_cast<int>(arguments.piece);
-  const Reach reach = RowBody<plan>(access, arguments.width).reach(rank * piece, piece);
+  const FragmentBounds bounds = RowBody<plan>(access, arguments.width).bounds(rank * piece, piece);
 
   int turns = 1;
   if constexpr (plan.turning)
@@ -39,9 +39,9 @@ SOFTLIGHT_INLINE void run_resident(const ArgumentsOf<plan>& arguments) {
   SOFTLIGHT_UNROLL_BY(1)
   for (int turn = 0; turn < turns; ++turn) {
     const Rows<plan> rows(arguments, row, turn);
-    run_held(team, rows, rows, reach, rank == 0, sums);
+    run_held(team, rows, rows, bounds, rank == 0, sums);
   }
-  if constexpr (plan.turning) store_side_sums(sums, access, reach);
+  if constexpr (plan.turning) store_side_sums(sums, access, bounds);
 }
 
 }  // namespace softlight::cuda

@@ -25,17 +25,17 @@ class RowBody {
 
   /// This thread's share of the `count` positions of the body from `begin` on. The odd elements go
   /// with the start of the body.
-  [[nodiscard]] SOFTLIGHT_INLINE Reach reach(Index begin, int count) const {
+  [[nodiscard]] SOFTLIGHT_INLINE FragmentBounds bounds(Index begin, int count) const {
     constexpr int pack_positions = plan.pack_positions();
     const int member = Team<plan>::member();
     const int offset = member * pack_positions;
     const auto present = static_cast<int>(greater<Index>(0, lesser<Index>(count, length_ - begin)));
-    Reach reach{head_ + begin + offset, present - offset};
+    FragmentBounds bounds{head_ + begin + offset, present - offset};
     if constexpr (plan.ragged) {
-      reach.edge = member < head_ ? member : member + length_;
-      reach.has_edge = begin == 0 && reach.edge < width_;
+      bounds.edge = member < head_ ? member : member + length_;
+      bounds.has_edge = begin == 0 && bounds.edge < width_;
     }
-    return reach;
+    return bounds;
   }
 
  private:

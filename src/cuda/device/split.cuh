@@ -83,8 +83,8 @@ class Split {
     const auto numbers = team_.owned_numbers(rows_);
     ops::State<double> total = WideRow::start();
     for (Index position = begin(); position < end(); position += tile) {
-      Share<plan> share(rows_, rows_, body_.reach(position, tile));
-      const State state = team_.gather(summarise(share, rows_), numbers);
+      Fragment<plan> fragment(rows_, rows_, body_.bounds(position, tile));
+      const State state = team_.gather(summarise(fragment, rows_), numbers);
       if (team_.is_owner())
         total = WideRow::merge(total, convert<double>(state), {1, numbers.sharpness, 1, 0});
     }
@@ -113,8 +113,8 @@ class Split {
       // Backwards, since the tiles that were read last may still be in the cache.
       const Index tiles = (end() - begin() + tile - 1) / tile;
       for (Index position = begin() + (tiles - 1) * tile; position >= begin(); position -= tile) {
-        Share<plan> share(rows_, rows_, body_.reach(position, tile));
-        store_results<false>(share, rows_, rows_, finishes, no_sums);
+        Fragment<plan> fragment(rows_, rows_, body_.bounds(position, tile));
+        store_results<false>(fragment, rows_, rows_, finishes, no_sums);
       }
     }
   }

@@ -132,8 +132,8 @@ SOFTLIGHT_INLINE void run_staged(const ArgumentsOf<plan>& arguments) {
   SOFTLIGHT_UNROLL_BY(1)
   for (int row = team.row(); row < block_rows; row += rows_at_once) {
     run.go_to_row(row * length);
-    const Reach reach{begin + member, row < rows ? length - member : 0};
-    run_held(team, run, Rows<plan>(arguments, first_row + row), reach, rank == 0, no_sums);
+    const FragmentBounds bounds{begin + member, row < rows ? length - member : 0};
+    run_held(team, run, Rows<plan>(arguments, first_row + row), bounds, rank == 0, no_sums);
   }
 
   if constexpr (plan.recipe.writes_elements()) {

@@ -18,9 +18,11 @@ add_dependencies(softlight_internal softlight_embedded_headers)
 target_sources(softlight_internal PRIVATE
   cache.cpp
   cache_entry.cpp
+  compile_only.cpp
   compiler.cpp
   contexts.cpp
   driver.cpp
+  dump.cpp
   failures.cpp
   nvrtc.cpp
   nvrtc_places.cpp

@@ -1,9 +1,14 @@
 #include "cuda/jit/compiler.hpp"
 
+#include <list>
 #include <optional>
+#include <utility>
 #include <vector>
 
+#include "core/diagnostics.hpp"
 #include "cuda/jit/cache.hpp"
+#include "cuda/jit/cache_entry.hpp"
+#include "cuda/jit/dump.hpp"
 #include "cuda/jit/failures.hpp"
 #include "cuda/jit/headers.hpp"
 #include "cuda/jit/missing.hpp"
@@ -32,16 +37,24 @@ std::string cache_key(const KernelSource& source, const Nvrtc& nvrtc, int arch) 
   return key + "\nheaders " + embedded_headers_digest() + "\n" + source.text;
 }
 
+/// What the compiler is given.
+struct Input {
+  std::string text;
+  std::vector<Header> headers{embedded_headers().begin(), embedded_headers().end()};
+  bool line_information = false;
+};
+
 class Program {
  public:
-  Program(const Nvrtc& nvrtc, const KernelSource& source) : nvrtc_(nvrtc), name_(source.name) {
+  Program(const Nvrtc& nvrtc, std::string name, const Input& input)
+      : nvrtc_(nvrtc), name_(std::move(name)) {
     std::vector<const char*> paths;
     std::vector<const char*> texts;
-    for (const Header& header : embedded_headers()) {
+    for (const Header& header : input.headers) {
       paths.push_back(header.path);
       texts.push_back(header.text);
     }
-    check(nvrtc.nvrtcCreateProgram(&handle_, source.text.c_str(), "kernel.cu",
+    check(nvrtc.nvrtcCreateProgram(&handle_, input.text.c_str(), "kernel.cu",
                                    static_cast<int>(paths.size()), texts.data(), paths.data()));
   }
   ~Program() { nvrtc_.nvrtcDestroyProgram(&handle_); }
@@ -86,29 +99,54 @@ class Program {
   ProgramHandle handle_ = nullptr;
 };
 
-}  // namespace
-
-bool Compiled::spills() const { return log.find(" 0 bytes spill stores") == std::string::npos; }
-
-Compiled compile(const KernelSource& source, Target target) {
+Compiled compile(const KernelSource& source, const Input& input, Target target) {
   const Nvrtc& nvrtc = find_nvrtc(target);
   // A spill costs more than a block of occupancy, and only the compiler knows when there is one.
   for (int blocks = source.min_blocks;; blocks = blocks * 3 / 4) {
     std::vector<std::string> options = compiler_options(nvrtc, target.arch);
     options.push_back("-DSOFTLIGHT_MIN_BLOCKS=" + std::to_string(blocks));
-    Compiled compiled = Program(nvrtc, source).compile(options);
+    if (input.line_information) options.emplace_back("--generate-line-info");
+    Compiled compiled = Program(nvrtc, source.name, input).compile(options);
     if (blocks <= 1 || !compiled.spills()) return compiled;
   }
+}
+
+/// The cubin with line information, which refers to the files that this writes.
+std::string dump(const KernelSource& source, Target target, const std::string& key) {
+  constexpr std::size_t digits = 12;
+  const std::string stem = dump_folder() + "/" + source.name + "-sm_" +
+                           std::to_string(target.arch) + "-" + entry_name(key).substr(0, digits);
+  const std::string headers =
+      dump_folder() + "/include-" + std::string(embedded_headers_digest(), digits) + "/";
+  Input input{.text = dump_source(stem + ".cu", source.text), .line_information = true};
+  std::list<std::string> texts;
+  for (Header& header : input.headers) {
+    header.text = texts.emplace_back(dump_source(headers + header.path, header.text)).c_str();
+  }
+  Compiled compiled = compile(source, input, target);
+  dump_file(stem + ".cubin", compiled.cubin);
+  dump_file(stem + ".log", compiled.log);
+  return std::move(compiled.cubin);
+}
+
+}  // namespace
+
+bool Compiled::spills() const { return log.find(" 0 bytes spill stores") == std::string::npos; }
+
+Compiled compile(const KernelSource& source, Target target) {
+  return compile(source, {.text = source.text}, target);
 }
 
 std::string cached_cubin(const KernelSource& source, Target target) {
   const DiskCache cache = DiskCache::from_environment();
   const std::string key = cache_key(source, find_nvrtc(target), target.arch);
   return unless_failed_before(key, [&] {
-    if (std::optional<std::string> cubin = cache.read(key)) return std::move(*cubin);
-    std::string cubin = compile(source, target).cubin;
-    cache.write(key, cubin);
-    return cubin;
+    std::optional<std::string> cubin = cache.read(key);
+    if (!cubin) {
+      cubin = compile(source, target).cubin;
+      cache.write(key, *cubin);
+    }
+    return dump_folder().empty() ? std::move(*cubin) : dump(source, target, key);
   });
 }
 

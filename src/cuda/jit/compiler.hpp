@@ -20,7 +20,8 @@ struct Compiled {
 Compiled compile(const KernelSource& source, Target target);
 
 /// The cubin from the disk cache, or else compiled and put there. A compile that fails is not tried
-/// again.
+/// again. Under SOFTLIGHT_DUMP_DIR the cache is filled all the same, but the result is compiled
+/// afresh, with line information.
 std::string cached_cubin(const KernelSource& source, Target target);
 
 }  // namespace softlight::cuda::jit

@@ -1,4 +1,4 @@
-// The headers of src/core/maths and src/cuda/device, embedded by cmake/embed.cmake.
+// The headers of every `maths` and `device` folder, embedded by cmake/embed.cmake.
 #pragma once
 
 #include <span>

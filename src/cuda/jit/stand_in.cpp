@@ -29,6 +29,7 @@ class StandIn final : public Gpu {
       : device_(device), target_(target), runner_(*this) {}
 
   [[nodiscard]] const DeviceInfo& info() const override { return device_; }
+  [[nodiscard]] bool only_checks() const override { return !target_; }
   [[nodiscard]] Runner& runner() { return runner_; }
 
   std::unique_ptr<Kernel> load(const KernelSource& source) override {

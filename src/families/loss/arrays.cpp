@@ -19,25 +19,26 @@ ops::RowArray row_array(const void* data, DType dtype = DType::f64, std::int64_t
 
 }  // namespace
 
-void LossCall::place_inputs(Placer& placer, const LossArrays& arrays, const LossOptions& options) {
-  rows_.class_count = placer.row_length();
-  placer.add_scores(options.scores);
+void LossCall::place_inputs(ProblemBuilder& builder, const LossArrays& arrays,
+                            const LossOptions& options) {
+  rows_.class_count = builder.row_length();
+  builder.add_scores(options.scores);
   for (const auto& [array, operand] :
        {std::pair{LossRows::temperature, ops::temperature}, std::pair{LossRows::sink, ops::sink}}) {
-    const CheckedView* view = placer.view_of(operand);
-    if (view != nullptr) set(array, *view, placer.strides_of(*view, Fit::per_row_broadcast));
+    const CheckedView* view = builder.view_of(operand);
+    if (view != nullptr) set(array, *view, builder.strides_of(*view, Fit::per_row_broadcast));
   }
-  if (options.weight) place_class_weight(placer, *options.weight);
+  if (options.weight) place_class_weight(builder, *options.weight);
 
   pass_.picks = {.count = record_.picks, .ignore_index = options.ignore_index};
   if (record_.recipe.soft) {
-    placer.add(ops::grad, "target", arrays.target, Fit::same);
+    builder.add(ops::grad, "target", arrays.target, Fit::same);
   } else if (arrays.target) {
     const char* name = rows_.is_cross_entropy ? "target" : "index";
-    const CheckedView& view = placer.keep(name, *arrays.target, false, integer_types);
-    const Strides strides = rows_.is_cross_entropy ? placer.strides_of(view, Fit::per_row)
-                                                   : picked_strides(placer, view);
-    placer.place(ops::classes, view, set(LossRows::classes, view, strides));
+    const CheckedView& view = builder.keep(name, *arrays.target, false, integer_types);
+    const Strides strides = rows_.is_cross_entropy ? builder.strides_of(view, Fit::per_row)
+                                                   : picked_strides(builder, view);
+    builder.place(ops::classes, view, set(LossRows::classes, view, strides));
     pass_.picks.stride = strides[record_.axis];
     pass_.picks.skips_ignored = !rows_.backward && !options.entropy && !options.scores.lse &&
                                 options.scores.empty != Empty::nan;
@@ -45,8 +46,8 @@ void LossCall::place_inputs(Placer& placer, const LossArrays& arrays, const Loss
   rows_.picks = pass_.picks;
 }
 
-void LossCall::place_class_weight(Placer& placer, const ConstView& weight) {
-  const CheckedView& view = placer.keep("weight", weight, false);
+void LossCall::place_class_weight(ProblemBuilder& builder, const ConstView& weight) {
+  const CheckedView& view = builder.keep("weight", weight, false);
   if (view.shape != Dims{rows_.class_count}) {
     refuse("weight", "has shape " + to_string(view.shape) + "; one value for each class needs " +
                          to_string(Dims{rows_.class_count}));
@@ -56,19 +57,20 @@ void LossCall::place_class_weight(Placer& placer, const ConstView& weight) {
   if (!record_.recipe.soft && !record_.recipe.smooth) return;
   Strides strides{};
   strides[record_.axis] = view.strides[0];
-  placer.place(ops::class_weight, view, strides);
+  builder.place(ops::class_weight, view, strides);
   if (shape_[record_.axis] == 0) return;
   void*& first = pass_.buffers[ops::class_weight].data;
   first = static_cast<char*>(first) + pass_.start * view.strides[0] * size_of(view.dtype);
 }
 
-void LossCall::place_forward(Placer& placer, const LossArrays& arrays, const LossOptions& options) {
-  place_value(placer, "out", arrays.out);
-  place_per_row(placer, LossRows::entropy, "entropy", arrays.entropy);
-  place_per_row(placer, LossRows::lse, "lse", options.scores.lse);
-  if (arrays.state) rows_.state = place_state(placer, *arrays.state);
+void LossCall::place_forward(ProblemBuilder& builder, const LossArrays& arrays,
+                             const LossOptions& options) {
+  place_value(builder, "out", arrays.out);
+  place_per_row(builder, LossRows::entropy, "entropy", arrays.entropy);
+  place_per_row(builder, LossRows::lse, "lse", options.scores.lse);
+  if (arrays.state) rows_.state = place_state(builder, *arrays.state);
   if (options.shard) {
-    const Partials partials = keep_partials(placer, *options.shard, record_.state_size);
+    const Partials partials = keep_partials(builder, *options.shard, record_.state_size);
     rows_.partials = row_array(partials.data);
     rows_.records = partials.records;
     runs_pass_ = options.shard->partial.has_value();
@@ -78,40 +80,41 @@ void LossCall::place_forward(Placer& placer, const LossArrays& arrays, const Los
   } else {
     reserve(&LossRows::partials, DType::f64, record_.state_size);
   }
-  placer.place(ops::record, {.dtype = DType::f64, .present = true},
-               placer.record_strides(record_.size));
+  builder.place(ops::record, {.dtype = DType::f64, .present = true},
+                builder.record_strides(record_.size));
   if (runs_rows_ && rows_.total != LossRows::Total::none && count_groups(rows_) > 1) {
     reserve(&LossRows::group_sums, DType::f64, ops::LossTerms::count * count_groups(rows_));
   }
 }
 
-void LossCall::place_backward(Placer& placer, const LossArrays& arrays, const Options& options) {
+void LossCall::place_backward(ProblemBuilder& builder, const LossArrays& arrays,
+                              const Options& options) {
   pass_.recipe.formula = ops::Formula::loss_grad;
   pass_.recipe.weighs_scores = false;
   pass_.recipe.greedy = false;  // the factors settle such rows
   // The scores must round as they did in the forward pass, which knew only the inputs.
   const DType real = pass_.real;
-  placer.add(ops::out, "dx", arrays.dx, Fit::same);
-  placer.add_bias_gradients(options);
+  builder.add(ops::out, "dx", arrays.dx, Fit::same);
+  builder.add_bias_gradients(options);
   if (pass_.real != real) {
     throw Error(ErrorKind::type, "dx or grad_bias has dtype f64; that needs an input of f64");
   }
 
-  place_value(placer, "grad", arrays.grad);
-  place_per_row(placer, LossRows::entropy, "grad_entropy", arrays.grad_entropy);
-  place_per_row(placer, LossRows::lse, "grad_lse", options.grad_lse);
-  rows_.partials = place_state(placer, arrays.state.value());
+  place_value(builder, "grad", arrays.grad);
+  place_per_row(builder, LossRows::entropy, "grad_entropy", arrays.grad_entropy);
+  place_per_row(builder, LossRows::lse, "grad_lse", options.grad_lse);
+  rows_.partials = place_state(builder, arrays.state.value());
 
   const std::int64_t factors = ops::pick_factor_place(record_.picks);
   reserve(&LossRows::factors, real, count_numbers(shape_, record_.axis, factors));
-  placer.place(ops::record, {.dtype = real, .present = true}, placer.record_strides(factors));
-  place_sum(placer, "grad_sink", options.grad_sink, ops::sink, &LossRows::sink_terms);
-  place_sum(placer, "grad_temperature", options.grad_temperature, ops::temperature,
+  builder.place(ops::record, {.dtype = real, .present = true}, builder.record_strides(factors));
+  place_sum(builder, "grad_sink", options.grad_sink, ops::sink, &LossRows::sink_terms);
+  place_sum(builder, "grad_temperature", options.grad_temperature, ops::temperature,
             &LossRows::temperature_terms);
 }
 
-ops::RowArray LossCall::place_state(Placer& placer, const View& state) {
-  void* data = keep_numbers(placer, "state", state, {record_.state_size}, !rows_.backward);
+ops::RowArray LossCall::place_state(ProblemBuilder& builder, const View& state) {
+  void* data = keep_numbers(builder, "state", state, {record_.state_size}, !rows_.backward);
   if (rows_.total == LossRows::Total::mean) {
     rows_.denominator = row_array(static_cast<double*>(data) + record_.state_size - 1);
   }
@@ -119,16 +122,16 @@ ops::RowArray LossCall::place_state(Placer& placer, const View& state) {
 }
 
 template <class Void>
-void LossCall::place_value(Placer& placer, const char* name,
+void LossCall::place_value(ProblemBuilder& builder, const char* name,
                            const std::optional<BasicView<Void>>& given) {
   if (!given) return;
   if (rows_.is_cross_entropy && rows_.total == LossRows::Total::none) {
-    return place_per_row(placer, LossRows::value, name, given);
+    return place_per_row(builder, LossRows::value, name, given);
   }
-  const CheckedView& view = placer.keep(name, *given, !rows_.backward);
+  const CheckedView& view = builder.keep(name, *given, !rows_.backward);
   if (!rows_.is_cross_entropy) {
-    check_same_shape(view, *placer.view_of(ops::classes));
-    set(LossRows::value, view, picked_strides(placer, view));
+    check_same_shape(view, *builder.view_of(ops::classes));
+    set(LossRows::value, view, picked_strides(builder, view));
   } else if (view.shape.empty()) {
     set(LossRows::value, view, {});
   } else {
@@ -137,22 +140,24 @@ void LossCall::place_value(Placer& placer, const char* name,
 }
 
 template <class Void>
-void LossCall::place_per_row(Placer& placer, Array array, const char* name,
+void LossCall::place_per_row(ProblemBuilder& builder, Array array, const char* name,
                              const std::optional<BasicView<Void>>& given) {
   if (!given) return;
-  const CheckedView& view = placer.keep(name, *given, !rows_.backward);
-  set(array, view, placer.strides_of(view, rows_.backward ? Fit::per_row_broadcast : Fit::per_row));
+  const CheckedView& view = builder.keep(name, *given, !rows_.backward);
+  set(array, view,
+      builder.strides_of(view, rows_.backward ? Fit::per_row_broadcast : Fit::per_row));
 }
 
-void LossCall::place_sum(Placer& placer, const char* name, const std::optional<View>& gradient,
-                         ops::Operand argument, ops::RowArray LossRows::* terms) {
+void LossCall::place_sum(ProblemBuilder& builder, const char* name,
+                         const std::optional<View>& gradient, ops::Operand argument,
+                         ops::RowArray LossRows::* terms) {
   if (!gradient) return;
-  const CheckedView& view = placer.keep(name, *gradient, true);
-  const Strides strides = placer.strides_of(view, Fit::per_row_broadcast);
-  placer.check_gradient(&view, argument);
+  const CheckedView& view = builder.keep(name, *gradient, true);
+  const Strides strides = builder.strides_of(view, Fit::per_row_broadcast);
+  builder.check_gradient(&view, argument);
   if (view.empty) return;
   reserve(terms, DType::f64, rows_.rows);
-  const Strides term_strides = placer.record_strides(1);
+  const Strides term_strides = builder.record_strides(1);
   AxisList axes;
   for (int axis = shape_.size() - 1; axis >= 0; --axis) {
     if (axis == record_.axis) continue;
@@ -175,8 +180,8 @@ Strides LossCall::set(Array array, const CheckedView& view, const Strides& strid
   return per_row;
 }
 
-Strides LossCall::picked_strides(const Placer& placer, const CheckedView& view) const {
-  if (view.shape.size() != shape_.size()) return placer.strides_of(view, Fit::per_row);
+Strides LossCall::picked_strides(const ProblemBuilder& builder, const CheckedView& view) const {
+  if (view.shape.size() != shape_.size()) return builder.strides_of(view, Fit::per_row);
   if (reduced_shape(view.shape, record_.axis) == reduced_shape(shape_, record_.axis)) {
     return view.strides;
   }

@@ -1,4 +1,4 @@
-// The entry points of loss.h and shard.h.
+// The entry points of loss.h.
 #include "capi/arguments.hpp"
 #include "capi/status.hpp"
 #include "softlight/loss.h"
@@ -6,15 +6,6 @@
 
 namespace softlight::c_abi {
 namespace {
-
-Shard to_shard(const sl_shard* given) {
-  require(given != nullptr, "shard");
-  const sl_shard shard = read_sized(given, SL_SHARD_INIT, "shard", "SL_SHARD_INIT");
-  return {.start = shard.start,
-          .total = shard.total,
-          .partial = optional_view(shard.partial, "partial"),
-          .partials = optional_view(shard.partials, "partials")};
-}
 
 Loss to_loss(sl_loss loss) {
   if (!is_up_to(loss, Loss::log_probs_backward)) {
@@ -135,34 +126,5 @@ sl_status sl_loss_state_size(sl_loss loss, const sl_loss_arrays* arrays,
     c_abi::require(count != nullptr, "count");
     *count = softlight::loss_state_size(c_abi::to_loss(loss), c_abi::to_loss_arrays(arrays),
                                         c_abi::to_loss_options(options));
-  });
-}
-
-sl_status sl_partial_size(sl_operation operation, const sl_arrays* arrays,
-                          const sl_options* options, int64_t* count) {
-  return c_abi::guarded([&] {
-    c_abi::require(count != nullptr, "count");
-    *count = softlight::partial_size(c_abi::to_operation(operation), c_abi::to_arrays(arrays),
-                                     c_abi::to_options(options));
-  });
-}
-
-sl_status sl_run_sharded(sl_operation operation, const sl_arrays* arrays, const sl_options* options,
-                         const sl_shard* shard, const sl_context* context) {
-  return c_abi::guarded([&] {
-    softlight::run_sharded(c_abi::to_operation(operation), c_abi::to_arrays(arrays),
-                           c_abi::to_options(options), c_abi::to_shard(shard),
-                           c_abi::to_context(context));
-  });
-}
-
-sl_status sl_sharded_workspace_size(sl_operation operation, const sl_arrays* arrays,
-                                    const sl_options* options, const sl_shard* shard,
-                                    const sl_context* context, size_t* size) {
-  return c_abi::guarded([&] {
-    c_abi::require(size != nullptr, "size");
-    *size = softlight::sharded_workspace_size(c_abi::to_operation(operation),
-                                              c_abi::to_arrays(arrays), c_abi::to_options(options),
-                                              c_abi::to_shard(shard), c_abi::to_context(context));
   });
 }

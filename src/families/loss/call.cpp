@@ -1,6 +1,7 @@
 #include "families/loss/call.hpp"
 
 #include <limits>
+#include <type_traits>
 
 #include "core/axes.hpp"
 #include "core/coefficients.hpp"
@@ -21,9 +22,7 @@ LossRows::Total total_of(Loss loss, Reduction reduction) {
 
 LossCall::LossCall(Loss loss, const LossArrays& arrays, const LossOptions& options,
                    std::int64_t least_terms)
-    : record_(loss, arrays, options),
-      shape_(arrays.logits.value().shape),
-      least_terms_(least_terms) {
+    : record_(loss, arrays, options), shape_(arrays.logits.value().shape) {
   check_combination(loss, arrays, options);
   const Options& scores = options.scores;
   pass_.recipe.formula = ops::Formula::loss;
@@ -49,50 +48,35 @@ LossCall::LossCall(Loss loss, const LossArrays& arrays, const LossOptions& optio
     if (axis != record_.axis) rows_.axes[rows_.axis_count++] = {shape_[axis], {}};
   }
 
-  Placer placer(pass_, "logits", arrays.logits.value(), scores.dim,
-                options.shard ? &*options.shard : nullptr);
-  place_inputs(placer, arrays, options);
+  ProblemBuilder builder(pass_, "logits", arrays.logits.value(), scores.dim,
+                         options.shard ? &*options.shard : nullptr);
+  place_inputs(builder, arrays, options);
   if (rows_.backward) {
-    place_backward(placer, arrays, scores);
+    place_backward(builder, arrays, scores);
   } else {
-    place_forward(placer, arrays, options);
+    place_forward(builder, arrays, options);
   }
-  placer.finish(ops::source);
+  builder.finish(ops::source);
   remove(pass_, ops::sink);
   pass_.extras.sink = -std::numeric_limits<double>::infinity();
   enter_stage(pass_, rows_.backward ? ops::Stage::finish : ops::Stage::partial);
 
+  if (!SummedGradients::are_needed(pass_)) {
+    simplify(pass_);
+    return;
+  }
   bias_terms_ = scratch_bytes_;
-  if (Steps::are_needed(pass_)) scratch_bytes_ += Steps(pass_, least_terms).scratch_bytes();
+  scratch_bytes_ += bias_gradients_.emplace(pass_, least_terms).scratch_bytes();
 }
 
 void LossCall::check_classes() const { cpu::check_classes(rows_); }
 
-std::vector<LossCall::Step> LossCall::steps(void* scratch) const {
-  char* memory = static_cast<char*>(scratch);
-  LossRows rows = rows_;
-  for (const auto& [array, offset] : reserved_) (rows.*array).data = memory + offset;
-  Problem pass = pass_;
-  // Turning an axis around moves a buffer, so it needs its address before it is simplified.
-  pass.buffers[ops::record].data = rows.backward ? rows.factors.data : rows.partials.data;
-
-  std::vector<Step> steps;
-  steps.reserve(2 + sums_.size());
-  if (rows.backward) steps.emplace_back(rows);
-  if (Steps::are_needed(pass)) {
-    for (const Problem& step : Steps(pass, least_terms_).problems(memory + bias_terms_)) {
-      steps.emplace_back(step);
-    }
-  } else if (runs_pass_) {
-    simplify(pass);
-    if (pass.rows > 0) steps.emplace_back(pass);
-  }
-  if (!rows.backward && runs_rows_) steps.emplace_back(rows);
-  for (Sum sum : sums_) {
-    sum.problem.buffers[ops::source].data = (rows.*sum.terms).data;
-    steps.emplace_back(sum.problem);
-  }
-  return steps;
+Problem LossCall::pass(void* scratch) const {
+  Problem pass;
+  for_each_step(scratch, [&pass](const auto& step) {
+    if constexpr (std::is_same_v<decltype(step), const Problem&>) pass = step;
+  });
+  return pass;
 }
 
 }  // namespace softlight

@@ -6,11 +6,10 @@
 #pragma once
 
 #include <optional>
-#include <variant>
 #include <vector>
 
-#include "core/placer.hpp"
-#include "core/steps.hpp"
+#include "core/problem_builder.hpp"
+#include "core/summed_gradients.hpp"
 #include "families/loss/checks.hpp"
 #include "families/loss/maths/job.hpp"
 
@@ -18,9 +17,7 @@ namespace softlight {
 
 class LossCall {
  public:
-  using Step = std::variant<Problem, ops::LossRows>;
-
-  /// Throws Error for any call that is not allowed. See Steps for `least_terms`.
+  /// Throws Error for any call that is not allowed. See SummedGradients for `least_terms`.
   LossCall(Loss loss, const LossArrays& arrays, const LossOptions& options,
            std::int64_t least_terms);
 
@@ -30,8 +27,34 @@ class LossCall {
   /// A multiple of 16.
   [[nodiscard]] std::size_t scratch_bytes() const { return scratch_bytes_; }
 
-  /// Each Problem has at least one row. `scratch` is aligned to 16 bytes, and on the call's device.
-  [[nodiscard]] std::vector<Step> steps(void* scratch) const;
+  /// Calls `run(step)` in order, with an ops::LossRows or a Problem of at least one row. `scratch`
+  /// is aligned to 16 bytes, and on the call's device.
+  template <class Run>
+  void for_each_step(void* scratch, const Run& run) const {
+    char* memory = static_cast<char*>(scratch);
+    ops::LossRows rows = rows_;
+    for (const auto& [array, offset] : reserved_) (rows.*array).data = memory + offset;
+    const auto run_pass = [&](Problem pass) {
+      set_address(pass.buffers[ops::record],
+                  rows.backward ? rows.factors.data : rows.partials.data);
+      run(pass);
+    };
+
+    if (rows.backward) run(rows);
+    if (bias_gradients_) {
+      bias_gradients_->for_each_step(memory + bias_terms_, run_pass);
+    } else if (runs_pass_ && pass_.rows > 0) {
+      run_pass(pass_);
+    }
+    if (!rows.backward && runs_rows_) run(rows);
+    for (Sum sum : sums_) {
+      set_address(sum.problem.buffers[ops::source], (rows.*sum.terms).data);
+      run(sum.problem);
+    }
+  }
+
+  /// The pass over the logits alone, for a call that has rows and sums no gradient.
+  [[nodiscard]] Problem pass(void* scratch) const;
 
  private:
   using Array = ops::LossRows::Array;
@@ -42,27 +65,29 @@ class LossCall {
     Problem problem;
   };
 
-  void place_inputs(Placer& placer, const LossArrays& arrays, const LossOptions& options);
-  void place_class_weight(Placer& placer, const ConstView& weight);
-  void place_forward(Placer& placer, const LossArrays& arrays, const LossOptions& options);
-  void place_backward(Placer& placer, const LossArrays& arrays, const Options& options);
-  ops::RowArray place_state(Placer& placer, const View& state);
+  void place_inputs(ProblemBuilder& builder, const LossArrays& arrays, const LossOptions& options);
+  void place_class_weight(ProblemBuilder& builder, const ConstView& weight);
+  void place_forward(ProblemBuilder& builder, const LossArrays& arrays, const LossOptions& options);
+  void place_backward(ProblemBuilder& builder, const LossArrays& arrays, const Options& options);
+  ops::RowArray place_state(ProblemBuilder& builder, const View& state);
   template <class Void>
-  void place_value(Placer& placer, const char* name, const std::optional<BasicView<Void>>& given);
+  void place_value(ProblemBuilder& builder, const char* name,
+                   const std::optional<BasicView<Void>>& given);
   template <class Void>
-  void place_per_row(Placer& placer, Array array, const char* name,
+  void place_per_row(ProblemBuilder& builder, Array array, const char* name,
                      const std::optional<BasicView<Void>>& given);
-  void place_sum(Placer& placer, const char* name, const std::optional<View>& gradient,
+  void place_sum(ProblemBuilder& builder, const char* name, const std::optional<View>& gradient,
                  ops::Operand argument, ops::RowArray ops::LossRows::* terms);
   /// Returns the strides along the logits' axes, which have 0 for that of the classes.
   Strides set(Array array, const CheckedView& view, const Strides& strides);
-  [[nodiscard]] Strides picked_strides(const Placer& placer, const CheckedView& view) const;
+  [[nodiscard]] Strides picked_strides(const ProblemBuilder& builder,
+                                       const CheckedView& view) const;
   void reserve(ops::RowArray ops::LossRows::* array, DType dtype, std::int64_t count);
 
   LossRecord record_;
   Dims shape_;
-  std::int64_t least_terms_;
   Problem pass_;
+  std::optional<SummedGradients> bias_gradients_;  // if so, its steps stand for `pass_`
   ops::LossRows rows_;
   bool runs_pass_ = true;
   bool runs_rows_ = true;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <string>
 
 #include "families/loss/maths/job.hpp"
 #include "softlight/options.hpp"
@@ -12,6 +13,12 @@ namespace softlight {
 inline std::int64_t count_groups(const ops::LossRows& job) {
   return std::clamp<std::int64_t>((job.rows - 1) / ops::LossRows::group_rows + 1, 1,
                                   ops::LossRows::most_groups);
+}
+
+inline std::string to_string(const ops::LossRows& job) {
+  return std::string(job.is_cross_entropy ? "cross_entropy" : "log_probs") +
+         (job.backward ? "_backward" : "") + ", per-row step, " + std::to_string(job.rows) +
+         " rows";
 }
 
 namespace cpu {

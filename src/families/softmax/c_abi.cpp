@@ -1,7 +1,6 @@
-// The entry points of softlight.h.
+// The dense entry points of softlight.h, and those of shard.h.
 #include "capi/arguments.hpp"
 #include "capi/status.hpp"
-#include "softlight/prepare.hpp"
 
 namespace softlight::c_abi {
 namespace {
@@ -93,33 +92,31 @@ sl_status sl_workspace_size(sl_operation operation, const sl_arrays* arrays,
   });
 }
 
-sl_status sl_prepare(const char* gpu, sl_context* context) {
+sl_status sl_partial_size(sl_operation operation, const sl_arrays* arrays,
+                          const sl_options* options, int64_t* count) {
   return c_abi::guarded([&] {
-    c_abi::require(gpu != nullptr, "gpu");
-    c_abi::require(context != nullptr, "context");
-    c_abi::to_context(context);
-    if (context->size < offsetof(sl_context, threads)) {
-      c_abi::refuse(softlight::ErrorKind::value, "context->size",
-                    static_cast<std::int64_t>(context->size),
-                    "it must be the struct's size: start from SL_CONTEXT_INIT");
-    }
-    const softlight::Context prepared = softlight::prepare(gpu);
-    context->device = {SL_CUDA, prepared.device.index};
-    context->workspace = {prepared.workspace.data, prepared.workspace.size, nullptr, nullptr};
+    c_abi::require(count != nullptr, "count");
+    *count = softlight::partial_size(c_abi::to_operation(operation), c_abi::to_arrays(arrays),
+                                     c_abi::to_options(options));
   });
 }
 
-void* sl_placeholder() { return softlight::placeholder(); }
-
-const char* sl_version() { return softlight::version(); }
-
-sl_status sl_info(void (*visit)(void* user, const char* name, const char* value,
-                                const char* remedy),
-                  void* user) {
+sl_status sl_run_sharded(sl_operation operation, const sl_arrays* arrays, const sl_options* options,
+                         const sl_shard* shard, const sl_context* context) {
   return c_abi::guarded([&] {
-    c_abi::require(visit != nullptr, "visit");
-    for (const softlight::InfoItem& item : softlight::info()) {
-      visit(user, item.name.c_str(), item.value.c_str(), item.remedy.c_str());
-    }
+    softlight::run_sharded(c_abi::to_operation(operation), c_abi::to_arrays(arrays),
+                           c_abi::to_options(options), c_abi::to_shard(shard),
+                           c_abi::to_context(context));
+  });
+}
+
+sl_status sl_sharded_workspace_size(sl_operation operation, const sl_arrays* arrays,
+                                    const sl_options* options, const sl_shard* shard,
+                                    const sl_context* context, size_t* size) {
+  return c_abi::guarded([&] {
+    c_abi::require(size != nullptr, "size");
+    *size = softlight::sharded_workspace_size(c_abi::to_operation(operation),
+                                              c_abi::to_arrays(arrays), c_abi::to_options(options),
+                                              c_abi::to_shard(shard), c_abi::to_context(context));
   });
 }

@@ -5,20 +5,18 @@
 namespace softlight {
 namespace {
 
-bool on_cpu(const Context& context) { return context.device.kind == Device::Kind::cpu; }
-
 std::unique_ptr<sparse::Backend> backend_for(const Context& context) {
   check_context(context);
-  return on_cpu(context) ? sparse::cpu_backend(context) : sparse::cuda_backend(context);
+  return on_gpu(context) ? sparse::cuda_backend(context) : sparse::cpu_backend(context);
 }
 
-void run_call(const sparse::Call& call, const Context& context) {
+void run_call(const sparse::SparseCall& call, const Context& context) {
   sparse::execute(call, *backend_for(context), context);
 }
 
-std::size_t workspace_of(const sparse::Call& call, const Context& context) {
+std::size_t workspace_of(const sparse::SparseCall& call, const Context& context) {
   const std::size_t size = sparse::measure(call, *backend_for(context));
-  return on_cpu(context) ? 0 : size;
+  return on_gpu(context) ? size : 0;
 }
 
 }  // namespace
@@ -50,7 +48,7 @@ Pattern prepare_pattern(const Pattern& pattern, std::int64_t dim, void* memory, 
 
 PreparedSizes prepared_sizes(const Pattern& pattern, std::int64_t dim, const Context& context) {
   PreparedSizes sizes = sparse::prepared_sizes(pattern, dim, *backend_for(context));
-  if (on_cpu(context)) sizes.workspace = 0;
+  if (!on_gpu(context)) sizes.workspace = 0;
   return sizes;
 }
 

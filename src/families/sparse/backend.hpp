@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <memory>
 
+#include "core/workspace.hpp"
 #include "families/sparse/problem.hpp"
-#include "families/sparse/scratch.hpp"
 #include "softlight/sparse.hpp"
 
 namespace softlight::sparse {

@@ -54,7 +54,7 @@ struct Preparation {
     return needs_groups(keys) ? backend.groups_size(keys) : 0;
   }
 
-  [[nodiscard]] Call call(void* memory) const {
+  [[nodiscard]] SparseCall call(void* memory) const {
     return [this, memory](Backend& backend, Scratch scratch) {
       if (!needs_groups(keys)) return;
       if (!scratch.is_dry())
@@ -70,23 +70,12 @@ struct Preparation {
 
 }  // namespace
 
-std::size_t measure(const Call& call, Backend& backend) {
-  std::size_t size = 0;
-  call(backend, Scratch::measuring(size));
-  return size;
+std::size_t measure(const SparseCall& call, Backend& backend) {
+  return measure_workspace([&](Scratch scratch) { call(backend, scratch); });
 }
 
-void execute(const Call& call, Backend& backend, const Context& context) {
-  const std::size_t size = measure(call, backend);
-  if (context.device.kind != Device::Kind::cpu) {
-    return call(backend, Scratch::over(obtain(context.workspace, size)));
-  }
-  try {
-    const auto memory = std::make_unique_for_overwrite<char[]>(size);
-    call(backend, Scratch::over(memory.get()));
-  } catch (const std::bad_alloc&) {
-    throw Error(ErrorKind::memory, "there is no memory left for the CPU's working buffers");
-  }
+void execute(const SparseCall& call, Backend& backend, const Context& context) {
+  run_in_workspace([&](Scratch scratch) { call(backend, scratch); }, context);
 }
 
 Grouping group_in(Scratch& scratch, const Keys& keys, Backend& backend) {
@@ -109,7 +98,7 @@ void check_groups_memory(const char* name, const void* data, std::size_t size, s
   }
 }
 
-Call coalesce_call(const Pattern& tensor, const ConstView& values, const Coalesced& out) {
+SparseCall coalesce_call(const Pattern& tensor, const ConstView& values, const Coalesced& out) {
   if (is_segments(tensor.layout)) refuse("pattern", "holds segments; coalesce takes a tensor");
   const CheckedPattern pattern("pattern", tensor);
   const CheckedView source("values", values);

@@ -8,17 +8,17 @@
 namespace softlight::sparse {
 
 /// A checked call, ready for a dry run or a real one.
-using Call = std::function<void(Backend& backend, Scratch scratch)>;
+using SparseCall = std::function<void(Backend& backend, Scratch scratch)>;
 
 /// These throw for whatever shapes, types and numbers show to be wrong.
-Call softmax_call(Operation operation, const Pattern& pattern, const Arrays& arrays,
-                  const SparseOptions& options);
-Call coalesce_call(const Pattern& tensor, const ConstView& values, const Coalesced& out);
+SparseCall softmax_call(Operation operation, const Pattern& pattern, const Arrays& arrays,
+                        const SparseOptions& options);
+SparseCall coalesce_call(const Pattern& tensor, const ConstView& values, const Coalesced& out);
 
 /// The bytes of workspace that the call needs.
-std::size_t measure(const Call& call, Backend& backend);
+std::size_t measure(const SparseCall& call, Backend& backend);
 /// With the context's workspace on a GPU, and the heap on the CPU.
-void execute(const Call& call, Backend& backend, const Context& context);
+void execute(const SparseCall& call, Backend& backend, const Context& context);
 
 PreparedSizes prepared_sizes(const Pattern& pattern, std::int64_t dim, Backend& backend);
 Pattern prepare(const Pattern& pattern, std::int64_t dim, void* memory, std::size_t size,

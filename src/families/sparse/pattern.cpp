@@ -204,4 +204,11 @@ void CheckedPattern::check_apart(const CheckedView& output) const {
   for (const CheckedView& array : arrays_) check_no_overlap(output, array, false);
 }
 
+Groups groups_in(const ConstView& bytes, std::int64_t dim) {
+  if (bytes.dtype != DType::u8 || bytes.strides != Dims{1}) {
+    refuse("the prepared pattern", "is not one run of bytes; it must be as it was made");
+  }
+  return {bytes.data, static_cast<std::size_t>(bytes.shape[0]), dim};
+}
+
 }  // namespace softlight::sparse

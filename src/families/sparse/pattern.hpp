@@ -72,4 +72,7 @@ inline Dims slice(const Dims& dims, int first, int end) {
 /// The one axis that `dim` names among `rank`; 0 for a 0-d array.
 int resolve_axis(std::int64_t dim, int rank);
 
+/// The groups that a front end keeps as an array of bytes.
+Groups groups_in(const ConstView& bytes, std::int64_t dim);
+
 }  // namespace softlight::sparse

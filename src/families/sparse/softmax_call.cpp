@@ -148,8 +148,8 @@ class SoftmaxCall {
 
 }  // namespace
 
-Call softmax_call(Operation operation, const Pattern& pattern, const Arrays& arrays,
-                  const SparseOptions& options) {
+SparseCall softmax_call(Operation operation, const Pattern& pattern, const Arrays& arrays,
+                        const SparseOptions& options) {
   return SoftmaxCall(operation, pattern, arrays, options);
 }
 

@@ -48,8 +48,8 @@ class Imagined {
   View values() { return array(type_, {entries, heads_}); }
   [[nodiscard]] Dims shape() const { return {side, side, heads_}; }
 
-  void run(const sparse::Call& call) {
-    call(*cuda::segmented::make_backend(runner_, nullptr), sparse::Scratch::over(values().data));
+  void run(const sparse::SparseCall& call) {
+    call(*cuda::segmented::make_backend(runner_, nullptr), Scratch::over(values().data));
   }
 
   cuda::Runner runner_{gpu};

@@ -1,84 +1,67 @@
-"""A call's arguments as JAX arrays that the handlers can read."""
+"""A call's arguments as JAX arrays that the handler can read."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from softlight._frontends import binding as _operands
-from softlight._frontends import numpy as _numpy
-
-# The handlers' names for a tuple of operands (see `_operands`), and for their gradients.
-OPERANDS = ("bias", "second_bias", "temperature", "sink", "mask", "lengths", "seed")
-GRADIENTS = tuple(f"grad_{name}" for name in OPERANDS[: _operands.MASK])
+from softlight._frontends import numpy as on_host
+from softlight._frontends.binding import Library, wrong_dtype
 
 _FLOATS = tuple(map(np.dtype, (jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64)))
 _ALLOWED = "float16, bfloat16, float32 and float64 are allowed"
 
 
-def as_array(value: Any, name: str) -> Any:
+def _operand(value: Any, name: str, holds: str, _like: Any) -> Any:
     """As in JAX's own calls, NumPy arrays and numbers may stand beside JAX arrays."""
+    if holds == "seed":
+        return _seed(value)
     if not isinstance(value, jax.Array):
-        return jnp.asarray(_numpy.as_array(value, name))
+        array = on_host.operand(value, name, holds)
+        return jnp.asarray(_narrowed(array) if array.dtype.kind == "i" else array)
     if not all(isinstance(size, int) for size in value.shape):
         raise TypeError(f"{name} has the symbolic shape {value.shape}; its sizes must be numbers")
-    return value
+    kind = _kind(value)
+    if holds == "anything" or (holds, kind) == ("booleans", "b"):
+        return value
+    if holds in ("integers", "target") and kind in "iu":
+        return _signed(value)
+    if kind in {"values": "biu", "floats": "iu"}.get(holds, ""):
+        return value.astype(float)
+    if holds == "values" or (holds in ("floats", "target") and kind == "f"):
+        if value.dtype not in _FLOATS:
+            raise TypeError(f"{name} has dtype {value.dtype}; {_ALLOWED}")
+        return value
+    raise wrong_dtype(name, holds, value.dtype)
 
 
-def readable(value: Any, name: str) -> Any:
-    """An array of a float type. Integers and booleans become JAX's default one."""
-    array = as_array(value, name)
-    if array.dtype in _FLOATS:
-        return array
-    if _kind(array) in "biu":
-        return array.astype(float)
-    raise TypeError(f"{name} has dtype {array.dtype}; {_ALLOWED}")
+def _writable(_out: Any) -> NoReturn:
+    raise ValueError("out was given, but JAX arrays cannot be written to; leave it out")
 
 
-def result_type(dtype: Any, default: Any) -> Any:
+def _dtype_name(dtype: Any) -> str:
     try:
-        found = default if dtype is None else np.dtype(dtype)
+        found: Any = np.dtype(dtype)
     except TypeError:
         found = object
     if found not in _FLOATS:
         raise TypeError(f"dtype is {dtype!r}; JAX's {_ALLOWED}")
     if jax.dtypes.canonicalize_dtype(found) != found:
         raise TypeError(f"dtype is {found}, which JAX allows only with jax_enable_x64")
-    return found
-
-
-def arithmetic_type(*dtypes: Any) -> Any:
-    return np.dtype(np.float64 if np.float64 in dtypes else np.float32)
-
-
-def operand(value: Any, name: str, _like: Any = None) -> Any:
-    if name == "seed":
-        return _seed(value)
-    if not isinstance(value, jax.Array):
-        on_host = _numpy.operand(value, name)
-        return jnp.asarray(_narrowed(on_host) if on_host.dtype.kind == "i" else on_host)
-    kind = _kind(value)
-    if name in _operands.INTEGRAL and kind in "iu":
-        return _signed(value)
-    if (name in _operands.FLOATING and kind in "iuf") or (name == "target" and kind == "f"):
-        return readable(value, name)
-    if name == "mask" and kind == "b":
-        return value
-    raise _operands.wrong_dtype(name, value.dtype)
+    return on_host.FLOAT_NAMES[found.name]
 
 
 def seed_words(pair: Any) -> Any:
     """(seed, offset) in four uint32, low word first: JAX allows 64 bits only on request."""
-    return np.array(pair, np.uint64).view(np.uint32)
+    return np.array([int(each) % 2**64 for each in pair], np.uint64).view(np.uint32)
 
 
 def _seed(value: Any) -> Any:
     if not isinstance(value, jax.Array):
-        value = _numpy.operand(value, "seed")
+        value = on_host.operand(value, "seed", "seed")
         if value.dtype == np.int64 and value.shape == (2,):
-            return jnp.asarray(seed_words(value.astype(np.uint64)))
+            return jnp.asarray(seed_words(value))
         value = jnp.asarray(value)
     if jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
         if value.shape != ():
@@ -89,7 +72,7 @@ def _seed(value: Any) -> Any:
     if value.dtype in (np.bool_, np.uint8):
         return value
     if _kind(value) not in "iu":
-        raise _operands.wrong_dtype("seed", value.dtype)
+        raise wrong_dtype("seed", "seed", value.dtype)
     if value.shape not in ((), (2,)):
         raise ValueError(f"seed has shape {value.shape}; a seed needs (), a (seed, offset) (2,)")
     pair = value if value.shape else jnp.stack([value, jnp.zeros_like(value)])
@@ -123,23 +106,11 @@ def _signed(integers: Any) -> Any:
 
 
 def _add(first: Any, second: Any) -> Any:
-    wide = arithmetic_type(first.dtype, second.dtype)
+    wide = np.float64 if np.float64 in (first.dtype, second.dtype) else np.float32
     # The caller's settings may forbid broadcasting between ranks.
     rank = max(first.ndim, second.ndim)
     first, second = (jax.lax.broadcast_to_rank(each, rank) for each in (first, second))
     return first.astype(wide) + second.astype(wide)
 
 
-def _check_bias(like: Any, bias: Any) -> None:
-    shapes_only = (np.broadcast_to(np.float32(0), array.shape) for array in (like, bias))
-    _numpy.library.check_bias(*shapes_only)
-
-
-class _Library(NamedTuple):
-    operand: Callable[[Any, str, Any], Any] = operand
-    strides: Callable[[Any], None] = lambda _array: None
-    add: Callable[[Any, Any], Any] = _add
-    check_bias: Callable[[Any, Any], None] = _check_bias
-
-
-library = _Library()
+library = Library(_operand, _writable, _dtype_name, _add, unexpanded=lambda array: array)

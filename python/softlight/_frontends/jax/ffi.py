@@ -1,88 +1,103 @@
-"""Calls a handler of the extension (extension/jax/call.hpp) through XLA's FFI."""
+"""Makes a call of any family through XLA's FFI; extension/jax/xla.cpp is the other side.
 
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+JAX allows 64 bits only on request, so a seed or a record of int64 is held as pairs of uint32.
+"""
+
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 import numpy as np
+from jax.core import ShapedArray
 
 from softlight._core import jax as extension
+from softlight._frontends import call as calls
+from softlight._frontends.call import Call, Description, Facts, Output
+from softlight._frontends.numpy import TYPE_NAMES
+from softlight._frontends.packed import pack
+from softlight._frontends.tables import FAMILIES
 
-Attribute: TypeAlias = bool | int | float | tuple[int, ...]
-# The shape and the dtype of an output.
-Output: TypeAlias = tuple[Sequence[int], Any]
+_DTYPES = {short: name for name, short in TYPE_NAMES.items()} | {"i64": "uint32"}
 
 
-def call(
-    handler: str,
-    inputs: Mapping[str, Any],
-    outputs: Mapping[str, Output | None],
-    attributes: Mapping[str, Attribute | None],
-) -> dict[str, Any]:
-    """Returns the outputs by name. Whatever is None is left out, in the result too.
+def describe(call: Call) -> Description:
+    return calls.describe(call, {name: _facts(call, name) for name in call.arrays})
 
-    It works under `jit` and `vmap`, and raises at once what the handler would refuse.
+
+def run(call: Call) -> dict[str, Any]:
+    """Returns the outputs by name. It raises at once what the handler would refuse.
+
+    An array that the call does not read may be only a type.
     """
-    given = dict(zip(inputs, vary_alike(*inputs.values()), strict=True))
-    given = {name: array for name, array in given.items() if array is not None}
-    results = {name: _result(*output, given) for name, output in outputs.items() if output}
-    known = {name: value for name, value in attributes.items() if value is not None}
-    extension.check(handler, given | results, known)
-    values = jax.ffi.ffi_call(
-        f"softlight_{handler}", [*results.values()], vmap_method="expand_dims"
-    )(
-        *given.values(),
-        handler=handler,
-        arrays=" ".join([*given, *results]),
-        last_rank=np.int64([*results.values()][-1].ndim),
-        **{name: _exactly(value) for name, value in known.items()},
+    outputs = describe(call).outputs
+    given = {name: each for name, each in call.arrays.items() if not isinstance(each, ShapedArray)}
+    given = vary_alike(given)
+    types = [_type_of(output, call.with_arrays(**given)) for output in outputs]
+    arrays, text, numbers, integers = pack(call._replace(arrays=given))
+    lists = {
+        "numbers": np.array(numbers, np.float64),
+        "integers": np.array(integers, np.int64),
+        "last_shape": np.array(types[-1].shape, np.int64),
+    }
+    names = [output.name for output in outputs]
+    values = jax.ffi.ffi_call(f"softlight_{call.family.name}", types, vmap_method="expand_dims")(
+        *arrays,
+        family=call.family.name,
+        direction="backward" if call.backward else "forward",
+        text=text,
+        results=" ".join(names),
+        **{name: each for name, each in lists.items() if each.size},
     )
-    return dict(zip(results, values, strict=True))
+    return dict(zip(names, values, strict=True))
 
 
-def vary_alike(*arrays: Any) -> tuple[Any, ...]:
-    """Under `shard_map`, marks each array as varying along every mesh axis that any of them does.
-
-    Do this before a `custom_vjp`, so that JAX sums the gradient of a shared array over devices.
-    """
-    own = [None if each is None else jax.typeof(each).manual_axis_type.varying for each in arrays]
-    everyone = frozenset().union(*filter(None, own))
-    return tuple(
-        array
-        if axes in (None, everyone)
-        else jax.lax.pcast(array, (*everyone - axes,), to="varying")
-        for array, axes in zip(arrays, own, strict=True)
-    )
+def vary_alike(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """Under `shard_map`, marks each array as varying along every mesh axis that any does."""
+    own = {name: jax.typeof(each).manual_axis_type.varying for name, each in arrays.items()}
+    everyone = frozenset().union(*own.values())
+    return {
+        name: jax.lax.pcast(array, (*everyone - own[name],), to="varying")
+        if own[name] != everyone
+        else array
+        for name, array in arrays.items()
+    }
 
 
-def _result(shape: Sequence[int], dtype: Any, inputs: Mapping[str, Any]) -> Any:
-    """Typed as an input of the same shape is, since a gradient must be sharded as its array."""
-    types = [jax.typeof(array) for array in inputs.values()]
-    mesh = types[0].sharding.mesh
+def _facts(call: Call, name: str) -> Facts:
+    shape, dtype = call.arrays[name].shape, call.arrays[name].dtype.name
+    if dtype == "uint32":
+        shape, dtype = (shape[0] // 2,), "int64"
+    if call.family.arrays[name].holds == "anything":
+        shape = shape[:-1]
+    return shape, TYPE_NAMES[dtype], "any"  # JAX itself sees that the devices agree
+
+
+def _type_of(output: Output, call: Call) -> Any:
+    """Sharded as an input of the same shape is, since a gradient must be sharded as its array."""
+    shape = output.shape({name: _facts(call, name)[0] for name in call.arrays})
+    if output.dtype == "i64":
+        shape = (2 * shape[0],)
+    whole = (name for name in call.arrays if call.family.arrays[name].extent == "whole")
+    arrays = (call.arrays[name] for name in (output.like, *whole, *call.arrays))
+    types = [each if isinstance(each, ShapedArray) else jax.typeof(each) for each in arrays]
+    mesh, dtype = types[0].sharding.mesh, np.dtype(_DTYPES[output.dtype])
     if mesh.empty:
         return jax.ShapeDtypeStruct(shape, dtype)
-    whole = jax.NamedSharding(mesh, jax.P())
-    sharding = next((each.sharding for each in types if each.shape == tuple(shape)), whole)
+    unsharded = jax.NamedSharding(mesh, jax.P())
+    sharding = next((each.sharding for each in types if each.shape == shape), unsharded)
     manual = types[0].manual_axis_type
     return jax.ShapeDtypeStruct(shape, dtype, sharding=sharding, manual_axis_type=manual)
 
 
-def _exactly(value: Attribute) -> Any:
-    """JAX would narrow a Python number to 32 bits."""
-    if isinstance(value, tuple):
-        return np.array(value, np.int64)
-    return np.float64(value) if isinstance(value, float) else np.int64(value)
-
-
 def _register() -> None:
-    if not extension.entry_points:
+    if not extension.entry_points():
         raise RuntimeError(
             "softlight was built without XLA's headers; build it again beside jaxlib"
         )
     if jax.__version_info__ < (0, 10):
         raise RuntimeError(f"JAX is {jax.__version__}; softlight needs 0.10 or later")
-    for name in extension.handler_names():
-        for platform, entry_point in extension.entry_points.items():
+    for name in FAMILIES:
+        for platform, entry_point in extension.entry_points().items():
             jax.ffi.register_ffi_target(f"softlight_{name}", entry_point, platform)
 
 

@@ -1,132 +1,149 @@
-"""Eager calls as nodes of PyTorch's autograd graph. They cost far less than an operator's."""
+"""Runs a call, in the extension or as an operator, and is its node in autograd's graph."""
 
+import functools
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
-from softlight._core import DType, Request, dense_strides
-from softlight._core.torch import forward_and_save, numbers_of
-from softlight._frontends import binding as _operands
-from softlight._frontends.binding import MASK, SEED, SINK, TEMPERATURE
-from softlight._frontends.torch import saving
-from softlight._frontends.torch.tensors import DTYPES, check_dense, framework, recorder
-from softlight._tracing import is_traced
-
-# The shape, strides and dtype of an operand's gradient, or None if that is not wanted.
-_Layout: TypeAlias = tuple[Sequence[int], Sequence[int], torch.dtype] | None
+from softlight import _core
+from softlight._frontends.call import Call, backward_calls
+from softlight._frontends.tables import FAMILIES, gradient_of
+from softlight._frontends.torch import grad_buffer, overloads, private, saving
+from softlight._frontends.torch.rules import RULES
+from softlight._frontends.torch.tensors import DTYPES, framework, is_concrete, readable, records
 
 
-class Softlight(torch.autograd.Function):
-    """Any forward call. It keeps y where that is enough, and else x."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, x: torch.Tensor, request: Request, dtype: DType | None, *operands: Any
-    ) -> Any:
-        wanted = ctx.needs_input_grad[3:] or (False,) * MASK
-        keeps_x = request.needs_x or wanted[TEMPERATURE]
-        keeps_sink = wanted[SINK] and not keeps_x
-        found = framework.forward(request, x, dtype, None, operands or None, keeps_sink)
-        results = list(found) if type(found) is tuple else [found]
-        sink_probability = results.pop() if keeps_sink else None
-        layouts: Sequence[_Layout] = ()
-        if operands:
-            layouts = [_layout(operands[at]) if wanted[at] else None for at in range(MASK)]
-            if not keeps_x:  # y has the biases in it
-                seed = operands[SEED] if request.return_undropped else None
-                operands = (None, None, *operands[TEMPERATURE:SEED], seed)
-        ctx.call = request, x.dtype, keeps_x, layouts
-        y = results[-1 if request.return_undropped else 0]
-        saving.save(ctx, x if keeps_x else y, sink_probability, *operands)
-        if len(results) == 1:
-            return y
-        ctx.set_materialize_grads(False)
-        return tuple(results)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Any, *more: Any) -> Any:
-        request, x_dtype, keeps_x, layouts = ctx.call
-        saved, sink_probability, *operands = saving.saved(ctx)
-        grad_lse = more[0] if len(more) > request.return_undropped else None
-        grad_undropped = more[-1] if request.return_undropped else None
-        if grad is None and grad_lse is None and grad_undropped is None:
-            return (None,) * (3 + len(operands))
-        if grad is None and grad_undropped is None:
-            grad = saved.new_zeros(()).expand_as(saved)
-        if grad_undropped is not None or torch.is_grad_enabled() or is_traced(grad, grad_lse):
-            wanted = [layout and (layout[0], layout[2]) for layout in layouts]
-            rest = grad_lse, x_dtype, operands, wanted, sink_probability, grad_undropped
-            dx, *others = _by_operator(request, grad, saved, not keeps_x, *rest)
-        else:
-            others = [
-                layout and grad.new_empty_strided(layout[0], layout[1], dtype=layout[2])
-                for layout in layouts
-            ]
-            y, x = (None, saved) if keeps_x else (saved, None)
-            arrays = *operands, *others, sink_probability
-            dx = framework.backward(request, grad, y, x, grad_lse, DTYPES[x_dtype], None, arrays)
-        return dx, None, None, *(*others, None, None, None)[: len(operands)]
+def run(call: Call) -> Sequence[Tensor]:
+    """The call's outputs, which autograd can differentiate. Dynamo can trace this."""
+    rules, source = RULES[call.family.name], call.source()
+    needs_host = rules.needs_host(call)
+    if needs_host and is_concrete(source):
+        call, needs_host = rules.on_host(call), False
+    if is_traced(call):
+        # An exported program must run with no Python, and does without the host's help.
+        return overloads.call_operator(call, needs_host and not torch.compiler.is_exporting())
+    arrays = {name: readable(tensor, name) for name, tensor in call.arrays.items()}
+    return eager.call(call._replace(arrays=arrays))
 
 
-class SoftlightPlain(torch.autograd.Function):
-    """A forward call with one array in and one of the same type out, spared a Python frame."""
+def is_traced(call: Call) -> bool:
+    """Whether more than memory is at stake, so that PyTorch must see the call as an operator.
 
-    forward = staticmethod(forward_and_save(framework))
+    That is so under Dynamo, a dispatch mode, torch.func, torch.jit.trace or forward mode; for a
+    meta tensor or a subclass with `__torch_dispatch__`; and for a backward call that is recorded.
+    """
+    if torch.compiler.is_dynamo_compiling():
+        return True
+    tensors = tuple(call.arrays.values())
+    recorded = call.backward and records(*tensors)
+    return call.shard is None and (recorded or eager.is_traced(tensors))
+
+
+class Tape(NamedTuple):
+    """What a node knows of its forward call. The extension has its own form, a Recorded."""
+
+    family: str
+    options: dict[str, Any]
+    # The names of the node's inputs, of the tensors that it saved, and of its outputs.
+    inputs: Sequence[str]
+    saved: Sequence[str]
+    results: Sequence[str]
+    # The shape and the type of the first input, and of each of `inputs` that is not saved.
+    likes: dict[str, tuple[Sequence[int], str]]
+    shard: Any = None
+
+
+class Softlight(private.SingleLevelNode):
+    """Joins the results of a call that has run to its inputs.
+
+    It takes the inputs that get a gradient, and last (tape, tensors to save, results). If the
+    first input is a slice, the whole may come before that, and may then get the gradient instead.
+    """
+
+    # It saves them, and leaves (tape, notes) and any shape of the whole in `ctx.call`.
+    forward: Any = staticmethod(
+        functools.partial(_core.torch.join_node, private.top_saving_hooks, saving.take_notes)
+    )
 
     @staticmethod
-    def backward(ctx: Any, grad: Any) -> Any:
-        request, (saved,) = ctx.request, ctx.saved_tensors
-        if torch.is_grad_enabled() or is_traced(grad):
-            return _by_operator(request, grad, saved, not request.needs_x)[0], None
-        y, x = (None, saved) if request.needs_x else (saved, None)
-        return framework.backward(request, grad, y, x, None, None, None, None), None
+    def backward(ctx: Any, *grads: Any) -> Any:
+        (tape, notes, *whole_shape), saved = ctx.call, ctx.saved_tensors
+        if notes:
+            saving.check(saved, notes)
+        if type(tape) is not Tape:
+            gradients = None if whole_shape else eager.backward(tape, saved, grads)
+            if gradients is not None:
+                return gradients
+            tape = Tape(*tape.describe())
+        found, by_whole = _gradients(tape, saved, grads, notes is not None, *whole_shape)
+        return *map(found.get, tape.inputs), *[by_whole] * len(whole_shape), None
 
 
-def record_backward(
-    request: Request, grad: Any, y: Any, x: Any, dtype: Any, operands: Sequence[Any]
-) -> Any:
-    """A backward call whose result autograd can differentiate."""
-    from softlight._frontends.torch.operators import check_saved
-
-    saved = check_saved(y, x, numbers_of(request)[1][1], request.return_undropped)
-    check_dense(grad, "grad")
-    return _by_operator(request, grad, saved, x is None, None, dtype, operands)[0]
+def _record_view(source: Tensor, *given: Any) -> Any:
+    whole = None if saving.saves_through_hooks() else grad_buffer.sliced_from(source)
+    if whole is None:
+        return Softlight.apply(source, *given)
+    return Softlight.apply(source, *given[:-1], whole, (*given[-1], whole.shape))
 
 
-def _by_operator(
-    request: Request,
-    grad: torch.Tensor | None,
-    saved: torch.Tensor,
-    from_y: bool,
-    grad_lse: Any = None,
-    dtype: Any = None,
-    operands: Sequence[Any] = (),
-    wanted: Sequence[Any] = (),
-    sink_probability: Any = None,
-    grad_undropped: Any = None,
-) -> list[Any]:
-    # Most programs never need the operators, which take a while to define.
-    from softlight._frontends.torch.operators import gradients
-    from softlight._frontends.torch.scores import Scores, Settings
+def _gradients(
+    tape: Tape,
+    saved: Sequence[Tensor],
+    grads: Sequence[Any],
+    hooked: bool,
+    whole_shape: Sequence[int] | None = None,
+) -> tuple[dict[str, Tensor], Tensor | None]:
+    """Those of the inputs by name, and that of the whole."""
+    family = FAMILIES[tape.family]
+    arrays = dict(zip(tape.saved, saved, strict=True))
+    forward = Call(family, tape.options, arrays, wanted=tuple(tape.inputs), shard=tape.shard)
+    source = forward.source()
+    if tape.shard is not None and torch.is_grad_enabled():
+        raise NotImplementedError(
+            "softlight.distributed has no second derivatives; leave out create_graph"
+        )
+    for name, (shape, dtype) in tape.likes.items():
+        if name != family.first:
+            arrays[name] = source.new_zeros((), dtype=DTYPES[dtype]).expand(shape)
 
-    *arrays, seed = operands or _operands.NONE
-    numbers, others = numbers_of(request)
-    scores, settings = Scores._make((*arrays, *numbers)), Settings._make((seed, *others, dtype))
-    more = wanted or [None] * MASK, sink_probability, grad_undropped
-    return gradients(grad, saved, grad_lse, scores, settings, from_y, *more)
+    found: dict[str, Tensor] = {}
+    by_whole = None if whole_shape is None else grad_buffer.no_gradient(whole_shape, source)
+    upstream = dict(zip(tape.results, grads, strict=True))
+    dtype = tape.likes[family.first][1]
+    for call in backward_calls(forward, dtype, upstream, lambda _: _zeros_like(source)):
+        # These come first, since the others may be written over what they read.
+        own = RULES[family.name].gradients(call, run)
+        buffer = into_whole = None
+        if not (torch.is_grad_enabled() or is_traced(call)):
+            if whole_shape is not None and not grad_buffer.is_watched(source):
+                buffer, into_whole = grad_buffer.within_whole(source)
+            elif call.options.get("inplace_backward"):
+                others = (each for name, each in arrays.items() if name != family.first)
+                buffer = grad_buffer.in_place(source, others, hooked)
+        if buffer is not None:
+            call = call.with_arrays(**{gradient_of(family.first): buffer})
+        own |= zip(call.gradient_names(), run(call), strict=True)
+        if into_whole is not None:
+            by_whole, _ = into_whole, own.pop(family.first)
+        found |= {name: found[name] + each if name in found else each for name, each in own.items()}
+    return found, by_whole
 
 
-def _layout(tensor: torch.Tensor) -> _Layout:
-    """In the tensor's own order, which spares autograd a copy when it sets `.grad`."""
-    return tensor.shape, dense_strides(tensor.shape, tensor.stride()), tensor.dtype
+def _zeros_like(tensor: Tensor) -> Tensor:
+    return tensor.new_zeros(()).expand_as(tensor)
 
 
-record_forward = recorder(Softlight)
-_record_plain = recorder(SoftlightPlain)
+class _Hooks(NamedTuple):
+    """What the extension calls and reads to make an eager call."""
+
+    record: Any = Softlight.apply
+    # The same, if the first input is a view and its gradient could go into that of its base.
+    record_view: Any = _record_view
+    read_modes: Any = private.hidden_from_dynamo(private.read_modes)
+    dual_level: Any = private.DUAL_LEVEL
+    base_name: str = private.BASE
 
 
-def record_plain(x: torch.Tensor, request: Request) -> Any:
-    if saving.saves_through_hooks():
-        return record_forward(x, request, None)
-    return _record_plain(x, request)
+eager = _core.torch.TorchEager(framework, _Hooks())

@@ -1,27 +1,17 @@
-"""Where an eager backward pass writes the gradient of the logits."""
+"""Where an eager backward pass writes a loss's gradient, if not to an array of its own."""
 
-from collections.abc import Sequence
-from sys import modules
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from softlight._loss.readers import may_be_saved_through_hooks
-
-_internals: Any = torch._C
-_autograd: Any = torch.autograd
-
-
-def is_compiled() -> bool:
-    """Whether compiled autograd runs this backward pass."""
-    module = modules.get("torch._dynamo.compiled_autograd")
-    return module is not None and module.in_compiled_autograd_region
+from softlight._frontends.torch import private
 
 
 def sliced_from(logits: Tensor) -> Tensor | None:
     """The tensor that `logits` is one plain slice of, with no other node between the two."""
-    whole = logits._base
+    whole: Tensor | None = private.base_of(logits)
     if whole is None or type(logits.grad_fn).__name__ != "SliceBackward0":
         return None
     node: Any = logits.grad_fn
@@ -36,8 +26,9 @@ def sliced_from(logits: Tensor) -> Tensor | None:
 
 def is_watched(logits: Tensor) -> bool:
     """In a backward pass: whether someone may ask for the gradient of this very tensor."""
-    names_inputs = not _autograd._is_checkpoint_valid()
-    if is_compiled() or names_inputs or logits.retains_grad or logits._backward_hooks:
+    if private.in_compiled_autograd() or private.backward_names_inputs():
+        return True
+    if logits.retains_grad or private.has_hooks(logits):
         return True
     node: Any = logits.grad_fn
     return _has_hooks(node.register_prehook) or _has_hooks(node.register_hook)
@@ -49,37 +40,36 @@ def _has_hooks(register: Any) -> bool:
         return len(handle.hooks_dict_ref()) > 1
 
 
-def no_gradient(shape: Sequence[int] | None, like: Tensor) -> Tensor | None:
+def no_gradient(shape: Sequence[int], like: Tensor) -> Tensor | None:
     """For the whole, if its slice gets the gradient. Compiled autograd cannot add to a None."""
-    return like.new_zeros(()).expand(shape) if shape is not None and is_compiled() else None
+    return like.new_zeros(()).expand(shape) if private.in_compiled_autograd() else None
 
 
 def within_whole(logits: Tensor) -> tuple[Tensor, Tensor]:
-    """Room for the gradient of a slice, and that of `sliced_from(logits)`, which is 0 around it.
+    """A buffer for the gradient of a slice, and that of `sliced_from(logits)`, 0 around it.
 
     PyTorch's backward of the slice would fill a second array with zeros, and copy the first there.
     """
-    whole: Any = logits._base
+    whole = private.base_of(logits)
     axis = next(at for at in range(logits.ndim) if logits.shape[at] != whole.shape[at])
     start = (logits.storage_offset() - whole.storage_offset()) // whole.stride(axis)
     gradient = torch.empty_like(whole)
-    before, room, after = gradient.tensor_split((start, start + logits.shape[axis]), axis)
+    before, buffer, after = gradient.tensor_split((start, start + logits.shape[axis]), axis)
     before.zero_()
     after.zero_()
-    return room, gradient
+    return buffer, gradient
 
 
-def in_place(logits: Tensor, others: Sequence[Any], hooked: bool) -> Tensor:
+def in_place(logits: Tensor, others: Iterable[Tensor], hooked: bool) -> Tensor | None:
     """The logits' own memory, unless writing there could spoil what is still to be read."""
     if (
-        is_compiled()
+        private.in_compiled_autograd()
         or logits.is_neg()
         or _may_overlap_itself(logits)
-        or any(other is not None and _internals._is_alias_of(logits, other) for other in others)
-        or (_shares_memory(logits) if hooked else may_be_saved_through_hooks(logits))
+        or any(private.are_aliases(logits, other) for other in others)
+        or (private.storage_users(logits) > 1 if hooked else _may_be_saved_through_hooks(logits))
     ):
-        return torch.empty_like(logits)
-    torch.autograd.graph.increment_version(logits)
+        return None
     # A tensor of its own, which autograd can make a leaf's .grad without a copy.
     return logits.detach()
 
@@ -93,7 +83,21 @@ def _may_overlap_itself(tensor: Tensor) -> bool:
     return False
 
 
-def _shares_memory(tensor: Tensor) -> bool:
-    storage = tensor.untyped_storage()
-    users: int = _internals._storage_Use_Count(storage._cdata)
-    return users > 2  # the tensor, and `storage`
+def _may_be_saved_through_hooks(logits: Tensor) -> bool:
+    """Whether a node that is no older than the logits still has a tensor that it gave to hooks.
+
+    That may be the logits, and autograd would not notice their new version.
+    """
+    base = private.base_of(logits)
+    maker: Any = (base if base is not None and base.requires_grad else logits).grad_fn
+    oldest = -1 if maker is None else private.age_of(maker)
+    waiting, seen = list(private.backward_roots()), set()
+    while waiting:
+        node = waiting.pop()
+        if node is None or node in seen or private.age_of(node) < oldest:
+            continue
+        if private.has_hooked_tensor(node, results_only=node is maker):
+            return True
+        seen.add(node)
+        waiting += [parent for parent, _ in node.next_functions]
+    return False

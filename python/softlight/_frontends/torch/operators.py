@@ -1,262 +1,215 @@
-"""The dense calls as operators, with their rules for autograd and vmap.
+"""Defines `torch.ops.softlight` for every tracer and transform; `overloads` says what is there.
 
-A result that a call lacks is an empty tensor.
+PyTorch's `register_autograd` serves neither forward mode, where it gives zeros, nor torch.func. So
+an operator has its own autograd kernel, which handles one level of a transform as ATen's do.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
-from softlight._frontends import binding as _operands
-from softlight._frontends import torch as _torch
-from softlight._frontends.torch import formulas, kernels, saving
-from softlight._frontends.torch.batching import Batch, one_by_one
-from softlight._frontends.torch.library import define
-from softlight._frontends.torch.scores import SCHEMA, SETTINGS_SCHEMA, Scores, Settings, row_axes
-from softlight._frontends.torch.tensors import check_dense, check_floats
+from softlight import _core
+from softlight._frontends.call import Call, Output
+from softlight._frontends.packed import pack, unpack
+from softlight._frontends.tables import FAMILIES, Family
+from softlight._frontends.torch import batching, overloads, private, saving
+from softlight._frontends.torch.autograd import Softlight, Tape
+from softlight._frontends.torch.rules import RULES
+from softlight._frontends.torch.symbols import describe_traced, example_shapes
+from softlight._frontends.torch.tensors import DTYPES, TYPE_NAMES, records, unserved_device
 
-_SCORES, _SETTINGS = len(Scores._fields), len(Settings._fields)
+_TAGS = torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides
 
-
-def gradients(
-    grad: Tensor | None,
-    saved: Tensor,
-    grad_lse: Tensor | None,
-    scores: Scores,
-    settings: Settings,
-    from_y: bool,
-    wanted: Sequence[tuple[Sequence[int], torch.dtype] | None],
-    sink_probability: Tensor | None = None,
-    grad_undropped: Tensor | None = None,
-) -> list[Any]:
-    """dx, then the gradients of the first four scores; `wanted` has the shape and type of each."""
-    if grad_undropped is not None:
-        common = from_y, wanted, sink_probability
-        whole = settings._replace(seed=None, philox=None, dropout=0.0)
-        first = gradients(grad_undropped, saved, grad_lse, scores, whole, *common)
-        if grad is None:
-            return first
-        second = gradients(grad, saved, None, scores, settings, *common)
-        return [None if a is None else a + b for a, b in zip(first, second, strict=True)]
-    if grad is None:
-        grad = saved.new_zeros(()).expand_as(saved)
-    arrays = list(scores)
-    for at, kind in enumerate(wanted):
-        if kind is not None and arrays[at] is None:  # a bias that was not kept, since y holds it
-            arrays[at] = saved.new_zeros((), dtype=kind[1]).expand(kind[0])
-    flags = [kind is not None for kind in wanted]
-    arguments = grad, saved, grad_lse, *arrays, *settings, from_y, flags
-    if sink_probability is None:
-        dx, *others = softmax_backward(*arguments)
-    else:
-        dx, *others = softmax_extended_backward(*arguments, sink_probability)
-    return [dx, *(other if flag else None for other, flag in zip(others, flags, strict=True))]
+library: Any = torch.library.Library("softlight", "FRAGMENT")  # type: ignore[no-untyped-call]
 
 
-def y_is_enough(scores: Scores, settings: Settings, is_undropped: bool) -> bool:
-    """For the gradient of x. It says what `Request.needs_x` does."""
-    has_sink = scores.sink is not None or scores.row_sink is not None
-    return not (
-        settings.operation == "logsumexp"
-        or (settings.operation == "log_softmax" and has_sink)
-        or scores.softcap is not None
-        or (settings.dropout != 0 and not is_undropped)
-    )
+def _define(family: Family, backward: bool) -> None:
+    name = family.operator + ("_backward" if backward else "")
+    schema = "(Tensor[] arrays, str text, Scalar[] numbers, SymInt[]? integers) -> Tensor[]"
+    library.define(f"{name}.packed_python{schema}", tags=_TAGS)
+    packet = overloads.packet_of(family, backward)
+
+    def of_call(rule: Any, *first: Any, leading: int = 0) -> Any:
+        """A kernel that gives `rule` the call in place of its packed arguments."""
+
+        def kernel(*given: Any) -> Any:
+            return rule(*first, *given[:leading], unpack(family, backward, given[leading:]))
+
+        return private.hidden_from_dynamo(kernel)
+
+    for key in ("CPU", "CUDA"):
+        library.impl(packet.packed_python, of_call(_in_python), key)
+    for op in (packet.packed, packet.packed_python, packet.packed_kernel):
+        library.impl(op, of_call(_refuse_device), "CompositeExplicitAutograd")
+        torch.library.register_fake(op, of_call(_fake), lib=library)
+    for op in (packet.packed, packet.packed_python):
+        torch.library.register_vmap(op, of_call(batching.run, op, leading=2), lib=library)
+        library.impl(op, of_call(batching.run_in_older_vmap), "Batched")
+        library.impl(op, of_call(_autograd, op, leading=1), "Autograd", with_keyset=True)
+    library.impl(packet.packed_kernel, torch.library.fallthrough_kernel, "Autograd")
 
 
-def check_saved(y: Any, x: Any, dropout: float, is_undropped: bool) -> Any:
-    """Returns the one of y and x that a backward call was given."""
-    if (y is None) == (x is None):
-        given = "neither y nor x" if y is None else "y and x"
-        raise ValueError(f"got {given}; give either the forward call's output or its input")
-    if x is None and dropout != 0 and not is_undropped:
-        raise ValueError(
-            "y was given with dropout, which has erased part of it; give x or undropped"
-        )
-    saved, name = (y, "undropped" if is_undropped else "y") if x is None else (x, "x")
-    check_dense(saved, name)
-    check_floats(saved, name)
-    return saved
+def _in_python(call: Call) -> Any:
+    rules = RULES[call.family.name]
+    packed = pack(rules.on_host(call) if rules.needs_host(call) else call)
+    return overloads.packet_of(call.family, call.backward).packed_kernel(*packed)
 
 
-def _grouped(arguments: Sequence[Any], start: int) -> tuple[Any, ...]:
-    """With the scores, which begin at `start`, and the settings as one item each."""
-    middle, end = start + _SCORES, start + _SCORES + _SETTINGS
-    scores, settings = Scores._make(arguments[start:middle]), Settings._make(arguments[middle:end])
-    return *arguments[:start], scores, settings, *arguments[end:]
+def _refuse_device(call: Call) -> None:
+    for name, tensor in call.arrays.items():
+        if not (tensor.is_cpu or tensor.is_cuda):
+            raise unserved_device(tensor, name)
+    raise TypeError("softlight's operators take dense tensors on the CPU or an NVIDIA GPU")
 
 
-def _taking_groups(function: Callable[..., Any], start: int) -> Callable[..., Any]:
-    return lambda *arguments: function(*_grouped(arguments, start))
+def _fake(call: Call) -> list[Tensor]:
+    return [_empty(output, call) for output in describe_traced(call).outputs]
 
 
-def _kept(x: Tensor, settings: Settings) -> Any:
-    seed = settings.seed
-    if settings.dropout == 0:
-        return None
-    if seed is None or seed.dtype is torch.int64:
-        return dropout_mask(x.detach(), settings.dropout, seed, settings.philox, False)
-    if seed.dtype is torch.bool:
-        return seed
-    element = torch.arange(x.numel(), device=x.device).reshape(x.shape)
-    return (seed.reshape(-1)[element // 8] >> (element % 8)) % 2 == 1
+def _empty(output: Output, call: Call) -> Tensor:
+    """With the strides that src/pytorch/operators.cpp gives."""
+    like: Tensor = call.arrays[output.like]
+    shape, dtype = output.shape(example_shapes(call)), DTYPES[output.dtype]
+    if not (output.row_major or output.flat or output.without):
+        return torch.empty_like(like, dtype=dtype)
+    # A size may depend on data, and then no question about it has an answer.
+    if output.row_major or output.flat or private.is_contiguous_or_false(like):
+        return like.new_empty(shape, dtype=dtype)
+    axes = [axis for axis in range(like.ndim) if output.keepdim or axis not in output.without]
+    pattern = torch.empty_strided(shape, [like.stride(axis) for axis in axes], device="meta")
+    return torch.empty_like(pattern, dtype=dtype, device=like.device)
 
 
-def _forward_formula(
-    x: Tensor, scores: Scores, settings: Settings, keepdim: bool, return_lse: bool
-) -> tuple[Tensor, Tensor | None]:
-    y, lse = formulas.forward(x, scores, settings, _kept(x, settings))
-    lse = lse if keepdim else lse.squeeze(row_axes(settings.dim, x.ndim))
-    return (lse, None) if settings.operation == "logsumexp" else (y, lse if return_lse else None)
+def _autograd(op: Any, keys: Any, call: Call) -> list[Tensor]:
+    # Only a node learns whether an argument has a tangent.
+    if not private.follows_derivatives():
+        return _below_autograd(op, keys, call)
+    fields = call.family.arrays
+    inputs = {
+        name: tensor
+        for name, tensor in call.arrays.items()
+        if tensor.is_floating_point() and fields[name].gradient != "none"
+    }
+    asked = [output.name for output in describe_traced(call).outputs]
+    wanted = tuple(name for name in call.family.inputs if name in inputs and records(inputs[name]))
+    if not call.backward:
+        call = call._replace(wanted=tuple(dict.fromkeys((*call.wanted, *wanted))))
+    description = describe_traced(call)
+    names = [output.name for output in description.outputs]
+    outputs = dict(zip(names, _below_autograd(op, keys, call), strict=True))
+    results = {
+        name: outputs[name]
+        for name in asked
+        if outputs[name].is_floating_point() and fields[name].role != "hidden"
+    }
+    if not (inputs and results):
+        return [outputs[name] for name in asked]
+
+    known = call.arrays | outputs
+    kept = description.saved if call.wanted else ()  # forward mode alone needs nothing
+    saved = call.arrays if call.backward else {name: known[name] for name in kept}
+    likes = {
+        name: (known[name].shape, TYPE_NAMES[known[name].dtype])
+        for name in (call.family.first, *wanted)
+        if not call.backward and (name not in saved or name == call.family.first)
+    }
+    tape = Tape(call.family.name, call.options, wanted, list(saved), list(results), likes)
+    node: Any = SoftlightBackwardOperator if call.backward else SoftlightOperator
+    lent = [call, results]  # the node must keep no tensor but those that it saves
+    try:
+        with private.one_level():
+            joined = node.apply(*inputs.values(), (tape, list(saved.values()), list(inputs), lent))
+    finally:
+        lent.clear()
+    return [(outputs | dict(zip(results, joined, strict=True)))[name] for name in asked]
 
 
-def _extended_formula(
-    x: Tensor, scores: Scores, settings: Settings, *flags: bool
-) -> tuple[Tensor | None, ...]:
-    return_lse, return_undropped, _ = flags
-    undropped = formulas.forward(x, scores, settings, None)[0] if return_undropped else None
-    return *_forward_formula(x, scores, settings, False, return_lse), undropped, None
+def _below_autograd(op: Any, keys: Any, call: Call) -> list[Tensor]:
+    packet, packed = overloads.packet_of(call.family, call.backward), pack(call)
+    if private.in_torch_compile() and not private.in_transform():
+        # A float that Dynamo took for a symbol, such as a module's attribute, is known by now.
+        known = all(isinstance(number, (int, float)) for number in packed.numbers)
+        if op is packet.packed or (known and not RULES[call.family.name].needs_host(call)):
+            op = packet.packed_kernel
+    with private.below_autograd():
+        results: list[Tensor] = op.redispatch(private.after_autograd(keys), *packed)
+    return results
 
 
-def _backward_formula(*arguments: Any) -> list[Tensor | None]:
-    grad, saved, grad_lse, scores, settings, from_y, wanted, *more = _grouped(arguments, 3)
-    kept = _kept(saved, settings)
-    dx, *others = formulas.backward(grad, saved, grad_lse, scores, settings, from_y, kept, *more)
-    return [dx, *(other if wants else None for other, wants in zip(others, wanted, strict=True))]
+class SoftlightOperator(Softlight):
+    """The eager calls' node, with forward mode. It takes every input that may have a tangent."""
+
+    @staticmethod
+    def forward(ctx: Any, *given: Any) -> Any:
+        tape, saved, ctx.inputs, ctx.lent = given[-1]
+        ctx.wanted = ctx.lent[0].wanted
+        return Softlight.forward(ctx, (tape, tuple(saved), tuple(ctx.lent[1].values())))
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        found = dict(zip(ctx.call[0].inputs, Softlight.backward(ctx, *grads), strict=False))
+        return *map(found.get, ctx.inputs), None
+
+    @staticmethod
+    def jvp(ctx: Any, *_tangents: Any) -> Any:
+        call, results = ctx.lent
+        with private.forward_mode_on():
+            duals = _formula(call)
+            return tuple(_tangent(duals.get(name), result) for name, result in results.items())
 
 
-def _save(ctx: Any, arguments: Sequence[Any], results: Sequence[Tensor]) -> None:
-    """It keeps what an eager call does: y where that is enough, and else x."""
-    x, scores, settings, *flags = _grouped(arguments, 1)
-    given = flags if len(results) == 4 else (flags[1], False, False)
-    _, has_undropped, has_sink_probability = given
-    differentiable = True, *given[:2], False
-    ctx.mark_non_differentiable(
-        *(each for at, each in enumerate(results) if not differentiable[at])
-    )
-    wanted = *_, of_temperature, of_sink = ctx.needs_input_grad[1:5]
-    from_y = (
-        y_is_enough(scores, settings, has_undropped)
-        and not of_temperature
-        and (has_sink_probability or not of_sink)
-    )
-    arrays = (None, None, *scores[2:6]) if from_y else scores[:6]
-    saved = results[2 if has_undropped else 0] if from_y else x
-    seed = None if from_y and not has_undropped else settings.seed
-    saving.save(ctx, saved, results[3] if from_y and of_sink else None, *arrays, seed)
-    ctx.numbers, ctx.from_y = scores[6:], from_y
-    ctx.settings = settings._replace(seed=None, dtype=x.dtype)
-    ctx.wanted = [
-        (array.shape, array.dtype) if wants else None
-        for array, wants in zip(scores[:4], wanted, strict=True)
-    ]
+class SoftlightBackwardOperator(SoftlightOperator):
+    """The derivatives of a backward call are those of its formula."""
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        (tape, notes), saved = ctx.call, ctx.saved_tensors
+        if notes:
+            saving.check(saved, notes)
+        arrays = dict(zip(tape.saved, saved, strict=True))
+        call = Call(FAMILIES[tape.family], tape.options, arrays, True, ctx.wanted)
+        upstream = {name: g for name, g in zip(tape.results, grads, strict=True) if g is not None}
+        needed = [
+            name for name, needs in zip(ctx.inputs, ctx.needs_input_grad, strict=False) if needs
+        ]
+        found = _pull_back(call, needed, upstream) if upstream else {}
+        return *map(found.get, ctx.inputs), None
 
 
-def _backward(
-    ctx: Any, grad: Any, grad_lse: Any, grad_undropped: Any = None, _of_constant: Any = None
-) -> list[Any]:
-    saved, sink_probability, *arrays, seed = saving.saved(ctx)
-    scores, settings = Scores._make((*arrays, *ctx.numbers)), ctx.settings._replace(seed=seed)
-    more = ctx.from_y, ctx.wanted, sink_probability, grad_undropped
-    return gradients(grad, saved, grad_lse, scores, settings, *more)
+def _formula(call: Call) -> dict[str, Tensor]:
+    rules = RULES[call.family.name]
+    return (rules.backward if call.backward else rules.forward)(call)
 
 
-def _batched(name: str, start: int, info: Any, axes: Sequence[Any], *arguments: Any) -> Any:
-    """The rule for vmap of a forward operator, whose scores start at 1, and of a backward one."""
-    op = getattr(torch.ops.softlight, name).default
-    grouped, grouped_axes = _grouped(arguments, start), _grouped(axes, start)
-    leading, (scores, settings, *trailing) = list(grouped[:start]), grouped[start:]
-    score_axes, setting_axes, *trailing_axes = grouped_axes[start:]
-    source = 0 if start == 1 else 1
-    rank = leading[source].ndim - (axes[source] is not None)
-    has_mask = settings.seed is not None and settings.seed.dtype is torch.bool
-    # Dropout counts the elements of one example. The others are calls that one example would fail.
-    if (
-        (settings.dropout != 0 and not has_mask)
-        or rank < (2 if scores.causal or scores.window is not None else 1)
-        or not all(-rank <= axis < rank for axis in settings.dim or ())
-    ):
-        return one_by_one(op, info, axes, *arguments)
-    batch = Batch(info.batch_size, rank)
-    settings = settings._replace(
-        seed=batch.broadcast(settings.seed, setting_axes.seed) if has_mask else None,
-        dim=[axis + 1 for axis in row_axes(settings.dim, rank)],
-    )
-    leading = list(map(batch.whole, leading, axes))
-    if name == "softmax_extended_backward":
-        trailing[-1] = batch.whole(trailing[-1], trailing_axes[-1])
-    results = op(*leading, *batch.scores(scores, score_axes), *settings, *trailing)
-    if start == 1:
-        return results, (0, *(0 if flag else None for flag in trailing[1 - len(results) :]))
-    wanted = trailing[1]
-    others = [
-        result.reshape(batch.whole(array, axis).shape) if wants else result
-        for result, array, axis, wants in zip(results[1:], scores, score_axes, wanted, strict=False)
-    ]
-    return (results[0], *others), (0, *(0 if wants else None for wants in wanted))
+def _pull_back(call: Call, names: Sequence[str], upstream: dict[str, Tensor]) -> dict[str, Tensor]:
+    def of_inputs(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        results = _formula(call.with_arrays(**inputs))
+        return {name: results[name] for name in upstream}
+
+    results, pull = torch.func.vjp(of_inputs, {name: call.arrays[name] for name in names})[:2]
+    (gradients,) = pull({name: upstream[name].to(each.dtype) for name, each in results.items()})
+    return dict(gradients)
 
 
-def _draw_mask(like: Tensor, p: float, seed: Tensor | None, philox: Any, packed: bool) -> Any:
-    return _torch.dropout_mask(like, p, philox if seed is None else seed, packed)
+def _tangent(dual: Tensor | None, result: Tensor) -> Tensor:
+    unpack_dual: Any = forward_ad.unpack_dual
+    tangent: Tensor | None = None if dual is None else unpack_dual(dual, level=0).tangent
+    return torch.zeros_like(result) if tangent is None else tangent.to(result.dtype)
 
 
-def _fake_mask(like: Tensor, _p: float, _seed: Any, _philox: Any, packed: bool) -> Tensor:
-    shape = _operands.packed_size(like.shape) if packed else like.shape
-    return like.new_empty(shape, dtype=torch.uint8 if packed else torch.bool)
-
-
-def _define_forward(name: str, schema: str, kernel: Any, fake: Any, formula: Any) -> Any:
-    return define(
-        name,
-        f"(Tensor x, {SCHEMA}, {SETTINGS_SCHEMA}, {schema}",
-        kernel=_taking_groups(kernel, 1),
-        fake=_taking_groups(fake, 1),
-        formula=_taking_groups(formula, 1),
-        save=_save,
-        backward=_backward,
-        vmap=functools.partial(_batched, name, 1),
-    )
-
-
-def _define_backward(name: str, more: str = "") -> Any:
-    return define(
-        name,
-        f"(Tensor grad, Tensor saved, Tensor? grad_lse, {SCHEMA}, {SETTINGS_SCHEMA}, bool from_y, "
-        f"bool[] wanted{more}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
-        kernel=_taking_groups(kernels.backward, 3),
-        fake=_taking_groups(kernels.fake_backward, 3),
-        formula=_backward_formula,
-        vmap=functools.partial(_batched, name, 3),
-    )
-
-
-softmax = _define_forward(
-    "softmax",
-    "bool keepdim, bool return_lse) -> (Tensor, Tensor)",
-    kernels.forward,
-    kernels.fake_forward,
-    _forward_formula,
-)
-softmax_backward = _define_backward("softmax_backward")
-# Exported programs fix the schemas above, so further results have operators of their own.
-softmax_extended = _define_forward(
-    "softmax_extended",
-    "bool return_lse, bool return_undropped, bool return_sink_probability) "
-    "-> (Tensor, Tensor, Tensor, Tensor)",
-    kernels.extended_forward,
-    kernels.fake_extended_forward,
-    _extended_formula,
-)
-softmax_extended_backward = _define_backward(
-    "softmax_extended_backward", ", Tensor sink_probability"
-)
-dropout_mask = define(
-    "dropout_mask",
-    "(Tensor like, Scalar p, Tensor? seed, SymInt[]? philox, bool packed) -> Tensor",
-    kernel=_draw_mask,
-    fake=_fake_mask,
-    formula=None,
-)
+@functools.cache
+def define_all() -> None:
+    # A program that embeds Python may have called sl_register_torch_operators.
+    if not hasattr(getattr(torch.ops.softlight, "softmax", None), "packed"):
+        for schema in _core.torch.operator_schemas():
+            library.define(schema, tags=_TAGS)
+        _core.torch.register_kernels()
+    batching.define_example(library)
+    for family in FAMILIES.values():
+        _define(family, False)
+        if family.arrays[family.first].gradient != "none":
+            _define(family, True)

@@ -1,6 +1,5 @@
 """PyTorch's sparse tensors as entries and values, and back. No index array is copied."""
 
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import torch
@@ -9,21 +8,20 @@ from torch import Tensor
 from softlight._core import sparse
 from softlight._core.sparse import Layout
 from softlight._frontends.patterns import Entries
-from softlight._frontends.torch.tensors import framework
+from softlight._frontends.torch import private
+from softlight._frontends.torch.tensors import framework, readable
 
 Stored: TypeAlias = tuple[Entries, Tensor]
 
 _COO, _CSR, _CSC = Layout.coo, Layout.csr, Layout.csc
-# The public constructors warn about unchecked invariants, even when told not to check.
-_new_coo: Callable[..., Tensor] = torch.ops.aten._sparse_coo_tensor_unsafe.default
-_new_compressed: Callable[..., Tensor] = torch.ops.aten._sparse_compressed_tensor_unsafe.default
 
 
 def stored(x: Any, name: str) -> Stored:
     """As they lie, duplicates and all."""
     layout = x.layout
     if layout is torch.sparse_coo:
-        return Entries(_COO, x.shape, None, (x._indices(),), x.is_coalesced()), x._values()
+        indices, values = private.coo_parts(x)
+        return Entries(_COO, x.shape, None, (indices,), x.is_coalesced()), readable(values, name)
     if layout is torch.sparse_csr:
         kind, offsets, index = _CSR, x.crow_indices(), x.col_indices()
     elif layout is torch.sparse_csc:
@@ -35,7 +33,7 @@ def stored(x: Any, name: str) -> Stored:
     values = x.values()
     if index.ndim > 1:  # batches must follow each other evenly
         offsets, index, values = offsets.contiguous(), index.contiguous(), values.contiguous()
-    return Entries(kind, x.shape, offsets, (index,)), values
+    return Entries(kind, x.shape, offsets, (index,)), readable(values, name)
 
 
 def coalesced(x: Any, name: str, dtype: torch.dtype) -> Stored:
@@ -55,8 +53,8 @@ def coalesced(x: Any, name: str, dtype: torch.dtype) -> Stored:
 def tensor(entries: Entries, values: Tensor) -> Tensor:
     (index,), shape = entries.indices, entries.shape
     if entries.layout is _COO:
-        return _new_coo(index, values, shape, is_coalesced=True)
-    return _new_compressed(
+        return private.new_coo(index, values, shape, is_coalesced=True)
+    return private.new_compressed(
         entries.offsets,
         index,
         values.contiguous(),

@@ -10,12 +10,14 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-import softlight
-from softlight._core.torch import dense_counts, dense_kernel_pays, override_dense
-from softlight._frontends.torch.tensors import framework, hidden_from_dynamo
-from softlight._tracing import is_traced
+from softlight._core.torch import dense_counts, dense_kernel_pays, override_dense, serve_or
+from softlight._frontends.call import Call
+from softlight._frontends.tables import FAMILIES
+from softlight._frontends.torch import private, switch_sparse
+from softlight._frontends.torch.autograd import eager
+from softlight._frontends.torch.tensors import framework
 
-# It has an operator's signature, and returns NotImplemented for a call that it does not serve.
+# It has an operator's signature, and returns None for a call that it does not serve.
 _Kernel: TypeAlias = Callable[..., Any]
 
 _DEVICES = ("CPU", "CUDA") if torch.version.cuda else ("CPU",)
@@ -27,6 +29,7 @@ _lock = threading.Lock()
 _python_library: Any = None
 _native_libraries: list[object] = []
 _counts: Counter[tuple[str, str]] = Counter()
+_served = {name: [0] for name in _NAMES}
 _counts_at_reset: Counter[tuple[str, str]] = Counter()
 _has_warned = False
 
@@ -55,7 +58,7 @@ def switch(on: bool) -> bool:
 def counts(reset: bool) -> dict[str, dict[str, int]]:
     global _counts_at_reset
     with _lock:
-        totals = _counts.copy()
+        totals = _counts + Counter({(name, "softlight"): n for name, (n,) in _served.items()})
         for operator, (served, declined) in dense_counts().items():
             totals[_short(operator), "softlight"] += served
             totals[_short(operator), "pytorch"] += declined
@@ -66,21 +69,23 @@ def counts(reset: bool) -> dict[str, dict[str, int]]:
 
 
 def _register() -> None:
-    from softlight._frontends.torch.switch_sparse import KERNELS
-    from softlight._loss.torch import aten_cross_entropy
+    cross_entropy = functools.partial(eager.switched_loss, private.top_saving_hooks)
+    op = torch.ops.aten.cross_entropy_loss.default
 
-    def cross_entropy(*arguments: Any) -> Any:
-        # Tracers and transforms get the operators that they know.
-        return NotImplemented if is_traced(*arguments) else aten_cross_entropy(*arguments)
+    def decompose(_keys: Any, *arguments: Any) -> Any:
+        return private.decomposed(op, *arguments)
+
+    def pass_on(keys: Any, *arguments: Any) -> Any:
+        return op.redispatch(keys.remove(torch.DispatchKey.BackendSelect), *arguments)
 
     # PyTorch warns of the first override in a process. From Python, the warning can be caught.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for device in _DEVICES:
-            for operator, kernel in KERNELS.items():
+            for operator, kernel in switch_sparse.KERNELS.items():
                 _override(operator, f"Sparse{device}", kernel)
             # It has no derivative of its own, so it goes above autograd.
-            _override("cross_entropy_loss", f"Autograd{device}", cross_entropy, _decompose)
+            _override("cross_entropy_loss", f"Autograd{device}", cross_entropy, decompose)
             if native := override_dense(device):
                 _native_libraries.append(native)
                 continue
@@ -88,13 +93,13 @@ def _register() -> None:
                 _override(f"_{name}", device, functools.partial(_forward, name))
                 _override(f"_{name}_backward_data", device, functools.partial(_backward, name))
         # Inference skips autograd. With a kernel for a device, tracers would not decompose it.
-        _override("cross_entropy_loss", "BackendSelect", cross_entropy, _pass_on)
+        _override("cross_entropy_loss", "BackendSelect", cross_entropy, pass_on)
 
 
 def _unregister() -> None:
     global _python_library
     _native_libraries.clear()
-    _python_library._destroy()
+    private.unregister(_python_library)
     _python_library = None
 
 
@@ -102,34 +107,22 @@ def _override(operator: str, key: str, kernel: _Kernel, otherwise: Any = None) -
     """`otherwise(keys, *arguments)` makes PyTorch's call. By default, the key's own kernel does."""
     op = getattr(torch.ops.aten, operator).default
     original = otherwise or torch.library.get_kernel(op, key).call_boxed
-    defaults = [parameter.default_value for parameter in op._schema.arguments]
-    name = _short(operator)
 
-    def counted(keys: Any, *given: Any) -> Any:
-        failure = None
-        try:
-            result = kernel(*given, *defaults[len(given) :])
-        except (RuntimeError, MemoryError) as error:
-            result, failure = NotImplemented, str(error)
+    def decline(keys: Any, given: tuple[Any, ...], failure: BaseException | None) -> Any:
+        is_bad_call = isinstance(failure, (TypeError, ValueError, IndexError))
+        if not (failure is None or is_bad_call or isinstance(failure, (RuntimeError, MemoryError))):
+            raise failure
         with _lock:
-            _counts[name, "pytorch" if result is NotImplemented else "softlight"] += 1
-        if result is NotImplemented:
-            result = original(keys, *given)
-        if failure is not None:  # and PyTorch has not failed too
-            _warn_once(failure)
+            _counts[_short(operator), "pytorch"] += 1
+        result = original(keys, *given)  # PyTorch has its own errors for a bad call
+        if failure is not None and not is_bad_call:
+            _warn_once(str(failure))
         return result
 
-    _python_library.impl(op, hidden_from_dynamo(counted), key, with_keyset=True)
-
-
-def _decompose(_keys: Any, *arguments: Any) -> Any:
-    op = torch.ops.aten.cross_entropy_loss.default
-    return op._op_dk(torch.DispatchKey.CompositeImplicitAutograd, *arguments)
-
-
-def _pass_on(keys: Any, *arguments: Any) -> Any:
-    op = torch.ops.aten.cross_entropy_loss.default
-    return op.redispatch(keys.remove(torch.DispatchKey.BackendSelect), *arguments)
+    hide = private.hidden_from_dynamo
+    is_native = operator == "cross_entropy_loss"
+    parts = kernel if is_native else hide(kernel), _served[_short(operator)], hide(decline)
+    _python_library.impl(op, functools.partial(serve_or, *parts), key, with_keyset=True)
 
 
 def _warn_once(reason: str) -> None:
@@ -143,30 +136,28 @@ def _short(operator: str) -> str:
     return operator.removeprefix("_").removesuffix("_data").removesuffix("_loss")
 
 
-# These stand in for the extension's kernels under a PyTorch that lacks what those need.
+# These stand in for the extension's kernels where libtorch's private functions are not used.
 
 
 def _forward(name: str, x: Tensor, dim: int, widen: bool) -> Any:
     if widen and not (x.is_cuda and x.dtype is torch.float16):
-        return NotImplemented
+        return None
+    if not dense_kernel_pays(framework, name == "log_softmax", False, x, dim):
+        return None
     y = x.new_empty(x.shape, dtype=torch.float32 if widen else None)
-    return _attempt(name, x, dim, out=y, empty="nan")
+    return _run({"operation": name, "dim": dim, "empty": "nan"}, {"x": x, "y": y}, False)
 
 
 def _backward(name: str, grad: Tensor, y: Tensor, dim: int, dtype: torch.dtype) -> Any:
     was_widened = y.is_cuda and (dtype, y.dtype) == (torch.float16, torch.float32)
     if grad.dtype != y.dtype or not (dtype == y.dtype or was_widened):
-        return NotImplemented
-    dx = y.new_empty(y.shape, dtype=dtype)
-    return _attempt(f"{name}_backward", grad, y, dim, out=dx)
+        return None
+    if not dense_kernel_pays(framework, name == "log_softmax", True, y, dim):
+        return None
+    arrays = {"y": y, "grad_y": grad, "grad_x": y.new_empty(y.shape, dtype=dtype)}
+    return _run({"operation": name, "dim": dim}, arrays, True)
 
 
-def _attempt(name: str, *arguments: Any, **options: Any) -> Any:
-    log, backward = name.startswith("log"), name.endswith("backward")
-    try:
-        if not dense_kernel_pays(framework, log, backward, *arguments[-2:]):
-            return NotImplemented
-        with torch.no_grad():
-            return getattr(softlight, name)(*arguments, **options)
-    except (TypeError, ValueError, IndexError):
-        return NotImplemented
+def _run(options: dict[str, Any], arrays: dict[str, Tensor], backward: bool) -> Any:
+    with torch.no_grad():
+        return eager.call(Call(FAMILIES["dense"], options, arrays, backward))[0]

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from softlight._frontends.patterns import Call
+from softlight._frontends.patterns import SparseOptions
 from softlight._frontends.torch import sparse_layouts as layouts
 from softlight._frontends.torch.sparse import gradient, result
 
@@ -36,15 +36,15 @@ def _with_own_indices(x: Tensor) -> Tensor:
 
 def _forward(log: bool, x: Tensor, dim: int, half_to_float: bool) -> Any:
     if half_to_float or not _served(dim, x):
-        return NotImplemented
-    return _with_own_indices(result(x, Call(dim, log, empty_is_nan=True), x.dtype, None))
+        return None
+    return _with_own_indices(result(x, SparseOptions(dim, log, empty_is_nan=True), x.dtype, None))
 
 
 def _backward(log: bool, grad: Tensor, y: Tensor, dim: int, _x: Tensor) -> Any:
     if not _served(dim, y, grad):
-        return NotImplemented
-    call = Call(dim, log, empty_is_nan=True)
-    return _with_own_indices(gradient(call, grad, y, False, y.dtype, None))
+        return None
+    options = SparseOptions(dim, log, empty_is_nan=True)
+    return _with_own_indices(gradient(options, grad, y, False, y.dtype, None))
 
 
 KERNELS: dict[str, Callable[..., Any]] = {

@@ -1,156 +1,202 @@
-"""Which tensors the extension can work on, and why not the others."""
+"""Which tensors the extension can work on, and why not the others. Dynamo can trace the checks."""
 
-import functools
-from collections.abc import Callable
 from sys import modules
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from softlight._core import DType, Framework
+from softlight import _core
+from softlight._frontends import ambiguity
+from softlight._frontends import numpy as on_host
+from softlight._frontends.binding import Library, without_zero_strides, wrong_dtype
+from softlight._frontends.call import Call
+from softlight._frontends.torch import private
 
+# By the extension's names, in its order.
 DTYPES = {
-    torch.float16: DType.f16,
-    torch.bfloat16: DType.bf16,
-    torch.float32: DType.f32,
-    torch.float64: DType.f64,
+    "f16": torch.float16,
+    "bf16": torch.bfloat16,
+    "f32": torch.float32,
+    "f64": torch.float64,
+    "boolean": torch.bool,
+    "u8": torch.uint8,
+    "i32": torch.int32,
+    "i64": torch.int64,
 }
+TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+FLOATS = tuple(DTYPES.values())[:4]
 INTEGERS = {torch.bool} | {
     getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+_READ_IN_PLACE = {
+    "floats": FLOATS,
+    "integers": (torch.int32, torch.int64),
+    "booleans": (torch.bool,),
+    "target": (torch.int32, torch.int64, *FLOATS),
+    "seed": (torch.int64, torch.bool, torch.uint8),
+    "opaque": (torch.int64, torch.uint8),
 }
 _ALLOWED = "float16, bfloat16, float32 and float64 are allowed"
 
 
-def result_type(dtype: Any) -> DType:
-    if not isinstance(dtype, torch.dtype) or dtype not in DTYPES:
+def operand(value: Any, name: str, holds: str, like: Any) -> Tensor:
+    """The tensor need hold no values."""
+    if holds != "values" and isinstance(value, (list, tuple, int, float)):
+        value = _from_list(value, name, holds, like)
+    check_dense(value, name)
+    tensor: Tensor = value
+    if holds == "values":
+        check_floats(tensor, name)
+        return tensor
+    if holds == "anything":
+        known = tensor.dtype in TYPE_NAMES
+        return (
+            tensor.detach() if known else tensor.new_empty((), dtype=torch.bool).expand_as(tensor)
+        )
+    if tensor.dtype in _READ_IN_PLACE[holds]:
+        return tensor
+    if holds in ("integers", "target") and tensor.dtype in INTEGERS and tensor.dtype != torch.bool:
+        integers = tensor.long()
+        wraps = tensor.dtype is torch.uint64
+        return integers.masked_fill(integers < 0, 2**63 - 1) if wraps else integers
+    raise wrong_dtype(name, holds, tensor.dtype)
+
+
+def _from_list(value: Any, name: str, holds: str, like: Tensor) -> Tensor:
+    # An f64 operand would make the whole call's arithmetic f64.
+    real = torch.float64 if like.dtype is torch.float64 else torch.float32
+    if torch.compiler.is_dynamo_compiling():
+        return torch.tensor(value, dtype=real if holds == "floats" else None, device=like.device)
+    array = on_host.operand(value, name, holds)
+    return torch.as_tensor(
+        array, dtype=real if array.dtype.kind == "f" else None, device=like.device
+    )
+
+
+def dtype_name(dtype: Any) -> str:
+    if not isinstance(dtype, torch.dtype) or dtype not in FLOATS:
         raise TypeError(f"dtype is {dtype!r}; PyTorch's {_ALLOWED}")
-    return DTYPES[dtype]
-
-
-def check_out(out: Any) -> None:
-    _check(out, "out")
-    if out.is_neg():
-        raise ValueError("out has its negative bit set; give out.resolve_neg() or a new tensor")
-    if out.is_inference() and not torch.is_inference_mode_enabled():
-        raise ValueError("out is an inference tensor; it can be written only in inference mode")
-
-
-def _check(tensor: Any, name: str) -> None:
-    check_kind(tensor, name)
-    check_floats(tensor, name)
+    return TYPE_NAMES[dtype]
 
 
 def check_floats(tensor: Any, name: str) -> None:
-    if tensor.dtype not in DTYPES:
+    if tensor.dtype not in FLOATS:
         hint = ", or integers in a forward call that names a dtype" if name == "x" else ""
         raise TypeError(f"{name} has dtype {tensor.dtype}; {_ALLOWED}{hint}")
 
 
-def check_kind(tensor: Any, name: str) -> None:
-    """Everything but the dtype."""
-    check_dense(tensor, name)
-    kind = type(tensor)
-    if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+def check_dense(tensor: Any, name: str) -> None:
+    if not isinstance(tensor, Tensor):
+        kind = type(tensor).__name__
+        raise TypeError(f"{name} has type {kind}; it must be a tensor, like the others")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        layout = "nested" if tensor.is_nested else tensor.layout
+        raise TypeError(f"{name} has layout {layout}; it must be a dense tensor (torch.strided)")
+    if type(tensor) is not Tensor and _is_dtensor(tensor):
         raise TypeError(
-            f"{name} is a {kind.__name__}, which defines __torch_dispatch__; "
+            f"{name} is a DTensor; softlight.distributed has the calls for sharded rows. Use "
+            f"those, with x or the logits a DTensor, or give a plain tensor: {name}.full_tensor()"
+        )
+
+
+def _is_dtensor(tensor: Any) -> bool:
+    if torch.compiler.is_dynamo_compiling():
+        return False
+    dtensor = getattr(modules.get("torch.distributed.tensor"), "DTensor", ())
+    return isinstance(tensor, dtensor)
+
+
+def _writable(out: Any) -> Any:
+    check_dense(out, "out")
+    check_floats(out, "out")
+    return out
+
+
+def _add(first: Tensor, second: Tensor) -> Tensor:
+    wide = torch.float64 if torch.float64 in (first.dtype, second.dtype) else torch.float32
+    return first.to(wide) + second.to(wide)
+
+
+def _unexpanded(tensor: Tensor) -> Any:
+    # Each element of an expanded tensor has a gradient of its own.
+    return tensor if records(tensor) else without_zero_strides(tensor, tensor.stride())
+
+
+def is_concrete(tensor: Tensor) -> bool:
+    """Whether the call is made on this very tensor, and on no other that it stands for."""
+    if torch.compiler.is_dynamo_compiling() or is_wrapper(tensor):
+        return False
+    return not (private.in_transform() or private.in_forward_mode() or private.builds_graph())
+
+
+def _warn_of_shapes(call: Call, biases: list[Tensor]) -> None:
+    """It leaves nothing in a graph."""
+    family, dim, arrays = call.family.name, call.option("dim"), call.arrays
+    if torch.compiler.is_dynamo_compiling():
+        private.comptime()(_judge_while_compiling)
+    else:
+        _judge({"family": family, "dim": dim, "arrays": arrays, "biases": biases})
+
+
+def _judge(given: dict[str, Any]) -> None:
+    def shape_of(tensor: Tensor) -> list[Any]:
+        return [private.example_size(size) for size in tensor.shape]
+
+    shapes = {name: shape_of(tensor) for name, tensor in given["arrays"].items()}
+    biases = [shape_of(bias) for bias in given["biases"]]
+    if all(None not in shape for shape in (*shapes.values(), *biases)):
+        ambiguity.judge(given["family"], given["dim"], shapes, biases)
+
+
+_judge_while_compiling = private.while_compiling(_judge, ("family", "dim", "arrays", "biases"))
+
+
+def with_autocast(call: Call) -> Call:
+    """PyTorch's softmax and logsumexp give f32 under CUDA's autocast, and ignore the CPU's."""
+    x = call.arrays[call.family.first]
+    narrow = x.is_cuda and x.dtype in (torch.float16, torch.bfloat16)
+    is_open = "dtype" in call.family.kinds and "dtype" not in call.options
+    widens = narrow and is_open and torch.is_autocast_enabled("cuda")
+    return call.with_options(dtype="f32") if widens else call
+
+
+def is_wrapper(tensor: Tensor) -> bool:
+    return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+
+
+def records(*tensors: Any) -> bool:
+    """Whether autograd records a call on these, some of which may be None."""
+    for tensor in tensors:
+        if isinstance(tensor, Tensor) and tensor.requires_grad:
+            return torch.is_grad_enabled()
+    return False
+
+
+def readable(tensor: Tensor, name: str) -> Tensor:
+    """For the extension, which takes a tensor's memory as it is."""
+    check_memory(tensor, name)
+    # Autograd's zero tensors have no memory, and DLPack does not carry the negative bit.
+    return tensor.clone() if private.is_zero_tensor(tensor) else tensor.resolve_neg()
+
+
+def check_memory(tensor: Tensor, name: str) -> None:
+    if is_wrapper(tensor):
+        raise TypeError(
+            f"{name} is a {type(tensor).__name__}, which defines __torch_dispatch__; "
             "it must be a tensor that holds its own values"
         )
     if not (tensor.is_cpu or (tensor.is_cuda and torch.version.hip is None)):
         raise unserved_device(tensor, name)
 
 
-def check_dense(tensor: Any, name: str) -> None:
-    if not isinstance(tensor, torch.Tensor):
-        kind = type(tensor).__name__
-        raise TypeError(f"{name} has type {kind}; it must be a tensor, like the others")
-    if tensor.layout != torch.strided or tensor.is_nested:
-        layout = "nested" if tensor.is_nested else tensor.layout
-        raise TypeError(f"{name} has layout {layout}; it must be a dense tensor (torch.strided)")
-    if type(tensor) is not torch.Tensor and _is_stray_dtensor(tensor):
-        raise TypeError(
-            f"{name} is a DTensor; softlight.distributed has the calls for sharded rows. Use "
-            f"those, with x or the logits a DTensor, or give {name}.full_tensor()"
-        )
-
-
-def _is_stray_dtensor(tensor: Any) -> bool:
-    """A program may have given the operators its own rules for sharding."""
-    if torch.compiler.is_dynamo_compiling():
-        return False
-    module: Any = modules.get("torch.distributed.tensor")
-    if not hasattr(module, "DTensor") or not isinstance(tensor, module.DTensor):
-        return False
-    rules = tensor._op_dispatcher.sharding_propagator.op_strategy_funcs
-    return not any(op.namespace == "softlight" for op in rules)
-
-
-def check_device(tensor: torch.Tensor | None, name: str, like: torch.Tensor) -> None:
-    """For fake kernels: the extension checks this of tensors that hold values."""
-    if tensor is not None and tensor.device != like.device:
-        raise ValueError(
-            f"{name} is on {tensor.device}; "
-            f"it must be with the call's other arrays, on {like.device}"
-        )
-
-
-def unserved_device(tensor: torch.Tensor, name: str) -> ValueError:
+def unserved_device(tensor: Tensor, name: str) -> ValueError:
     return ValueError(f"{name} is on {tensor.device}; the CPU and NVIDIA GPUs are allowed")
 
 
-def is_sparse(value: Any) -> bool:
-    """Jagged tensors are among these."""
-    return isinstance(value, torch.Tensor) and value.layout != torch.strided
-
-
-def autocast_type(x: torch.Tensor) -> torch.dtype | None:
-    """PyTorch's softmax and logsumexp give f32 under CUDA's autocast, and ignore the CPU's."""
-    narrow = x.dtype in (torch.float16, torch.bfloat16)
-    return torch.float32 if narrow and x.is_cuda and torch.is_autocast_enabled("cuda") else None
-
-
-def records(*tensors: Any) -> bool:
-    """Whether autograd records a call on these, some of which may be None."""
-    for tensor in tensors:
-        if isinstance(tensor, torch.Tensor) and tensor.requires_grad:
-            return torch.is_grad_enabled()
-    return False
-
-
-def recorder(function: Any) -> Callable[..., Any]:
-    """An autograd function's `apply`, less the half that serves torch.func and doubles its cost."""
-    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply
-    return apply
-
-
-def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
-    """After a graph break Dynamo would trace a kernel's frames. It is slow to import, though."""
-    disabled = functools.cache(lambda: torch.compiler.disable(function))  # type: ignore[no-untyped-call]
-
-    def kernel(*arguments: Any) -> Any:
-        return (disabled() if "torch._dynamo" in modules else function)(*arguments)
-
-    return kernel
-
-
-def refuse_recording(out: Any, *inputs: Any) -> None:
-    if records(out, *inputs):
-        raise ValueError(
-            "out was given while autograd records this call; leave it out, or use torch.no_grad()"
-        )
-
-
-def _readable(tensor: Any, name: str) -> Any:
-    _check(tensor, name)
-    return resolved(tensor)
-
-
-def resolved(tensor: Any) -> Any:
-    # Autograd's zero tensors have no memory, and DLPack does not carry the negative bit.
-    return tensor.clone() if tensor._is_zerotensor() else tensor.resolve_neg()
-
-
-def _allocate(like: torch.Tensor, shape: list[int], strides: list[int], dtype: Any) -> torch.Tensor:
+def _allocate(like: Tensor, shape: list[int], strides: list[int], dtype: Any) -> Tensor:
     return like.new_empty_strided(shape, strides, dtype=dtype)
 
 
-framework = Framework.torch(torch.Tensor, list(DTYPES), _readable, _allocate)
+framework = _core.Framework.torch(Tensor, list(DTYPES.values()), _allocate)
+library = Library(operand, _writable, dtype_name, _add, _unexpanded, is_concrete, _warn_of_shapes)

@@ -25,6 +25,11 @@ class Library:
     modules: tuple[str, ...] = ()  # that must be installed
 
 
+def always(name: str, call: Call) -> Library:
+    """One whose call is made already."""
+    return Library(name, lambda _: call)
+
+
 def by_kind(
     dense: _Prepare | None = None, loss: _Prepare | None = None, sparse: _Prepare | None = None
 ) -> _Prepare:

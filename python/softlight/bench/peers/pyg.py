@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from softlight._frontends.torch import private
 from softlight.bench.arrays import Case
 from softlight.bench.peers.pytorch import compile_anew
 from softlight.bench.timing import Call
@@ -35,8 +36,7 @@ def eager(case: Case) -> Call:
 
 
 def compiled(case: Case) -> Call:
-    # A backward pass that reuses the memory of what was saved could run only once.
-    with torch._functorch.config.patch(donated_buffer=False):
+    with private.without_donated_buffers():
         call = _call(case, compile_anew(_forward(case)))
         call()
     return call

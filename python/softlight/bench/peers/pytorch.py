@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from softlight._frontends.torch import private
 from softlight.bench.arrays import Case
 from softlight.bench.peers.library import loss_call, torch_call
 from softlight.bench.timing import Call
@@ -36,7 +37,7 @@ def _operation(case: Case) -> tuple[Callable[..., torch.Tensor], tuple[object, .
     workload = case.workload
     if not workload.backward:
         return torch.log_softmax if workload.log else torch.softmax, (workload.dim,)
-    backward = torch._log_softmax_backward_data if workload.log else torch._softmax_backward_data
+    backward = private.log_softmax_backward if workload.log else private.softmax_backward
     return backward, (workload.dim, case.out.dtype)
 
 
@@ -82,4 +83,4 @@ def sparse(case: Case) -> Call:
     if not case.workload.backward:
         return partial(torch.sparse.softmax, *case.inputs, dim)
     grad, y, x = case.inputs
-    return partial(torch._sparse_softmax_backward_data, grad, y, dim, x)
+    return partial(private.sparse_softmax_backward, grad, y, dim, x)

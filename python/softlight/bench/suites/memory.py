@@ -1,5 +1,6 @@
 """The most memory that a loss's forward and backward passes add, over the size of the logits."""
 
+import gc
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -34,6 +35,7 @@ def run(workloads: Sequence[Workload], settings: Settings) -> Iterator[Line]:
 
 
 def _peak(call: Call, unit: int) -> Outcome:
+    gc.collect()  # garbage that went during the call would hide as much
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     try:

@@ -11,14 +11,15 @@ import torch
 
 import softlight as sl
 from softlight.bench import compiling
-from softlight.bench.arrays import Buffers, Case
+from softlight.bench.arrays import Buffers
 from softlight.bench.compiling import FirstCall
 from softlight.bench.measure import measure, speed_over_peers
-from softlight.bench.peers.library import Library
+from softlight.bench.peers.library import Library, always
 from softlight.bench.results import SOFTLIGHT, Line, Outcome
 from softlight.bench.settings import Settings
+from softlight.bench.suites import small_calls
 from softlight.bench.suites.switch import on_and_off
-from softlight.bench.timing import Call, host_clock
+from softlight.bench.timing import host_clock
 from softlight.bench.workloads import Workload, rows
 
 _HOST = Workload("host time", "f32", (4, 128), target=1.1)
@@ -28,7 +29,7 @@ _SWITCHED_GRAD = replace(_HOST_GRAD, name="host time enabled with grad")
 _HOST_LINES = [_HOST, _HOST_GRAD, _SWITCHED, _SWITCHED_GRAD]
 _NEW = Workload("first call of a new kernel", "", (), target=0.5)
 _CACHED = replace(_NEW, name="first call from the disk cache", target=0.01)
-OVERHEADS = [*_HOST_LINES, _NEW, _CACHED]
+OVERHEADS = [*_HOST_LINES, *small_calls.LINES, _NEW, _CACHED]
 KERNELS = [replace(rows("bf16", 8192), name="kernels bf16 widths 1 to 8192", target=64)]
 
 _NO_ENTRIES = Outcome("failed", reason="no kernel reached the disk cache")
@@ -59,6 +60,8 @@ def run_overheads(
     for workload in workloads:
         if workload in _HOST_LINES:
             yield _host_line(workload, device)
+        elif workload not in (_NEW, _CACHED):
+            yield small_calls.line(workload, device)
     if _NEW not in workloads and _CACHED not in workloads:
         return
     with TemporaryDirectory() as folder:
@@ -75,16 +78,12 @@ def _host_line(workload: Workload, device: str) -> Line:
     x = case.inputs[0].clone().requires_grad_(workload in (_HOST_GRAD, _SWITCHED_GRAD))
     clock = partial(host_clock, settle=torch.get_device_module(device).synchronize)
     with on_and_off(partial(torch.softmax, x, -1)) as calls:
-        switched = [Library(name, partial(_always, call)) for name, call in calls.items()]
+        switched = [always(*each) for each in calls.items()]
         both = switched if workload in (_SWITCHED, _SWITCHED_GRAD) else _EAGER
         outcomes = measure(replace(case, inputs=(x,)), both, clock)
     speed = speed_over_peers(outcomes)
     figure = 1 / speed if speed else None
     return Line(workload.name, outcomes, "x pytorch", figure, workload.target, at_most=True)
-
-
-def _always(call: Call, _: Case) -> Call:
-    return call
 
 
 def first_call_line(

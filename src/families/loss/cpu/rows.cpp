@@ -2,8 +2,9 @@
 #include <limits>
 
 #include "core/checks.hpp"
+#include "core/diagnostics.hpp"
 #include "cpu/kernels.hpp"
-#include "cpu/share.hpp"
+#include "cpu/parallel_for.hpp"
 #include "families/loss/maths/rows.hpp"
 #include "families/loss/rows.hpp"
 
@@ -100,7 +101,9 @@ void run(const LossRows& job, const Context& context) {
   auto* sums = groups == 1 ? &only_group : reinterpret_cast<LossTerms*>(job.group_sums.data);
   const int threads =
       count_threads(context, std::min(job.rows, 1LL << 40) * elements_as_dear_as_a_row, groups);
-  share_out(context, threads, groups, [&](std::int64_t first, std::int64_t end) {
+  if (prints_plans())
+    print_plan("cpu", softlight::to_string(job), "threads=" + std::to_string(threads));
+  parallel_for(context, threads, groups, [&](std::int64_t first, std::int64_t end) {
     for (std::int64_t group = first; group < end; ++group) {
       const LossTerms sum =
           add_up(group * group_rows, std::min<std::int64_t>(job.rows, (group + 1) * group_rows),

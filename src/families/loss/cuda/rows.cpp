@@ -26,6 +26,8 @@ void run(const ops::LossRows& job, Registry& registry, void* stream) {
   const LossKernel key = job.backward ? LossKernel::backward : LossKernel::forward;
   const Kernel& kernel = registry.kernel(key, [key] { return source_of(key); });
   const auto groups = static_cast<int>(std::min(count_groups(job), registry.device().max_grid));
+  registry.report(
+      [&] { return std::pair(softlight::to_string(job), "blocks=" + std::to_string(groups)); });
   LossArguments arguments{job, groups, false};
   kernel.launch(groups, &arguments, stream);
   if (job.group_sums.data == nullptr || groups == 1) return;

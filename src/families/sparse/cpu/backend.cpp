@@ -1,6 +1,7 @@
 // The CPU back end. It takes its working memory from the heap, so a dry run has nothing to do.
 #include <string_view>
 
+#include "core/diagnostics.hpp"
 #include "cpu/settings.hpp"
 #include "families/sparse/cpu/groups.hpp"
 #include "families/sparse/cpu/positions.hpp"
@@ -17,7 +18,9 @@ const SparseKernels& kernels_for([[maybe_unused]] std::string_view set) {
   return cpu::baseline::sparse_kernels;
 }
 
-void normalise(const Machine& machine, SegmentProblem problem, const std::uint64_t* heads) {
+/// Returns the way that it took.
+const char* normalise(const Executor& executor, SegmentProblem problem,
+                      const std::uint64_t* heads) {
   auto& [keys, groups] = problem.segments;
   // A prepared pattern was not checked in this call, so its offsets must not be followed.
   const bool is_readable =
@@ -26,26 +29,27 @@ void normalise(const Machine& machine, SegmentProblem problem, const std::uint64
                    [](auto& c) { return c.kind == Coordinate::Kind::compressed; });
   std::unique_ptr<std::int64_t[]> sorted;
   if (!keys.sorted && is_readable) {
-    if (never_fall(machine, keys)) {
+    if (never_fall(executor, keys)) {
       groups = nullptr;
-    } else if (try_scatter(machine, problem)) {
-      return;
+    } else if (try_scatter(executor, problem)) {
+      return "scatter";
     } else if (groups == nullptr) {
       sorted = std::make_unique_for_overwrite<std::int64_t[]>(SortedEntries::size(keys.entries));
-      sort_entries(machine, keys, sorted.get());
+      sort_entries(executor, keys, sorted.get());
       groups = sorted.get();
     }
   }
-  normalise_in_order(machine, problem, heads);
+  normalise_in_order(executor, problem, heads);
+  return sorted ? "sort" : groups != nullptr ? "groups" : "segments";
 }
 
 class CpuBackend : public Backend {
  public:
   CpuBackend(const Context& context, const cpu::InstructionSet& set)
-      : machine_{context, set, kernels_for(set.name)} {}
+      : executor_{context, set, kernels_for(set.name)} {}
 
   void check(const Keys& keys, bool rising, const char* name) override {
-    heads_ = check_contents(machine_, keys, rising, name);
+    heads_ = check_contents(executor_, keys, rising, name);
   }
 
   [[nodiscard]] std::size_t groups_size(const Keys& keys) const override {
@@ -55,7 +59,9 @@ class CpuBackend : public Backend {
   }
 
   void group(const Keys& keys, void* groups, Scratch scratch) override {
-    if (!scratch.is_dry()) sort_entries(machine_, keys, groups);
+    if (scratch.is_dry()) return;
+    if (prints_plans()) print("sort", keys);
+    sort_entries(executor_, keys, groups);
   }
 
   /// The best way depends on the contents, which `normalise` can look at.
@@ -64,27 +70,40 @@ class CpuBackend : public Backend {
   void normalise(const SegmentProblem& problem, Scratch scratch) override {
     if (scratch.is_dry()) return;
     const bool has_heads = problem.segments.keys.sorted && !heads_.empty();
-    sparse::normalise(machine_, problem, has_heads ? heads_.data() : nullptr);
+    const char* way = sparse::normalise(executor_, problem, has_heads ? heads_.data() : nullptr);
+    if (!prints_plans()) return;
+    print(way + (", " + to_string(problem.recipe)), problem.segments.keys);
   }
 
   void dense(const Problem& problem, Scratch scratch) override {
-    if (!scratch.is_dry()) cpu::run(problem, machine_.context, machine_.set);
+    if (!scratch.is_dry()) cpu::run(problem, executor_.context, executor_.set);
   }
 
   void match(const MatchProblem& problem, Scratch scratch) override {
-    if (!scratch.is_dry()) sparse::match(machine_, problem);
+    if (scratch.is_dry()) return;
+    if (prints_plans()) print("match", problem.to);
+    sparse::match(executor_, problem);
   }
 
   void gather(const GatherProblem& problem, Scratch scratch) override {
-    if (!scratch.is_dry()) sparse::gather(machine_, problem);
+    if (scratch.is_dry()) return;
+    if (prints_plans()) print("gather", problem.to);
+    sparse::gather(executor_, problem);
   }
 
   void distinct(const DistinctProblem& problem, Scratch scratch) override {
-    if (!scratch.is_dry()) sparse::distinct(machine_, problem);
+    if (scratch.is_dry()) return;
+    if (prints_plans()) print("distinct", problem.from.keys);
+    sparse::distinct(executor_, problem);
   }
 
  private:
-  Machine machine_;
+  void print(const std::string& step, const Keys& keys) const {
+    print_plan("cpu", "sparse " + step + ", " + std::to_string(keys.entries) + " entries",
+               executor_.set.name);
+  }
+
+  Executor executor_;
   Heads heads_;  // from the last check, which spares a second pass over the keys
 };
 

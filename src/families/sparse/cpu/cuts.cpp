@@ -13,14 +13,14 @@ std::span<std::int32_t> Cuts::find_starts(Span span) {
     std::copy_n(heads_ + span.begin / word, SortedEntries::head_words(span.count), steps.differs);
     if (span.begin == 0) steps.differs[0] |= 1;
   } else {
-    steps = compare_keys(machine_, keys_, span);
+    steps = compare_keys(executor_, keys_, span);
   }
   if (span.count < tile_entries) {
     // The caller's bytes may have bits past the end.
     const std::uint64_t end = std::uint64_t{1} << span.count % word;
     steps.differs[span.count / word] = (steps.differs[span.count / word] & (end - 1)) | end;
   }
-  return std::span(starts_).first(machine_.kernels.list_heads(steps, starts_.data()));
+  return std::span(starts_).first(executor_.kernels.list_heads(steps, starts_.data()));
 }
 
 void Cuts::find(std::int64_t tile) {

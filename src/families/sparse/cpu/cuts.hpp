@@ -6,7 +6,7 @@
 #include <span>
 
 #include "core/integers.hpp"
-#include "families/sparse/cpu/machine.hpp"
+#include "families/sparse/cpu/executor.hpp"
 #include "families/sparse/problem.hpp"
 
 namespace softlight::sparse {
@@ -32,8 +32,8 @@ class Cuts {
   static std::int64_t count(std::int64_t entries) { return ceil_divide(entries, step); }
 
   /// `heads` has a bit for each entry that starts a segment; if it is null, the keys must tell.
-  Cuts(const Machine& machine, const Keys& keys, const std::uint64_t* heads)
-      : machine_(machine), keys_(keys), heads_(heads) {}
+  Cuts(const Executor& executor, const Keys& keys, const std::uint64_t* heads)
+      : executor_(executor), keys_(keys), heads_(heads) {}
 
   void find(std::int64_t tile);
 
@@ -45,7 +45,7 @@ class Cuts {
   /// Lists where segments start in `span`; the end of all entries counts as a start.
   std::span<std::int32_t> find_starts(Span span);
 
-  const Machine& machine_;
+  const Executor& executor_;
   const Keys& keys_;
   const std::uint64_t* heads_;
   std::array<std::int32_t, tile_entries + KeySteps::word> starts_;

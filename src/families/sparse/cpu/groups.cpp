@@ -22,12 +22,12 @@ struct Item {
 
 class Sorter {
  public:
-  Sorter(const Machine& machine, const Keys& keys, void* groups)
-      : machine_(machine),
+  Sorter(const Executor& executor, const Keys& keys, void* groups)
+      : executor_(executor),
         keys_(keys),
         entries_(keys.entries),
         sorted_({keys, groups}),
-        words_(machine, keys) {}
+        words_(executor, keys) {}
 
   void run() {
     const int affordable = std::max<int>(digit_bits, std::bit_width<std::uint64_t>(entries_));
@@ -44,21 +44,22 @@ class Sorter {
     const std::int64_t buckets = std::int64_t{1} << bits;
     const std::int64_t tiles = count_tiles(entries_);
     // Each part counts for itself, so their number is held to what keeps that memory in proportion.
-    const int parts = machine_.threads(entries_, std::min(tiles, 2 * entries_ / buckets));
+    const int parts = executor_.threads(entries_, std::min(tiles, 2 * entries_ / buckets));
     std::vector<std::vector<std::int64_t>> places(parts);
     const auto walk = [&](const auto& visit) {
-      cpu::share_out(machine_.context, parts, parts, [&](std::int64_t first, std::int64_t last) {
-        Positions buffer;
-        for (std::int64_t part = first; part < last; ++part) {
-          places[part].resize(buckets);
-          std::int64_t* const place = places[part].data();
-          for (auto tile = tiles * part / parts; tile < tiles * (part + 1) / parts; ++tile) {
-            const Span span = span_of(tile, entries_);
-            const std::int64_t* digit = digits(span, buffer);
-            for (int at = 0; at < span.count; ++at) visit(span.begin + at, place[digit[at]]++);
-          }
-        }
-      });
+      cpu::parallel_for(
+          executor_.context, parts, parts, [&](std::int64_t first, std::int64_t last) {
+            Positions buffer;
+            for (std::int64_t part = first; part < last; ++part) {
+              places[part].resize(buckets);
+              std::int64_t* const place = places[part].data();
+              for (auto tile = tiles * part / parts; tile < tiles * (part + 1) / parts; ++tile) {
+                const Span span = span_of(tile, entries_);
+                const std::int64_t* digit = digits(span, buffer);
+                for (int at = 0; at < span.count; ++at) visit(span.begin + at, place[digit[at]]++);
+              }
+            }
+          });
     };
     walk([](std::int64_t, std::int64_t) {});
     for (std::int64_t bucket = 0, next = 0; bucket < buckets; ++bucket) {
@@ -105,7 +106,7 @@ class Sorter {
   /// Gives each item this word of its entry. The first word also starts the items.
   void load_word(const Word& word, Item* items) const {
     std::int64_t* const packed = sorted_.order;  // free until the end
-    machine_.for_tiles(entries_, [&](Span span) {
+    executor_.for_tiles(entries_, [&](Span span) {
       Positions buffer;
       std::copy_n(words_.pack(word, span, buffer), span.count, packed + span.begin);
     });
@@ -127,12 +128,12 @@ class Sorter {
 
   template <class Visit>
   void for_entries(const Visit& visit) const {
-    machine_.for_tiles(entries_, [&](Span span) {
+    executor_.for_tiles(entries_, [&](Span span) {
       for (int at = 0; at < span.count; ++at) visit(span.begin + at);
     });
   }
 
-  const Machine& machine_;
+  const Executor& executor_;
   const Keys& keys_;
   std::int64_t entries_;
   SortedEntries sorted_;
@@ -141,12 +142,12 @@ class Sorter {
 
 }  // namespace
 
-void sort_entries(const Machine& machine, const Keys& keys, void* groups) {
+void sort_entries(const Executor& executor, const Keys& keys, void* groups) {
   const SortedEntries sorted({keys, groups});
   std::fill_n(sorted.heads, SortedEntries::head_words(keys.entries), 0);
-  if (!never_fall(machine, keys)) return Sorter(machine, keys, groups).run();
-  machine.for_tiles(keys.entries, [&](Span span) {
-    std::copy_n(compare_keys(machine, keys, span).differs, SortedEntries::head_words(span.count),
+  if (!never_fall(executor, keys)) return Sorter(executor, keys, groups).run();
+  executor.for_tiles(keys.entries, [&](Span span) {
+    std::copy_n(compare_keys(executor, keys, span).differs, SortedEntries::head_words(span.count),
                 sorted.heads + span.begin / KeySteps::word);
     std::iota(sorted.order + span.begin, sorted.order + span.begin + span.count, span.begin);
   });

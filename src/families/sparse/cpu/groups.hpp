@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "families/sparse/cpu/machine.hpp"
+#include "families/sparse/cpu/executor.hpp"
 #include "families/sparse/problem.hpp"
 
 namespace softlight::sparse {
@@ -33,6 +33,6 @@ struct SortedEntries {
 };
 
 /// Backend::group, for checked keys.
-void sort_entries(const Machine& machine, const Keys& keys, void* groups);
+void sort_entries(const Executor& executor, const Keys& keys, void* groups);
 
 }  // namespace softlight::sparse

@@ -15,10 +15,10 @@ namespace {
 
 class Normaliser {
  public:
-  Normaliser(const Machine& machine, const SegmentProblem& problem, const std::uint64_t* heads)
-      : machine_(machine),
+  Normaliser(const Executor& executor, const SegmentProblem& problem, const std::uint64_t* heads)
+      : executor_(executor),
         problem_(problem),
-        kernels_(machine.kernels.for_recipe(problem.recipe, problem.real == DType::f64)),
+        kernels_(executor.kernels.for_recipe(problem.recipe, problem.real == DType::f64)),
         blocks_(problem.values),
         order_(SortedEntries(problem.segments).order),
         heads_(order_ != nullptr ? SortedEntries(problem.segments).heads : heads),
@@ -56,8 +56,8 @@ class Normaliser {
   /// A prepared pattern's bytes come from the caller.
   void check_order() const {
     std::atomic<bool> is_bad = false;
-    machine_.for_tiles(entries_, [&](Span span) {
-      const std::uint64_t largest = machine_.kernels.largest(order_ + span.begin, span.count);
+    executor_.for_tiles(entries_, [&](Span span) {
+      const std::uint64_t largest = executor_.kernels.largest(order_ + span.begin, span.count);
       if (largest >= static_cast<std::uint64_t>(entries_)) is_bad = true;
     });
     if (is_bad) refuse("groups", "holds other bytes than prepare_pattern left for this pattern");
@@ -67,15 +67,16 @@ class Normaliser {
   template <class Visit>
   void for_pieces(const Visit& visit) {
     const std::int64_t blocks = blocks_.count();
-    machine_.share(entries_ * problem_.values.lane_count, tiles_ * blocks,
-                   [&](std::int64_t first, std::int64_t last) {
-                     Tiles tiles(machine_, problem_.values, problem_.real);
-                     Cuts cuts(machine_, problem_.segments.keys, heads_);
-                     for (std::int64_t piece = first; piece < last; ++piece) {
-                       visit(tiles, cuts, piece / blocks, piece == first || piece % blocks == 0,
-                             blocks_[piece % blocks]);
-                     }
-                   });
+    executor_.parallel_for(entries_ * problem_.values.lane_count, tiles_ * blocks,
+                           [&](std::int64_t first, std::int64_t last) {
+                             Tiles tiles(executor_, problem_.values, problem_.real);
+                             Cuts cuts(executor_, problem_.segments.keys, heads_);
+                             for (std::int64_t piece = first; piece < last; ++piece) {
+                               visit(tiles, cuts, piece / blocks,
+                                     piece == first || piece % blocks == 0,
+                                     blocks_[piece % blocks]);
+                             }
+                           });
   }
 
   void load(Tiles& tiles, Span span, const LaneBlock& block) const {
@@ -109,24 +110,27 @@ class Normaliser {
   void merge() {
     const std::int64_t lanes = problem_.values.lane_count;
     constexpr int cost_in_elements = 64;
-    machine_.share(tiles_ * lanes * cost_in_elements, tiles_ - 1, [&](auto first, auto last) {
-      std::vector<PartState> parts;
-      for (std::int64_t tile = first; tile < last; ++tile) {
-        if (!edges_[tile].has_tail()) continue;
-        std::int64_t end = tile + 1;
-        while (end < tiles_ && edges_[end].has_head()) {
-          if (edges_[end++].has_tail()) break;
-        }
-        for (std::int64_t lane = 0; lane < lanes; ++lane) {
-          const auto slot_in = [&](auto at) { return slot(at, at == tile ? tail : head, lane); };
-          parts.clear();
-          for (auto at = tile; at < end; ++at) parts.push_back(states_[slot_in(at)]);
-          const PartFinish finish =
-              kernels_.merge_parts(parts.data(), end - tile, problem_.coefficients);
-          for (auto at = tile; at < end; ++at) finishes_[slot_in(at)] = finish;
-        }
-      }
-    });
+    executor_.parallel_for(
+        tiles_ * lanes * cost_in_elements, tiles_ - 1, [&](auto first, auto last) {
+          std::vector<PartState> parts;
+          for (std::int64_t tile = first; tile < last; ++tile) {
+            if (!edges_[tile].has_tail()) continue;
+            std::int64_t end = tile + 1;
+            while (end < tiles_ && edges_[end].has_head()) {
+              if (edges_[end++].has_tail()) break;
+            }
+            for (std::int64_t lane = 0; lane < lanes; ++lane) {
+              const auto slot_in = [&](auto at) {
+                return slot(at, at == tile ? tail : head, lane);
+              };
+              parts.clear();
+              for (auto at = tile; at < end; ++at) parts.push_back(states_[slot_in(at)]);
+              const PartFinish finish =
+                  kernels_.merge_parts(parts.data(), end - tile, problem_.coefficients);
+              for (auto at = tile; at < end; ++at) finishes_[slot_in(at)] = finish;
+            }
+          }
+        });
   }
 
   void emit(Tiles& tiles, Span part, std::int64_t first_slot, const LaneBlock& block) const {
@@ -139,7 +143,7 @@ class Normaliser {
     tiles.store(block, {part, order_});
   }
 
-  const Machine& machine_;
+  const Executor& executor_;
   const SegmentProblem& problem_;
   const SegmentKernels& kernels_;
   LaneBlocks blocks_;
@@ -154,9 +158,9 @@ class Normaliser {
 
 }  // namespace
 
-void normalise_in_order(const Machine& machine, const SegmentProblem& problem,
+void normalise_in_order(const Executor& executor, const SegmentProblem& problem,
                         const std::uint64_t* heads) {
-  Normaliser(machine, problem, heads).run();
+  Normaliser(executor, problem, heads).run();
 }
 
 }  // namespace softlight::sparse

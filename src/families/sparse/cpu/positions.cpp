@@ -54,26 +54,26 @@ KeySteps mark_offsets(const Coordinate& offsets, std::int64_t per_batch, Span sp
 }
 
 /// By the coordinates [first, end) alone.
-KeySteps compare_axes(const Machine& machine, const Keys& keys, int first, int end, Span span) {
+KeySteps compare_axes(const Executor& executor, const Keys& keys, int first, int end, Span span) {
   KeySteps steps{};
   Positions buffer;
   for (int axis = end - 1; axis >= first; --axis) {
     const std::int64_t* positions = buffer.data();
     if (span.begin > 0) {
-      positions = read_positions(machine, keys, axis, {span.begin - 1, span.count + 1}, buffer);
+      positions = read_positions(executor, keys, axis, {span.begin - 1, span.count + 1}, buffer);
     } else {
-      const std::int64_t* own = read_positions(machine, keys, axis, span, buffer);
+      const std::int64_t* own = read_positions(executor, keys, axis, span, buffer);
       std::copy_backward(own, own + span.count, buffer.data() + span.count + 1);
       buffer[0] = buffer[1];
     }
-    machine.kernels.compare(positions, span.count, steps);
+    executor.kernels.compare(positions, span.count, steps);
   }
   if (span.begin == 0) steps.differs[0] |= 1;
   return steps;
 }
 
 /// The least of the numbers that threads report, so that a message is the same on every run.
-class Earliest {
+class AtomicMinimum {
  public:
   void report(std::int64_t at) {
     for (std::int64_t seen = at_; at < seen && !at_.compare_exchange_weak(seen, at);) {
@@ -86,7 +86,7 @@ class Earliest {
   std::atomic<std::int64_t> at_ = INT64_MAX;
 };
 
-void check_offsets(const Machine& machine, const Keys& keys, const Coordinate& offsets,
+void check_offsets(const Executor& executor, const Keys& keys, const Coordinate& offsets,
                    const char* name) {
   std::int64_t batches = 1;
   for (int axis = 0; keys.coordinates[axis].kind == Kind::counted; ++axis) {
@@ -100,8 +100,8 @@ void check_offsets(const Machine& machine, const Keys& keys, const Coordinate& o
   };
   const std::string has = keys.count > 1 ? "has offsets" : "has values";
 
-  Earliest fall;
-  machine.for_tiles(batches * offsets.size, [&](Span span) {
+  AtomicMinimum fall;
+  executor.for_tiles(batches * offsets.size, [&](Span span) {
     std::int64_t batch = span.begin / offsets.size;
     std::int64_t line = span.begin % offsets.size;
     for (int at = 0; at < span.count; ++at) {
@@ -145,12 +145,12 @@ void check_offsets(const Machine& machine, const Keys& keys, const Coordinate& o
 }
 
 /// The first entry of `span` that is out of range or does not rise, or else its count.
-int first_bad(const Machine& machine, const Keys& keys, bool rising, Span span,
+int first_bad(const Executor& executor, const Keys& keys, bool rising, Span span,
               std::uint64_t* heads) {
   int bad = span.count;
   if (rising) {
-    const KeySteps rows = compare_axes(machine, keys, 0, keys.count - 1, span);
-    const KeySteps last = compare_axes(machine, keys, keys.count - 1, keys.count, span);
+    const KeySteps rows = compare_axes(executor, keys, 0, keys.count - 1, span);
+    const KeySteps last = compare_axes(executor, keys, keys.count - 1, keys.count, span);
     for (int word = 0; word * KeySteps::word < span.count; ++word) {
       heads[span.begin / KeySteps::word + word] = rows.differs[word];
       const std::uint64_t wrong =
@@ -162,8 +162,8 @@ int first_bad(const Machine& machine, const Keys& keys, bool rising, Span span,
   for (int axis = 0; axis < keys.count; ++axis) {
     if (keys.coordinates[axis].kind != Kind::stored) continue;
     const auto size = static_cast<std::uint64_t>(keys.coordinates[axis].size);
-    const std::int64_t* positions = read_positions(machine, keys, axis, span, buffer);
-    if (machine.kernels.largest(positions, span.count) < size) continue;
+    const std::int64_t* positions = read_positions(executor, keys, axis, span, buffer);
+    if (executor.kernels.largest(positions, span.count) < size) continue;
     const auto is_outside = [&](std::uint64_t position) { return position >= size; };
     bad = std::find_if(positions, positions + bad, is_outside) - positions;
   }
@@ -172,7 +172,7 @@ int first_bad(const Machine& machine, const Keys& keys, bool rising, Span span,
 
 }  // namespace
 
-const std::int64_t* read_positions(const Machine& machine, const Keys& keys, int axis, Span span,
+const std::int64_t* read_positions(const Executor& executor, const Keys& keys, int axis, Span span,
                                    Positions& buffer) {
   const Coordinate coordinate = keys.coordinates[axis];
   if (coordinate.kind == Kind::compressed) {
@@ -192,35 +192,35 @@ const std::int64_t* read_positions(const Machine& machine, const Keys& keys, int
   } else if (coordinate.wide) {
     return static_cast<const std::int64_t*>(coordinate.data) + span.begin;
   } else {
-    machine.kernels.widen(static_cast<const std::int32_t*>(coordinate.data) + span.begin,
-                          span.count, buffer.data());
+    executor.kernels.widen(static_cast<const std::int32_t*>(coordinate.data) + span.begin,
+                           span.count, buffer.data());
   }
   return buffer.data();
 }
 
-KeySteps compare_keys(const Machine& machine, const Keys& keys, Span span) {
+KeySteps compare_keys(const Executor& executor, const Keys& keys, Span span) {
   const Coordinate& last = keys.coordinates[keys.count - 1];
   if (keys.sorted && last.kind == Kind::compressed) return mark_offsets(last, keys.per_batch, span);
-  return compare_axes(machine, keys, 0, keys.count, span);
+  return compare_axes(executor, keys, 0, keys.count, span);
 }
 
-bool never_fall(const Machine& machine, const Keys& keys) {
+bool never_fall(const Executor& executor, const Keys& keys) {
   std::atomic<bool> falls = false;
-  machine.for_tiles(keys.entries, [&](Span span) {
+  executor.for_tiles(keys.entries, [&](Span span) {
     if (falls.load(std::memory_order_relaxed)) return;
-    if (std::ranges::max(compare_keys(machine, keys, span).falls) != 0) falls = true;
+    if (std::ranges::max(compare_keys(executor, keys, span).falls) != 0) falls = true;
   });
   return !falls;
 }
 
-Heads check_contents(const Machine& machine, const Keys& keys, bool rising, const char* name) {
+Heads check_contents(const Executor& executor, const Keys& keys, bool rising, const char* name) {
   for (const Coordinate& coordinate : std::span(keys.coordinates, keys.count)) {
-    if (coordinate.kind == Kind::compressed) check_offsets(machine, keys, coordinate, name);
+    if (coordinate.kind == Kind::compressed) check_offsets(executor, keys, coordinate, name);
   }
   Heads heads(rising ? count_tiles(keys.entries) * KeySteps::words : 0);
-  Earliest bad;
-  machine.for_tiles(keys.entries, [&](Span span) {
-    const int at = first_bad(machine, keys, rising, span, heads.data());
+  AtomicMinimum bad;
+  executor.for_tiles(keys.entries, [&](Span span) {
+    const int at = first_bad(executor, keys, rising, span, heads.data());
     if (at < span.count) bad.report(span.begin + at);
   });
   if (bad.any()) refuse_entry(keys, bad.at(), name);

@@ -4,7 +4,7 @@
 #include <array>
 #include <vector>
 
-#include "families/sparse/cpu/machine.hpp"
+#include "families/sparse/cpu/executor.hpp"
 #include "families/sparse/maths/keys.hpp"
 
 namespace softlight::sparse {
@@ -14,19 +14,19 @@ using Positions = std::array<std::int64_t, tile_entries + 1>;
 
 /// Coordinate `axis` of `span`: the caller's array where that will do, and else `buffer`. Offsets
 /// must have been checked.
-const std::int64_t* read_positions(const Machine& machine, const Keys& keys, int axis, Span span,
+const std::int64_t* read_positions(const Executor& executor, const Keys& keys, int axis, Span span,
                                    Positions& buffer);
 
 /// The very first entry's key counts as above the one before.
-KeySteps compare_keys(const Machine& machine, const Keys& keys, Span span);
+KeySteps compare_keys(const Executor& executor, const Keys& keys, Span span);
 
 /// Keys often are sorted although nobody says so. If not, the first tile mostly shows it.
-bool never_fall(const Machine& machine, const Keys& keys);
+bool never_fall(const Executor& executor, const Keys& keys);
 
 /// A bit for each entry: whether it starts a segment.
 using Heads = std::vector<std::uint64_t>;
 
 /// Backend::check. Keys that are `rising` give the heads of their segments along the last axis.
-Heads check_contents(const Machine& machine, const Keys& keys, bool rising, const char* name);
+Heads check_contents(const Executor& executor, const Keys& keys, bool rising, const char* name);
 
 }  // namespace softlight::sparse

@@ -18,12 +18,12 @@ constexpr std::int64_t least_part_tiles = 16;
 
 class Scatterer {
  public:
-  Scatterer(const Machine& machine, const SegmentProblem& problem, const Words& words,
+  Scatterer(const Executor& executor, const SegmentProblem& problem, const Words& words,
             std::int64_t parts)
-      : machine_(machine),
+      : executor_(executor),
         problem_(problem),
         words_(words),
-        kernels_(machine.kernels.for_recipe(problem.recipe, false).table),
+        kernels_(executor.kernels.for_recipe(problem.recipe, false).table),
         blocks_(problem.values),
         entries_(problem.segments.keys.entries),
         cells_(static_cast<std::int64_t>(words.limit()) * problem.values.lane_count),
@@ -48,7 +48,7 @@ class Scatterer {
     walk(Pass::maxima, [&](const Line& line, Cells cells, std::int64_t part, std::int64_t lane) {
       kernels_.raise(line, cells, problem_.coefficients, &maxima_[part * cells_ + lane]);
     });
-    machine_.for_tiles(cells_, [&](Span span) {
+    executor_.for_tiles(cells_, [&](Span span) {
       fold(maxima_.get(), span, 1, [](float a, float b) { return std::max(a, b); });
     });
   }
@@ -60,7 +60,7 @@ class Scatterer {
       kernels_.add(line, cells, problem_.coefficients, &maxima_[lane],
                    &sums_[(part * cells_ + lane) * fields]);
     });
-    machine_.for_tiles(cells_, [&](Span span) {
+    executor_.for_tiles(cells_, [&](Span span) {
       fold(sums_.get(), span, fields, std::plus{});
       kernels_.finish(&maxima_[span.begin], &sums_[span.begin * fields], span.count,
                       problem_.coefficients, &finishes_[span.begin * kernels_.finish_fields]);
@@ -69,8 +69,8 @@ class Scatterer {
 
   template <class Number>
   void fill(Number* numbers, std::int64_t count, Number value) const {
-    machine_.for_tiles(count,
-                       [&](Span span) { std::fill_n(numbers + span.begin, span.count, value); });
+    executor_.for_tiles(count,
+                        [&](Span span) { std::fill_n(numbers + span.begin, span.count, value); });
   }
 
   /// Joins these cells of all parts' tables in the first one.
@@ -90,7 +90,7 @@ class Scatterer {
     const std::int64_t tile_count = count_tiles(entries_);
     const std::int64_t parts = pass == Pass::results ? tile_count : parts_;
     const auto work = [&](std::int64_t first, std::int64_t last) {
-      Tiles tiles(machine_, problem_.values, DType::f32);
+      Tiles tiles(executor_, problem_.values, DType::f32);
       Positions buffer;
       for (std::int64_t piece = first; piece < last; ++piece) {
         const std::int64_t part = piece / blocks_.count();
@@ -111,10 +111,10 @@ class Scatterer {
         }
       }
     };
-    machine_.share(entries_ * lanes, parts * blocks_.count(), work);
+    executor_.parallel_for(entries_ * lanes, parts * blocks_.count(), work);
   }
 
-  const Machine& machine_;
+  const Executor& executor_;
   const SegmentProblem& problem_;
   const Words& words_;
   const TableKernels& kernels_;
@@ -129,11 +129,11 @@ class Scatterer {
 
 }  // namespace
 
-bool try_scatter(const Machine& machine, const SegmentProblem& problem) {
+bool try_scatter(const Executor& executor, const SegmentProblem& problem) {
   if (problem.real != DType::f32) return false;  // f64 has no wider type for long sums
   const Keys& keys = problem.segments.keys;
   const bool is_prepared = problem.segments.groups != nullptr;
-  const Words words(machine, keys, !is_prepared);
+  const Words words(executor, keys, !is_prepared);
   if (words.limit() > 2 * static_cast<std::uint64_t>(keys.entries)) return false;
   const std::int64_t affordable =
       keys.entries / (least_entries_per_cell * static_cast<std::int64_t>(words.limit()));
@@ -141,7 +141,7 @@ bool try_scatter(const Machine& machine, const SegmentProblem& problem) {
   if (is_prepared && affordable < 2) return false;
   const std::int64_t parts =
       std::min({affordable, count_tiles(keys.entries) / least_part_tiles, most_parts});
-  Scatterer(machine, problem, words, std::max<std::int64_t>(parts, 1)).run();
+  Scatterer(executor, problem, words, std::max<std::int64_t>(parts, 1)).run();
   return true;
 }
 

@@ -59,8 +59,8 @@ LaneBlock LaneBlocks::operator[](std::int64_t index) const {
 }
 
 // The tiles start as zeros, since idle lanes of a vector compute on what they hold.
-Tiles::Tiles(const Machine& machine, const Values& values, DType real)
-    : kernels_(real == DType::f64 ? *machine.set.f64 : *machine.set.f32),
+Tiles::Tiles(const Executor& executor, const Values& values, DType real)
+    : kernels_(real == DType::f64 ? *executor.set.f64 : *executor.set.f32),
       values_(values),
       real_(real),
       width_(LaneBlocks(values).widest()),

@@ -7,7 +7,7 @@
 
 #include "core/dtype.hpp"
 #include "core/integers.hpp"
-#include "families/sparse/cpu/machine.hpp"
+#include "families/sparse/cpu/executor.hpp"
 #include "families/sparse/problem.hpp"
 
 namespace softlight::sparse {
@@ -47,7 +47,7 @@ class LaneBlocks {
 /// One thread's tile for each operand, in the type `real`, and the kernels' own lines.
 class Tiles {
  public:
-  Tiles(const Machine& machine, const Values& values, DType real);
+  Tiles(const Executor& executor, const Values& values, DType real);
 
   [[nodiscard]] void* line(ops::Operand operand, int lane) const {
     return line_at(spare_lines + operand * width_ + lane);

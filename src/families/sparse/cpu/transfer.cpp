@@ -13,10 +13,10 @@ namespace softlight::sparse {
 namespace {
 
 /// Writes the coordinates of each entry of `span` side by side.
-void spell_out(const Machine& machine, const Keys& keys, Span span, std::int64_t* to) {
+void spell_out(const Executor& executor, const Keys& keys, Span span, std::int64_t* to) {
   Positions buffer;
   for (int axis = 0; axis < keys.count; ++axis) {
-    const std::int64_t* positions = read_positions(machine, keys, axis, span, buffer);
+    const std::int64_t* positions = read_positions(executor, keys, axis, span, buffer);
     for (int at = 0; at < span.count; ++at) to[at * keys.count + axis] = positions[at];
   }
 }
@@ -24,13 +24,13 @@ void spell_out(const Machine& machine, const Keys& keys, Span span, std::int64_t
 /// All keys of a Grouping, by their rank in its order.
 class KeyTable {
  public:
-  KeyTable(const Machine& machine, const Grouping& grouping)
+  KeyTable(const Executor& executor, const Grouping& grouping)
       : order_(SortedEntries(grouping).order),
         size_(grouping.keys.entries),
         width_(grouping.keys.count),
         keys_(std::make_unique_for_overwrite<std::int64_t[]>(size_ * width_)) {
-    machine.for_tiles(size_, [&](Span span) {
-      spell_out(machine, grouping.keys, span, keys_.get() + span.begin * width_);
+    executor.for_tiles(size_, [&](Span span) {
+      spell_out(executor, grouping.keys, span, keys_.get() + span.begin * width_);
     });
   }
 
@@ -105,17 +105,17 @@ void add_up(Tiles& tiles, const Terms& terms, const LaneBlock& block, Span span)
 
 }  // namespace
 
-void match(const Machine& machine, const MatchProblem& problem) {
-  const KeyTable table(machine, problem.from);
+void match(const Executor& executor, const MatchProblem& problem) {
+  const KeyTable table(executor, problem.from);
   const Keys& to = problem.to;
   const LaneBlocks blocks(problem.values);
   const auto work = [&](std::int64_t first, std::int64_t last) {
-    Tiles tiles(machine, problem.values, DType::f64);
+    Tiles tiles(executor, problem.values, DType::f64);
     std::vector<std::int64_t> keys(std::size_t{tile_entries} * to.count);
     Terms terms;
     for (std::int64_t tile = first, rank = 0; tile < last; ++tile) {
       const Span span = span_of(tile, to.entries);
-      spell_out(machine, to, span, keys.data());
+      spell_out(executor, to, span, keys.data());
       terms.entries.clear();
       terms.places.clear();
       for (int at = 0; at < span.count; ++at) {
@@ -130,23 +130,23 @@ void match(const Machine& machine, const MatchProblem& problem) {
       }
     }
   };
-  machine.share(to.entries * problem.values.lane_count, count_tiles(to.entries), work);
+  executor.parallel_for(to.entries * problem.values.lane_count, count_tiles(to.entries), work);
 }
 
-void gather(const Machine& machine, const GatherProblem& problem) {
+void gather(const Executor& executor, const GatherProblem& problem) {
   const Keys& to = problem.to;
   Values values = problem.values;
   values.entry_stride[ops::source] = 1;  // The order counts elements.
   const LaneBlocks blocks(values);
   const auto work = [&](std::int64_t first, std::int64_t last) {
-    Tiles tiles(machine, values, values.buffers[ops::out].dtype);
+    Tiles tiles(executor, values, values.buffers[ops::out].dtype);
     Positions buffer;
     Positions elements;
     for (std::int64_t tile = first; tile < last; ++tile) {
       const Span span = span_of(tile, to.entries);
       elements.fill(0);
       for (int axis = 0; axis < to.count; ++axis) {
-        const std::int64_t* positions = read_positions(machine, to, axis, span, buffer);
+        const std::int64_t* positions = read_positions(executor, to, axis, span, buffer);
         for (int at = 0; at < span.count; ++at)
           elements[at] += positions[at] * problem.strides[axis];
       }
@@ -157,12 +157,12 @@ void gather(const Machine& machine, const GatherProblem& problem) {
       }
     }
   };
-  machine.share(to.entries * values.lane_count, count_tiles(to.entries), work);
+  executor.parallel_for(to.entries * values.lane_count, count_tiles(to.entries), work);
 }
 
-void distinct(const Machine& machine, const DistinctProblem& problem) {
+void distinct(const Executor& executor, const DistinctProblem& problem) {
   const Keys& keys = problem.from.keys;
-  const KeyTable table(machine, problem.from);
+  const KeyTable table(executor, problem.from);
   const SortedEntries sorted(problem.from);
   const auto write = [&](std::int64_t entry, const std::int64_t* key) {
     for (int axis = 0; axis < keys.count; ++axis) {
@@ -181,7 +181,7 @@ void distinct(const Machine& machine, const DistinctProblem& problem) {
     firsts.push_back(firsts.back() + std::popcount(heads));
   }
   const std::int64_t count = firsts.back();
-  machine.for_tiles(keys.entries, [&](Span span) {
+  executor.for_tiles(keys.entries, [&](Span span) {
     std::int64_t next = firsts[span.begin / KeySteps::word];
     for (std::int64_t rank = span.begin; rank < span.begin + span.count; ++rank) {
       if (sorted.is_head(rank)) write(next++, table.key(rank));

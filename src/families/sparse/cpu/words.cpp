@@ -8,12 +8,12 @@ namespace {
 
 constexpr int word_bits = 63;
 
-std::uint64_t largest_position(const Machine& machine, const Keys& keys, int axis) {
+std::uint64_t largest_position(const Executor& executor, const Keys& keys, int axis) {
   std::atomic<std::uint64_t> largest = 0;
-  machine.for_tiles(keys.entries, [&](Span span) {
+  executor.for_tiles(keys.entries, [&](Span span) {
     Positions buffer;
     const std::uint64_t own =
-        machine.kernels.largest(read_positions(machine, keys, axis, span, buffer), span.count);
+        executor.kernels.largest(read_positions(executor, keys, axis, span, buffer), span.count);
     for (std::uint64_t seen = largest; own > seen && !largest.compare_exchange_weak(seen, own);) {
     }
   });
@@ -22,14 +22,14 @@ std::uint64_t largest_position(const Machine& machine, const Keys& keys, int axi
 
 }  // namespace
 
-Words::Words(const Machine& machine, const Keys& keys, bool are_checked)
-    : machine_(machine), keys_(keys) {
+Words::Words(const Executor& executor, const Keys& keys, bool are_checked)
+    : executor_(executor), keys_(keys) {
   std::uint64_t largest = 0;
   for (int axis = keys.count - 1; axis >= 0; --axis) {
     // A size above the number of entries is often just a limit.
     const std::int64_t size = keys.coordinates[axis].size;
     largest =
-        are_checked && size <= keys.entries ? size - 1 : largest_position(machine, keys, axis);
+        are_checked && size <= keys.entries ? size - 1 : largest_position(executor, keys, axis);
     bits_[axis] = static_cast<int>(std::bit_width(largest));
     if (words_.empty() || words_.back().bits + bits_[axis] > word_bits) {
       words_.push_back({axis, axis + 1, 0});
@@ -43,10 +43,10 @@ Words::Words(const Machine& machine, const Keys& keys, bool are_checked)
 }
 
 const std::int64_t* Words::pack(const Word& word, Span span, Positions& buffer) const {
-  const std::int64_t* packed = read_positions(machine_, keys_, word.first, span, buffer);
+  const std::int64_t* packed = read_positions(executor_, keys_, word.first, span, buffer);
   for (int axis = word.first + 1; axis < word.end; ++axis) {
     Positions other;
-    const std::int64_t* low = read_positions(machine_, keys_, axis, span, other);
+    const std::int64_t* low = read_positions(executor_, keys_, axis, span, other);
     for (int at = 0; at < span.count; ++at) buffer[at] = packed[at] << bits_[axis] | low[at];
     packed = buffer.data();
   }

@@ -18,7 +18,7 @@ struct Word {
 class Words {
  public:
   /// Unless the keys `are_checked`, it looks at every position instead of trusting the sizes.
-  Words(const Machine& machine, const Keys& keys, bool are_checked = true);
+  Words(const Executor& executor, const Keys& keys, bool are_checked = true);
 
   /// The least significant first.
   [[nodiscard]] const std::vector<Word>& list() const { return words_; }
@@ -28,7 +28,7 @@ class Words {
   const std::int64_t* pack(const Word& word, Span span, Positions& buffer) const;
 
  private:
-  const Machine& machine_;
+  const Executor& executor_;
   const Keys& keys_;
   std::array<int, Keys::capacity> bits_{};
   std::vector<Word> words_;

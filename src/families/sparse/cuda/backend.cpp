@@ -38,10 +38,7 @@ class GpuBackend final : public sparse::Backend {
   }
 
   void dense(const Problem& problem, Scratch scratch) override {
-    const cuda::Plan plan = make_plan(problem, runner_.device());
-    const std::size_t size = Runner::workspace_size(problem, plan);
-    const Context context{.stream = launcher_.stream, .workspace = {scratch.take(size), size}};
-    if (!scratch.is_dry()) runner_.run(problem, plan, context);
+    runner_.run(problem, make_plan(problem, runner_.device()), launcher_.stream, scratch);
   }
 
   void match(const sparse::MatchProblem& problem, Scratch scratch) override {

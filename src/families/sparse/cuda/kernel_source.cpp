@@ -3,6 +3,8 @@
 #include <array>
 #include <string>
 
+#include "core/diagnostics.hpp"
+
 namespace softlight::cuda::segmented {
 namespace {
 
@@ -44,6 +46,19 @@ std::string literal(const Plan& plan) {
 }
 
 }  // namespace
+
+std::string work_of(const Plan& plan) {
+  const std::string step =
+      std::string("sparse ") + definitions[static_cast<int>(plan.step)].function;
+  const bool has_formula = plan.has(ops::source) && plan.step < Step::pack_keys;
+  return has_formula ? step + ", " + softlight::to_string(plan.recipe) : step;
+}
+
+std::string to_string(const Plan& plan) {
+  return "width=" + std::to_string(plan.width) + " run=" + std::to_string(plan.run) +
+         " threads=" + std::to_string(plan.threads()) +
+         " min_blocks=" + std::to_string(plan.min_blocks);
+}
 
 KernelSource kernel_source(const Plan& plan) {
   const auto [function, header, arguments] = definitions[static_cast<int>(plan.step)];

@@ -9,6 +9,9 @@ namespace softlight::cuda::segmented {
 void Launcher::launch(const Plan& plan, Index blocks, const void* arguments,
                       Index& first_block) const {
   const Kernel& kernel = registry.kernel(plan, [&plan] { return kernel_source(plan); });
+  registry.report([&] {
+    return std::pair(work_of(plan), to_string(plan) + " blocks=" + std::to_string(blocks));
+  });
   const Index most = registry.device().max_grid;
   for (first_block = 0; first_block < blocks; first_block += most) {
     kernel.launch(std::min(most, blocks - first_block), arguments, stream);

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 
+#include "core/workspace.hpp"
 #include "cuda/fitting.hpp"
 #include "cuda/registry.hpp"
 #include "cuda/runner.hpp"
@@ -10,11 +11,8 @@
 #include "families/sparse/device/arguments.hpp"
 #include "families/sparse/device/plan.hpp"
 #include "families/sparse/problem.hpp"
-#include "families/sparse/scratch.hpp"
 
 namespace softlight::cuda::segmented {
-
-using sparse::Scratch;
 
 struct Launcher {
   Registry& registry;

@@ -1,0 +1,145 @@
+#include "binder.hpp"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include "core/ambiguity.hpp"
+#include "families/families.hpp"
+#include "options.hpp"
+#include "parse.hpp"
+
+namespace softlight::python {
+
+Binder::Binder(std::string_view family, bool backward, const nb::dict& fixed,
+               const nb::dict& defaults, int positional, int required, int lead, nb::dict libraries)
+    : family_(family_named(family)),
+      backward_(backward),
+      fixed_(to_settings(family_, fixed)),
+      positional_(positional),
+      required_(required),
+      lead_(lead),
+      libraries_(std::move(libraries)) {
+  for (const auto [keyword, fallback] : defaults) {
+    Parameter parameter{nb::cast<std::string>(keyword), nb::borrow(fallback)};
+    parameter.is_axis = parameter.name == "axis";
+    const std::string meant = parameter.is_axis              ? "dim"
+                              : parameter.name == "keepdims" ? "keepdim"
+                                                             : parameter.name;
+    for (int option = 0; option < std::ssize(family_.options); ++option) {
+      const OptionField& field = family_.options[option];
+      if ((field.keyword.empty() ? field.name : field.keyword) == meant) parameter.option = option;
+    }
+    for (int slot = slot_count - 1; slot >= 0; --slot) {
+      if (slot % max_arrays >= std::ssize(family_.arrays)) continue;
+      const bool may_be_given =
+          backward || family_.field(slot).role == Role::input || meant == "out";
+      if (may_be_given && (backward || slot < max_arrays) &&
+          family_.keyword_of(slot, backward) == meant) {
+        parameter.slot = slot;
+      }
+    }
+    if (parameter.slot < 0 && parameter.option < 0) refuse(meant.c_str(), "is not in the table");
+    if (parameter.name == "dim") default_dim_ = parameter.fallback;
+    places_[keyword] = parameters_.size();
+    parameters_.push_back(std::move(parameter));
+  }
+}
+
+bool Binder::take_option(const Parameter& parameter, nb::handle value, Settings& settings,
+                         GivenAxes& axes) const {
+  // A number in place of an array is marked as given, so that no front end takes it for one.
+  if (value.is(parameter.fallback) && (parameter.slot < 0 || value.is_none())) return true;
+  if (parameter.option < 0) return value.is_none();
+  if (parameter.option == 0) {
+    (parameter.is_axis ? axes.axis : axes.dim) = value;
+    return true;
+  }
+  const Kind kind = family_.options[parameter.option].kind;
+  const char* name = parameter.name.c_str();
+  if (kind == Kind::dtype) return false;
+  if (parameter.slot >= 0) {
+    if (value.is_none() && kind == Kind::philox) return true;
+    if (value.is_none()) refuse_type(name, value, "a real number or an array");
+    if (kind == Kind::philox ? !parse_philox(value) : !is_number(value)) return false;
+  }
+  parse_option(family_, parameter.option, name, value, settings);
+  return true;
+}
+
+void Binder::take_axes(const GivenAxes& axes, Settings& settings) const {
+  if (axes.axis.is_valid() && axes.dim.is_valid() && !axes.dim.equal(default_dim_)) {
+    throw Error(ErrorKind::type, "got both dim and axis; they mean the same, so give one");
+  }
+  const nb::handle given = axes.axis.is_valid() ? axes.axis : axes.dim;
+  if (given.is_valid() && !given.is(default_dim_)) parse_option(family_, 0, "dim", given, settings);
+}
+
+bool Binder::take(const Parameter& parameter, nb::handle value, const Eager& eager, BoundCall& call,
+                  GivenAxes& axes) const {
+  // An array of the library is no number, which is slow to find out in any other way.
+  const bool is_array = parameter.slot >= 0 && eager.framework.is_own(value);
+  if (!is_array && take_option(parameter, value, call.settings, axes)) return true;
+  if (parameter.slot < 0) {
+    const std::optional<DType> dtype = eager.framework.float_type(value);
+    if (dtype) call.settings.set_integer(parameter.option, static_cast<int>(*dtype));
+    return dtype.has_value();
+  }
+  const char* name = parameter.name.c_str();
+  if (is_array) {
+    return call.try_set(parameter.slot, value, name) &&
+           (parameter.name != "out" || eager.may_write(value));
+  }
+  if (parameter.name != "bias" || !is_pair(value)) return false;
+  return call.try_set(parameter.slot, value[0], name) &&
+         call.try_set(parameter.slot + 1, value[1], name) &&
+         !call.arrays[parameter.slot].shape.empty();  // two numbers may be meant as one array
+}
+
+nb::object Binder::shortcut(nb::handle arguments, nb::handle keywords) const {
+  const Py_ssize_t count = PyTuple_Size(arguments.ptr());
+  if (count < required_ || count > positional_ || !PyDict_Check(keywords.ptr())) return nb::none();
+  const nb::handle lead = PyTuple_GetItem(arguments.ptr(), lead_);
+  const nb::handle found = PyDict_GetItem(libraries_.ptr(), lead.type().ptr());
+  if (!found.is_valid()) return nb::none();
+  const Eager& eager = *nb::inst_ptr<Eager>(found);
+  if (!eager.is_open()) return nb::none();
+
+  BoundCall call(eager.framework, family_, backward_, fixed_);
+  GivenAxes axes;
+  for (Py_ssize_t place = 0; place < count; ++place) {
+    const nb::handle value = PyTuple_GetItem(arguments.ptr(), place);
+    if (!take(parameters_[place], value, eager, call, axes)) return nb::none();
+  }
+  PyObject* keyword = nullptr;
+  PyObject* value = nullptr;
+  for (Py_ssize_t next = 0; PyDict_Next(keywords.ptr(), &next, &keyword, &value) != 0;) {
+    PyObject* const known = PyDict_GetItem(places_.ptr(), keyword);
+    const Py_ssize_t place = known == nullptr ? -1 : PyLong_AsSsize_t(known);
+    if (place < count || !take(parameters_[place], value, eager, call, axes)) return nb::none();
+  }
+  take_axes(axes, call.settings);
+  if (!ambiguities(call).empty()) return nb::none();
+  nb::object result = eager.finish(call);
+  return result.is_valid() ? result : nb::none();
+}
+
+nb::dict Binder::options(const nb::dict& keywords) const {
+  Settings settings = fixed_;
+  GivenAxes axes;
+  for (const auto [keyword, value] : keywords) {
+    take_option(parameters_[nb::cast<std::size_t>(places_[keyword])], value, settings, axes);
+  }
+  take_axes(axes, settings);
+  return to_options(family_, settings);
+}
+
+nb::list Binder::parameters() const {
+  nb::list all;
+  for (const auto& [name, fallback, slot, option, is_axis] : parameters_) {
+    all.append(nb::make_tuple(name, slot < 0 ? nb::none() : nb::cast(family_.name_of(slot)),
+                              option < 0 ? nb::none() : nb::cast(family_.options[option].name)));
+  }
+  return all;
+}
+
+}  // namespace softlight::python

@@ -1,1 +1,0 @@
-target_sources(softlight_python PRIVATE bind.cpp jax.cpp losses.cpp shards.cpp terms.cpp)

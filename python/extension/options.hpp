@@ -1,0 +1,36 @@
+// A family's options between Python values and Settings. A wrong type is refused here; the C++ API
+// judges the values.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include "core/family.hpp"
+
+namespace softlight::python {
+
+namespace nb = nanobind;
+
+/// `name` is what the caller called the option.
+void parse_option(const Family& family, int option, const char* name, nb::handle value,
+                  Settings& settings);
+
+/// A number, a word or a tuple of integers.
+nb::object to_python(const OptionField& field, int option, const Settings& settings);
+
+/// `options` has them by their names in the table.
+Settings to_settings(const Family& family, const nb::dict& options);
+/// Those that were given.
+nb::dict to_options(const Family& family, const Settings& settings);
+
+/// These refuse a name that the table lacks.
+int slot_named(const Family& family, nb::handle name);
+Slots slots_named(const Family& family, nb::handle names);
+nb::tuple names_of(const Family& family, Slots slots);
+/// The order in which a call's arrays are saved.
+std::array<Slots, 2> results_and_inputs(const Family& family, Slots slots);
+nb::object saved_names(const Family& family, Slots saved);
+
+/// Python knows element types by the names of core/dtype.hpp.
+DType dtype_named(nb::handle name);
+
+}  // namespace softlight::python

@@ -1,1 +1,0 @@
-target_sources(softlight_python PRIVATE arguments.cpp bind.cpp handler.cpp)

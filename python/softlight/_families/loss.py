@@ -1,0 +1,128 @@
+"""Cross-entropy and log-probabilities."""
+
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, overload
+
+from softlight._frontends.dispatch import declares
+from softlight._types import A, Array, CrossEntropy, Like, LogProbs, No, Reduction, Window, Yes
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+# fmt: off
+@overload
+def cross_entropy(logits: Like[A], target: Array, *, return_lse: No = False,
+                  **options: "Unpack[CrossEntropy]") -> A: ...
+@overload
+def cross_entropy(logits: Like[A], target: Array, *, return_lse: Yes,
+                  **options: "Unpack[CrossEntropy]") -> tuple[A, A]: ...
+@overload
+def cross_entropy(logits: Like[A], target: Array, *, return_lse: bool,
+                  **options: "Unpack[CrossEntropy]") -> A | tuple[A, A]: ...
+# fmt: on
+@declares("loss", operation="cross_entropy")
+def cross_entropy(
+    logits: Like[A],
+    target: Array,
+    *,
+    dim: int | None = None,
+    axis: int | EllipsisType | None = ...,
+    weight: Array | None = None,
+    ignore_index: int = -100,
+    reduction: Reduction = "mean",
+    label_smoothing: float = 0.0,
+    z_loss: float = 0.0,
+    scale: float = 1.0,
+    softcap: float | None = None,
+    bias: Array | list[Array] | None = None,
+    temperature: float | Array = 1.0,
+    sink: float | Array | None = None,
+    mask: Array | None = None,
+    lengths: Array | None = None,
+    causal: bool = False,
+    window: Window | None = None,
+    diagonal: int | None = None,
+    inplace_backward: bool = False,
+    batch_invariant: bool = False,
+    return_lse: bool = False,
+) -> Any:
+    """What `torch.nn.functional.cross_entropy` means, in one read of the logits.
+
+    The options from `scale` to `diagonal` make scores of the logits, as they do for `softmax`. The
+    result is f64 for f64 logits, and else f32. Autograd differentiates `logits`, probabilities in
+    `target`, `bias`, `temperature` and `sink`.
+
+    Args:
+        logits: A PyTorch, NumPy, CuPy or JAX array, or a list, with any strides.
+        target: A class for each row, or probabilities shaped like `logits`.
+        dim: The axis of the classes. It is required if `logits` has more than two.
+        axis: Another name for `dim`.
+        weight: One factor for each class.
+        ignore_index: A row with this target is not counted, and not read.
+        reduction: "mean", "sum" or "none". A mean over no counted row is 0.
+        label_smoothing: The share of the target that is spread over the included classes.
+        z_loss: Adds this times `logsumexp ** 2` for each counted row.
+        inplace_backward: Unsafe if something reads the logits later without autograd's knowledge,
+            as a checkpoint's closure does: it silently gets their gradient instead. The option
+            lets PyTorch's backward pass write that gradient over `logits`.
+        batch_invariant: Make a row's bits depend on that row's values alone.
+        return_lse: Return `(loss, lse)`, with the logsumexp of every row, ignored or not.
+    """
+
+
+# fmt: off
+@overload
+def log_probs(logits: Like[A], index: Array | None, *, entropy: No = False,
+              **options: "Unpack[LogProbs]") -> A: ...
+@overload
+def log_probs(logits: Like[A], index: Array, *, entropy: Yes,
+              **options: "Unpack[LogProbs]") -> tuple[A, A]: ...
+@overload
+def log_probs(logits: Like[A], index: None, *, entropy: bool,
+              **options: "Unpack[LogProbs]") -> A: ...
+@overload
+def log_probs(logits: Like[A], index: Array | None, *, entropy: bool,
+              **options: "Unpack[LogProbs]") -> A | tuple[A, A]: ...
+# fmt: on
+@declares("loss", operation="log_probs")
+def log_probs(
+    logits: Like[A],
+    index: Array | None,
+    *,
+    dim: int = -1,
+    axis: int | EllipsisType = ...,
+    ignore_index: int = -100,
+    entropy: bool = False,
+    scale: float = 1.0,
+    softcap: float | None = None,
+    bias: Array | list[Array] | None = None,
+    temperature: float | Array = 1.0,
+    sink: float | Array | None = None,
+    mask: Array | None = None,
+    lengths: Array | None = None,
+    causal: bool = False,
+    window: Window | None = None,
+    diagonal: int | None = None,
+    inplace_backward: bool = False,
+    batch_invariant: bool = False,
+) -> Any:
+    """`log_softmax(logits)` at `index`, and shaped like it, in one read of the logits.
+
+    The options from `scale` to `diagonal` make scores of the logits, as they do for `softmax`.
+    A `temperature` of 0 gives the logarithm of greedy softmax, with a gradient of 0. Results are
+    f64 for f64 logits, and else f32.
+
+    Args:
+        logits: A PyTorch, NumPy, CuPy or JAX array, or a list, with any strides.
+        index: Integers, shaped like `logits` with `dim` removed or of any size. With None, the call
+            returns only the entropy.
+        dim: The axis of the classes.
+        axis: Another name for `dim`.
+        ignore_index: Where `index` holds this, the result is 0.
+        entropy: Return `(log_probs, entropy)`, with the entropy of every row, ignored or not.
+        inplace_backward: Unsafe if something reads the logits later without autograd's knowledge,
+            as a checkpoint's closure does: it silently gets their gradient instead. The option
+            lets PyTorch's backward pass write that gradient over `logits`.
+        batch_invariant: Make a row's bits depend on that row's values alone.
+    """

@@ -1,0 +1,58 @@
+"""What the tables leave to JAX's own operations: a loss's reduction, a soft target's gradient."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from softlight._frontends.call import Call, log_softmax_of
+from softlight._frontends.jax import ffi
+from softlight._frontends.numpy import TYPE_NAMES
+
+
+def forward(call: Call, run: Callable[[Call], list[Any]]) -> list[Any]:
+    """The handler gives a loss for each row and XLA reduces them, so a vmap is still one call."""
+    if call.options.get("operation") != "cross_entropy" or call.option("reduction") == "none":
+        return run(call)
+    losses, *others = run(call.with_options(reduction="none"))
+    total = losses.sum()
+    if call.option("reduction") == "mean":
+        counted = _denominator(call, losses)
+        divisor = jnp.where(counted == 0, 1, counted)
+        # Dividing first would flush tiny losses to 0, so it is only for a sum that overflows.
+        mean = jnp.where(jnp.isinf(total), (losses / divisor).sum(), total / divisor)
+        total = jnp.where(counted == 0, total * 0, mean)
+    return [total, *others]
+
+
+def _denominator(call: Call, losses: Any) -> Any:
+    target, weight = call.arrays["target"], call.arrays.get("weight")
+    limits = np.iinfo(target.dtype) if jnp.issubdtype(target.dtype, jnp.integer) else None
+    counted = jnp.ones(losses.shape, bool)
+    if limits and limits.min <= call.option("ignore_index") <= limits.max:
+        counted = (target != call.option("ignore_index")).reshape(losses.shape)
+    if limits is None or weight is None or weight.size == 0:
+        return counted.sum().astype(losses.dtype)
+    classes = target.reshape(losses.shape)
+    sharding = jax.typeof(classes).sharding
+    shares = weight.at[classes].get(
+        mode="clip", out_sharding=sharding if any(sharding.spec) else None
+    )
+    return jnp.where(counted, shares, 0).sum(dtype=losses.dtype)
+
+
+def gradients(call: Call) -> dict[str, Any]:
+    """For a backward call. A class of probability 0 gets 0, not an infinity."""
+    if "target" not in call.wanted or "grad_loss" not in call.arrays:
+        return {}
+    grad, weight = call.arrays["grad_loss"], call.arrays.get("weight")
+    (logs,) = ffi.run(log_softmax_of(call, TYPE_NAMES[grad.dtype.name])).values()
+    axis = call.option("dim") % logs.ndim
+    factor = jnp.expand_dims(grad, axis) * (call.option("label_smoothing") - 1)
+    if weight is not None:
+        along = [-1 if at == axis else 1 for at in range(logs.ndim)]
+        factor = factor * weight.astype(factor.dtype).reshape(along)
+    gradient = jnp.where(logs == -jnp.inf, 0, logs) * factor
+    return {"target": gradient.astype(call.arrays["target"].dtype)}

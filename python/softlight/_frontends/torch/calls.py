@@ -1,0 +1,131 @@
+"""The way in for a call on tensors that the extension has not made by itself.
+
+Dynamo can trace this.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from softlight._frontends import patterns
+from softlight._frontends.binding import bind
+from softlight._frontends.call import Call, returned
+from softlight._frontends.signature import Signature
+from softlight._frontends.torch import autograd, operators, private, released_operators, sparse
+from softlight._frontends.torch.autograd import eager
+from softlight._frontends.torch.rules import RULES
+from softlight._frontends.torch.symbols import describe_traced, parse_options
+from softlight._frontends.torch.tensors import (
+    INTEGERS,
+    TYPE_NAMES,
+    check_memory,
+    framework,
+    library,
+    operand,
+    readable,
+    records,
+    with_autocast,
+)
+
+__all__ = ["PLAIN_TYPES", "call", "eager", "prepare_index"]
+
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+operators.define_all()
+released_operators.define_all()
+
+
+def call(signature: Signature, given: dict[str, Any]) -> Any:
+    options = parse_options(signature, given)
+    sources = [given.get(name) for name in ("x", "y", "undropped")]
+    if signature.family.name == "dense" and any(map(_is_sparse, sources)):
+        return sparse.call(signature, given, options)
+    return returned(run(bound_call(signature, given, options), signature.arrays.get("out")))
+
+
+def bound_call(signature: Signature, given: dict[str, Any], options: dict[str, Any]) -> Call:
+    """With what PyTorch adds to a forward call: autocast, and a seed for dropout."""
+    lead = given[signature.lead]
+    if not signature.backward and given.get("dtype") is not None and lead.dtype in INTEGERS:
+        given = {**given, signature.lead: lead.double()}
+    bound = bind(library, signature, given, options)
+    for name, tensor in bound.arrays.items():
+        if bound.family.arrays[name].gradient == "refused" and records(tensor):
+            raise ValueError(
+                f"{name} requires grad, but a loss gives it none; give {name}.detach()"
+            )
+    if signature.backward:
+        return bound
+    if given.get("out") is None:
+        bound = with_autocast(bound)
+    if options.get("dropout", 0) != 0 and given.get("seed") is None:
+        # It stays on the device, so nothing waits and each replay of a CUDA graph draws anew.
+        bound = bound.with_arrays(seed=torch.randint(2**63 - 1, (2,), device=lead.device))
+    return bound
+
+
+def run(bound: Call, out_name: str | None = None) -> Sequence[Tensor]:
+    """`out_name` is the table's name for `out`, if the call may have one."""
+    out = None if out_name is None else bound.arrays.get(out_name)
+    is_traced = autograd.is_traced(bound)
+    if is_traced and not torch.compiler.is_dynamo_compiling():  # there, the fake kernel checks
+        describe_traced(bound)
+    if out is not None and records(*bound.arrays.values()):
+        raise ValueError(
+            "out was given while autograd records this call; leave it out, or use torch.no_grad()"
+        )
+    if not is_traced:
+        if out is not None:
+            _check_writable(out)
+        return autograd.run(bound)
+    if out is not None:
+        return _copied(bound, out)
+    if private.in_transform():
+        return RULES[bound.family.name].in_transform(bound, autograd.run)
+    return autograd.run(bound)
+
+
+def _check_writable(out: Tensor) -> None:
+    check_memory(out, "out")
+    if private.is_zero_tensor(out):
+        raise ValueError("out has no memory")
+    if out.is_neg():
+        raise ValueError("out has its negative bit set; give out.resolve_neg() or a new tensor")
+    if out.is_inference() and not torch.is_inference_mode_enabled():
+        raise ValueError("out is an inference tensor; it can be written only in inference mode")
+
+
+def _copied(bound: Call, out: Tensor) -> Sequence[Tensor]:
+    """An operator writes to no argument. What is added to `out` must not be rounded before."""
+    out_name = "grad_" + bound.family.first if bound.backward else "y"
+    arrays = {name: tensor for name, tensor in bound.arrays.items() if name != out_name}
+    options = {name: value for name, value in bound.options.items() if name != "accumulate"}
+    plain, dtype = bound._replace(options=options, arrays=arrays), TYPE_NAMES[out.dtype]
+    source = plain.source()
+    if options.get("dtype", dtype) != dtype or (out.shape, out.device) != (
+        source.shape,
+        source.device,
+    ):
+        describe_traced(bound)  # raises the reason
+    accumulates = bound.option("accumulate")
+    if accumulates:
+        dtype = "f64" if torch.float64 in (source.dtype, out.dtype) else "f32"
+    first, *others = autograd.run(plain.with_options(dtype=dtype))
+    if accumulates and bound.option("return_undropped"):
+        others = [*others[:-1], others[-1].to(out.dtype)]
+    return [out.copy_(first + out if accumulates else first), *others]
+
+
+def _is_sparse(value: Any) -> bool:
+    """Jagged tensors are among these."""
+    return isinstance(value, Tensor) and value.layout != torch.strided
+
+
+@torch.inference_mode(False)  # autograd could not save what an evaluation step had prepared
+def prepare_index(index: Tensor, num_segments: Any) -> tuple[Tensor, Any]:
+    if torch.compiler.is_dynamo_compiling() or eager.is_traced((index,)):
+        raise NotImplementedError("an index cannot be prepared under a tracer; do it beforehand")
+    own = readable(operand(index, "index", "integers", index), "index").clone()
+    return own, patterns.group_index(framework, own, num_segments)

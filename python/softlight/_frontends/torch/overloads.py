@@ -1,0 +1,36 @@
+"""Hands a call to one of `torch.ops.softlight`. Dynamo can trace this.
+
+Each family has an operator and its `_backward`, which take a packed call and return its outputs.
+
+    packed         runs in C++. Exported programs hold this one
+    packed_python  runs the same from Python, for what needs Python when it runs
+    packed_kernel  is `packed` with no autograd, which a compiled graph has no more use for
+"""
+
+from typing import Any
+
+import torch
+
+from softlight._frontends.call import Call
+from softlight._frontends.packed import pack
+from softlight._frontends.tables import Family
+
+
+def packet_of(family: Family, backward: bool) -> Any:
+    return getattr(torch.ops.softlight, family.operator + ("_backward" if backward else ""))
+
+
+def call_operator(call: Call, needs_python: bool = False) -> list[torch.Tensor]:
+    packed, packet = pack(call, _is_constant), packet_of(call.family, call.backward)
+    # The stable ABI has no symbolic float, such as a scale that follows a dynamic size.
+    in_python = needs_python or not all(_is_constant(number) for number in packed.numbers)
+    results: list[torch.Tensor] = (packet.packed_python if in_python else packet.packed)(*packed)
+    return results
+
+
+def _is_constant(number: Any) -> bool:
+    if not torch.compiler.is_dynamo_compiling():
+        return not isinstance(number, (torch.SymFloat, torch.SymInt))
+    from torch.fx.experimental.symbolic_shapes import has_static_value
+
+    return has_static_value(number)

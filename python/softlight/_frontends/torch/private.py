@@ -1,0 +1,288 @@
+"""All use of PyTorch's private Python API, which a new release may change. Dynamo can trace the
+functions that say so.
+"""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch._compile import _disable_dynamo
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch._guards import CompileContext
+from torch._prims_common import is_contiguous_or_false
+from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
+
+__all__ = ["is_contiguous_or_false"]
+
+_C: Any = torch._C
+_aten: Any = torch.ops.aten
+_Key: Any = torch.DispatchKey
+_EAGER_KEYS = torch.DispatchKeySet(_Key.BackendSelect).add(_Key.ADInplaceOrView)
+
+# Tracers and transforms
+
+# Where the extension reads the level of forward mode.
+DUAL_LEVEL = vars(forward_ad), "_current_level"
+
+
+def read_modes() -> tuple[bool, bool]:
+    """(tracing, CUDA autocast). Every tracer, mode and transform adds a key to the thread's."""
+    included = _C._dispatch_tls_local_include_set()
+    return (included - _EAGER_KEYS).raw_repr() != 0, torch.is_autocast_enabled("cuda")
+
+
+def in_transform() -> bool:
+    """Whether a transform of torch.func is active. Dynamo can trace this."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def builds_graph() -> bool:
+    """Whether a tracer is at work, so that no value or stride may be relied on."""
+    keys = _C._TorchDispatchModeKey
+    modes = (_C._get_dispatch_mode(key) for key in (keys.PROXY, keys.FAKE))
+    return bool(_C._get_tracing_state()) or any(mode is not None for mode in modes)
+
+
+def in_torch_compile() -> bool:
+    """Whether AOTAutograd is lowering a graph for it, which nothing will differentiate again."""
+    lowers = _C._get_dispatch_mode(_C._TorchDispatchModeKey.FUNCTIONAL) is not None
+    return lowers and CompileContext.try_get() is not None and not torch.compiler.is_exporting()
+
+
+def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+    """After a graph break Dynamo would trace the function's frames. It is slow to import."""
+    disabled = _disable_dynamo(function)
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        return (disabled if "torch._dynamo" in sys.modules else function)(*arguments, **keywords)
+
+    return call
+
+
+def while_compiling(function: Callable[[dict[str, Any]], None], names: Sequence[str]) -> Any:
+    """For `at_compile_time`: shows `function` these variables of the caller, with fake tensors."""
+
+    def look(caller: Any) -> None:
+        def example(proxy: Any) -> Any:
+            return proxy.node.meta["example_value"] if isinstance(proxy, torch.fx.Proxy) else proxy
+
+        proxies = {name: caller.get_local(name).as_proxy() for name in names}
+        function(torch.utils._pytree.tree_map(example, proxies))
+
+    return look
+
+
+def comptime() -> Any:
+    """`comptime()(while_compiling(...))` has Dynamo run a function, and not trace it."""
+    from torch._dynamo.comptime import comptime
+
+    return comptime
+
+
+def example_size(size: Any) -> Any:
+    """The size in the traced example, which ties no graph to it. None if it depends on data."""
+    return size.node.hint if isinstance(size, torch.SymInt) else size
+
+
+# Operators
+
+
+class SingleLevelNode(_SingleLevelFunction):
+    """An autograd function for one level of a transform, as ATen's are. Its `apply` is also twice
+    as quick as that of `torch.autograd.Function`.
+    """
+
+    apply: ClassVar[Callable[..., Any]]
+
+    _compiled_autograd_key = staticmethod(torch.autograd.Function._compiled_autograd_key)
+
+
+one_level: Callable[[], contextlib.AbstractContextManager[None]] = (
+    enable_single_level_autograd_function
+)
+below_autograd: Callable[[], contextlib.AbstractContextManager[None]] = (
+    _C._AutoDispatchBelowAutograd
+)
+
+
+def after_autograd(keys: Any) -> Any:
+    return keys & _C._after_autograd_keyset
+
+
+def follows_derivatives() -> bool:
+    """Whether either mode of autograd is on."""
+    return torch.is_grad_enabled() or bool(_C._is_fwd_grad_enabled())
+
+
+def forward_mode_on() -> contextlib.AbstractContextManager[None]:
+    return forward_ad._set_fwd_grad_enabled(True)
+
+
+def parameter_names(op: Any) -> list[str]:
+    return [parameter.name for parameter in op._schema.arguments]
+
+
+def decomposed(op: Any, *arguments: Any) -> Any:
+    return op._op_dk(_Key.CompositeImplicitAutograd, *arguments)
+
+
+def unregister(library: Any) -> None:
+    library._destroy()
+
+
+# Autograd
+
+# Called with False, it gives None unless tensors are saved through hooks.
+top_saving_hooks: Callable[[bool], Any] = _C._autograd._top_saved_tensors_default_hooks
+
+
+def in_compiled_autograd() -> bool:
+    module = sys.modules.get("torch._dynamo.compiled_autograd")
+    return module is not None and module.in_compiled_autograd_region
+
+
+def backward_names_inputs() -> bool:
+    """Whether this pass is `torch.autograd.grad`, or a `backward` with `inputs`."""
+    return not torch.autograd._is_checkpoint_valid()  # type: ignore[no-untyped-call]
+
+
+def backward_roots() -> Iterator[Any]:
+    """The engine does not tell them, but its caller is on a stack: for a GPU, another thread's."""
+    code = torch.autograd.graph._engine_run_backward.__code__
+    frame: FrameType | None
+    for frame in sys._current_frames().values():
+        while frame is not None:
+            if frame.f_code is code:
+                for root in frame.f_locals[code.co_varnames[0]]:
+                    yield root.grad_fn if isinstance(root, Tensor) else root.node
+            frame = frame.f_back
+
+
+def age_of(node: Any) -> int:
+    """Greater for a node that was made later."""
+    number: int = node._sequence_nr()
+    return number
+
+
+# A number for the backward pass that this thread is in, or -1.
+running_pass: Callable[[], int] = _C._current_graph_task_id
+
+
+def age_of_running_node() -> int | None:
+    node = _C._current_autograd_node()
+    return None if node is None else age_of(node)
+
+
+def has_hooked_tensor(node: Any, results_only: bool) -> bool:
+    """Whether the node still has a tensor that it saved through hooks."""
+    kind: Any = type(node)
+    for name in _saved_names(kind):
+        if results_only and not name.startswith(("_raw_saved_result", "_raw_saved_tensors")):
+            continue
+        try:
+            found = getattr(node, name)
+        except RuntimeError:  # the node has run, and has let go of them
+            continue
+        listed = found if isinstance(found, tuple) else (found,)
+        if any(getattr(each, "unpack_hook", None) is not None for each in listed):
+            return True
+    return False
+
+
+@functools.cache
+def _saved_names(kind: type) -> list[str]:
+    return [name for name in dir(kind) if name.startswith("_raw_saved_")]
+
+
+# Tensors
+
+# The attribute that `base_of` reads, for the extension.
+BASE = "_base"
+
+
+def base_of(tensor: Tensor) -> Any:
+    return tensor._base
+
+
+def version_of(tensor: Tensor) -> int:
+    return tensor._version
+
+
+def has_hooks(tensor: Tensor) -> bool:
+    return bool(tensor._backward_hooks)
+
+
+def is_zero_tensor(tensor: Tensor) -> bool:
+    return tensor._is_zerotensor()
+
+
+has_storage: Callable[[Tensor], bool] = _C._has_storage
+are_aliases: Callable[[Tensor, Tensor], bool] = _C._is_alias_of
+
+
+def storage_users(tensor: Tensor) -> int:
+    """The tensors that hold its memory, itself included."""
+    storage = tensor.untyped_storage()
+    users: int = _C._storage_Use_Count(storage._cdata)
+    return users - 1
+
+
+@contextlib.contextmanager
+def unseen_by_modes() -> Iterator[None]:
+    with _C._DisableTorchDispatch(), _C.DisableTorchFunction():
+        yield
+
+
+# What `softlight bench` measures, or measures with
+
+softmax_backward: Callable[..., Tensor] = torch._softmax_backward_data
+log_softmax_backward: Callable[..., Tensor] = torch._log_softmax_backward_data
+sparse_softmax_backward: Callable[..., Tensor] = torch._sparse_softmax_backward_data
+
+
+def keep_gpu_busy(cycles: int) -> None:
+    torch.cuda._sleep(cycles)  # type: ignore[no-untyped-call]
+
+
+def aten_softmax(x: Tensor) -> Any:
+    return torch.ops.aten._softmax.default(x, -1, False)
+
+
+def without_donated_buffers() -> Any:
+    """A compiled backward pass that reuses the memory of what was saved can run only once."""
+    from torch._functorch import config
+
+    return config.patch(donated_buffer=False)
+
+
+# Sparse and nested tensors. The public constructors warn about unchecked invariants, even when
+# told not to check.
+
+new_coo: Callable[..., Tensor] = _aten._sparse_coo_tensor_unsafe.default
+new_compressed: Callable[..., Tensor] = _aten._sparse_compressed_tensor_unsafe.default
+
+
+def coo_parts(tensor: Tensor) -> tuple[Tensor, Tensor]:
+    """The indices and the values, coalesced or not."""
+    return tensor._indices(), tensor._values()
+
+
+def ragged_axis(tensor: Any) -> int:
+    """Dynamo can trace this, and the next."""
+    axis: int = tensor._ragged_idx
+    return axis
+
+
+def cached_lengths(tensor: Any) -> tuple[Any, Any]:
+    """The least and the greatest length of a jagged tensor, where they are known."""
+    return tensor._maybe_min_seqlen, tensor._maybe_max_seqlen

@@ -1,0 +1,37 @@
+"""What a family may say to PyTorch's front end, and what holds if it says nothing."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from torch import Tensor
+
+from softlight._frontends.call import Call
+
+# Makes a call of any family, and returns its outputs.
+Run: TypeAlias = Callable[[Call], Sequence[Tensor]]
+
+
+class Rules:
+    def forward(self, call: Call) -> dict[str, Tensor]:
+        """The results by name, in PyTorch's own operations. Only their derivatives are used."""
+        raise NotImplementedError(f"softlight's {call.family.operator} has no derivative")
+
+    def backward(self, call: Call) -> dict[str, Tensor]:
+        """The same for a backward call."""
+        return self.forward(call)
+
+    def gradients(self, call: Call, run: Run) -> dict[str, Tensor]:
+        """For a backward call: the wanted gradients that the table leaves to the front end."""
+        return {}
+
+    def in_transform(self, call: Call, run: Run) -> Sequence[Tensor]:
+        """Makes a call under torch.func, in a form that vmap can fold. Dynamo can trace this."""
+        return run(call)
+
+    def needs_host(self, call: Call) -> bool:
+        """Whether `on_host` would make the call faster. Dynamo can trace this."""
+        return False
+
+    def on_host(self, call: Call) -> Call:
+        """An equal call, found by looking at the values of this one's tensors."""
+        return call

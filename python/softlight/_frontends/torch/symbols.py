@@ -1,0 +1,139 @@
+"""Options and sizes that a tracer has made symbolic. Dynamo can trace `parse_options`."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from softlight._frontends.call import Call, Description, Facts, describe
+from softlight._frontends.signature import Signature
+from softlight._frontends.torch.tensors import TYPE_NAMES
+
+_STAND_INS = {torch.SymInt: 1, torch.SymFloat: 0.5, torch.SymBool: True}
+_NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
+
+
+def describe_traced(call: Call, batch_axes: Any = None) -> Description:
+    """Refuses now what the kernel would. It alone can judge what is symbolic.
+
+    With `batch_axes`, which has the batch's axis of each array or None, it is of one example.
+    """
+    shapes = example_shapes(call, batch_axes)
+    if not all(isinstance(size, int) for shape in shapes.values() for size in shape):
+        shapes = {name: [1] * len(shape) for name, shape in shapes.items()}
+        if "seed" in shapes and call.arrays["seed"].dtype is torch.int64:
+            shapes["seed"] = [2]
+    facts: dict[str, Facts] = {
+        name: (shapes[name], TYPE_NAMES[tensor.dtype], str(tensor.device))
+        for name, tensor in call.arrays.items()
+    }
+    return describe(call._replace(options=_concrete(call.options)), facts)
+
+
+def example_shapes(call: Call, batch_axes: Any = None) -> dict[str, list[Any]]:
+    axes = batch_axes or {}
+    return {
+        name: [size for axis, size in enumerate(tensor.shape) if axis != axes.get(name)]
+        for name, tensor in call.arrays.items()
+    }
+
+
+def _concrete(value: Any) -> Any:
+    """With a harmless number for each symbolic one."""
+    if type(value) is dict:
+        return {
+            name: (_fixed if name in ("dim", "axis") else _concrete)(each)
+            for name, each in value.items()
+        }
+    if type(value) in (tuple, list):
+        return type(value)(map(_concrete, value))
+    return _STAND_INS.get(type(value), value)
+
+
+def _fixed(value: Any) -> Any:
+    """An axis can have no stand-in. Its value ties the graph to it."""
+    if type(value) in (tuple, list):
+        return type(value)(map(_fixed, value))
+    return int(value) if isinstance(value, torch.SymInt) else value
+
+
+def parse_options(signature: Signature, given: dict[str, Any]) -> dict[str, Any]:
+    """What the extension's parser gives, which can take no symbol and which Dynamo cannot trace.
+
+    So numbers pass through here. That parser still has the word on any argument that is not plain:
+    Dynamo then breaks its graph, and the error is the eager call's.
+    """
+    in_dynamo = torch.compiler.is_dynamo_compiling()
+    options = dict(signature.fixed) if in_dynamo else signature.binder.options(_concrete(given))
+    if given.get("axis", ...) is not ...:
+        if given.get("dim", signature.defaults["dim"]) != signature.defaults["dim"]:
+            return signature.binder.options(given)
+        given = {**given, "dim": given["axis"]}
+    for keyword, value in given.items():
+        name = signature.options.get(keyword)
+        if name is None or keyword in ("axis", "dtype") or not (in_dynamo or _has_symbol(value)):
+            continue
+        kind = signature.family.kinds[name]
+        if value is None and kind == "axes":
+            options[name] = None
+        elif value is None and signature.defaults[keyword] is None:
+            continue
+        elif value is None or keyword not in signature.arrays or _is_numeric(kind, value):
+            parsed = _parse(kind, value)
+            if parsed is None:
+                return signature.binder.options(given)
+            options.update({name: parsed} if kind != "flag" or parsed else {})
+    return options
+
+
+def _parse(kind: str, value: Any) -> Any:
+    """None for a value that is not plain."""
+    if kind == "flag":
+        return (
+            bool(value) if _is_integer(value) or isinstance(value, (bool, torch.SymBool)) else None
+        )
+    if kind == "choice":
+        return value if isinstance(value, str) and value.isidentifier() else None
+    if kind == "number":
+        return torch.sym_float(value) if _is_number(value) else None  # type: ignore[no-untyped-call]
+    several = isinstance(value, (list, tuple))
+    listed = list(value) if several else [value]
+    if not all(_is_integer(each) for each in listed):
+        return None
+    listed = [each if isinstance(each, _NUMBERS) else int(each) for each in listed]
+    if kind in ("axis", "axes"):  # the results' shapes follow an axis, so a graph is for one
+        listed = [operator.index(each) for each in listed]
+    if kind in ("integer", "axis"):
+        return None if several else listed[0]
+    if kind == "axes":
+        return tuple(listed)
+    if several and len(listed) != 2:
+        return None
+    if kind == "window":
+        return tuple(listed) if several else (listed[0] - 1, 0)
+    words = listed if several else [listed[0], 0]
+    return tuple(word - 2**64 if word >= 2**63 else word for word in words)
+
+
+def _has_symbol(value: Any) -> bool:
+    listed = value if type(value) in (tuple, list) else [value]
+    return any(type(each) in _STAND_INS for each in listed)
+
+
+def _is_numeric(kind: str, value: Any) -> bool:
+    """Whether an argument that may also be an array is none."""
+    if kind == "philox" and isinstance(value, (list, tuple)):
+        return len(value) == 2 and all(_is_integer(each) for each in value)
+    return _is_number(value)
+
+
+def _is_number(value: Any) -> bool:
+    # Dynamo takes a number of NumPy's for an array.
+    return isinstance(value, _NUMBERS) or (
+        not isinstance(value, Tensor) and hasattr(value, "ndim") and value.ndim == 0
+    )
+
+
+def _is_integer(value: Any) -> bool:
+    return _is_number(value) and not isinstance(value, (bool, float, torch.SymFloat))

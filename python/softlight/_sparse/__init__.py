@@ -1,1 +1,0 @@
-"""Softmax over the entries of sparse and nested arrays, and within segments."""

@@ -1,0 +1,39 @@
+// The arrays and options that make scores, which every family on rows shares. They follow the
+// first array, and `dim`, in its tables.
+#pragma once
+
+#include "core/family.hpp"
+
+namespace softlight {
+
+inline constexpr auto score_arrays = std::to_array<ArrayField>({
+    {"bias", Role::input, Holds::floats, Extent::broadcast, Gradient::yes},
+    {"second_bias", Role::input, Holds::floats, Extent::broadcast, Gradient::yes, "bias"},
+    {"row_temperature", Role::input, Holds::floats, Extent::rows, Gradient::yes, "temperature"},
+    {"row_sink", Role::input, Holds::floats, Extent::rows, Gradient::yes, "sink"},
+    {"mask", Role::input, Holds::booleans, Extent::broadcast},
+    {"lengths", Role::input, Holds::integers, Extent::rows},
+});
+
+/// In the order of Empty.
+inline constexpr std::array<std::string_view, 2> empty_choices{"zero", "nan"};
+
+inline constexpr auto score_options = std::to_array<OptionField>({
+    {"scale", Kind::number, 1},
+    {"softcap", Kind::number},
+    {"temperature", Kind::number, 1},
+    {"sink", Kind::number},
+    {"causal", Kind::flag, 0},
+    {"window", Kind::window},
+    {"diagonal", Kind::integer},
+    {"empty", Kind::choice, 0, empty_choices},
+    {"batch_invariant", Kind::flag, 0},
+});
+
+/// Sets `dim`, those options, those arrays and their gradients.
+void read_scores(const FamilyCall& call, Options& options);
+
+/// The type of the arithmetic for the call's inputs, and a result of `dtype`.
+DType arithmetic_type(const FamilyCall& call, DType dtype);
+
+}  // namespace softlight

@@ -1,0 +1,175 @@
+"""Every way of making a call refuses the same arguments with the same error."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+from torch._subclasses import FakeTensorMode
+
+import softlight as sl
+
+
+def floats(*shape):
+    return np.ones(shape, np.float32)
+
+
+def integers(*shape):
+    return np.zeros(shape, np.int32)
+
+
+def booleans(*shape):
+    return np.ones(shape, bool)
+
+
+X, CLASSES, IDS = floats(2, 3), integers(2), integers(2)
+
+# For each function: good arguments, and changes to them with the error and the start of its text.
+GOOD = {
+    "softmax": {"x": X},
+    "logsumexp": {"x": X},
+    "softmax_backward": {"grad": X, "y": X},
+    "dropout_mask": {"like": X, "p": 0.5, "seed": 1},
+    "cross_entropy": {"logits": X, "target": CLASSES},
+    "log_probs": {"logits": X, "index": CLASSES},
+    "segment_softmax": {"values": X, "index": IDS, "num_segments": 2},
+    "segment_softmax_backward": {"grad": X, "y": X, "index": IDS, "num_segments": 2},
+}
+BAD_SCORES = [
+    ({"dim": 2}, IndexError, "dim 2"),
+    ({"dim": "1"}, TypeError, "dim has type str"),
+    ({"scale": "2"}, TypeError, "scale has type str"),
+    ({"softcap": -1.0}, ValueError, "softcap is -1"),
+    ({"temperature": -1.0}, ValueError, "temperature is -1"),
+    ({"temperature": floats(5)}, ValueError, "temperature has shape"),
+    ({"bias": floats(4)}, ValueError, "bias has shape"),
+    ({"bias": booleans(3)}, TypeError, "bias has dtype"),
+    ({"mask": floats(3)}, TypeError, "mask has dtype"),
+    ({"lengths": floats(2)}, TypeError, "lengths has dtype"),
+    ({"lengths": integers(5)}, ValueError, "lengths has shape"),
+]
+BAD_SEGMENTS = [
+    ({"dim": 2}, IndexError, "dim 2"),
+    ({"index": integers(5)}, ValueError, "index"),
+    ({"index": floats(2)}, TypeError, "index has dtype"),
+    ({"index": None}, ValueError, "got neither offsets nor index"),
+    ({"offsets": integers(2, 2), "index": None}, ValueError, "offsets"),
+    ({"num_segments": -1}, ValueError, "num_segments"),
+]
+BAD = {
+    "softmax": [
+        *BAD_SCORES,
+        ({"dim": (0, 0)}, ValueError, "dim"),
+        ({"dim": 0, "axis": 1}, TypeError, "got both dim and axis"),
+        ({"empty": "one"}, ValueError, "empty is 'one'"),
+        ({"dropout": 1.5, "seed": 1}, ValueError, "dropout is 1.5"),
+        ({"dropout": 0.5, "seed": booleans(4)}, ValueError, "seed has shape"),
+        ({"accumulate": True}, ValueError, "accumulate is set"),
+    ],
+    "logsumexp": BAD_SCORES[:1],
+    "softmax_backward": [
+        ({"grad": floats(3, 2)}, ValueError, "grad has shape"),
+        ({"x": X}, ValueError, "got y and x"),
+        ({"y": None}, ValueError, "got neither y nor x"),
+        ({"dropout": 0.5, "seed": 1}, ValueError, "y was given with dropout"),
+        ({"softcap": 2.0}, ValueError, "softcap"),
+    ],
+    "dropout_mask": [
+        ({"p": 1.5}, ValueError, "p is 1.5"),
+        ({"seed": None}, ValueError, "seed is missing"),
+        ({"seed": floats(2)}, TypeError, "seed has dtype"),
+    ],
+    "cross_entropy": [
+        *BAD_SCORES,
+        ({"target": integers(3)}, ValueError, "target has shape"),
+        ({"target": booleans(2)}, TypeError, "target has dtype"),
+        ({"target": None}, TypeError, "target is None"),
+        ({"logits": floats(2, 3, 4)}, ValueError, "dim is missing"),
+        ({"weight": floats(4)}, ValueError, "weight has shape"),
+        ({"reduction": "max"}, ValueError, "reduction is 'max'"),
+        ({"label_smoothing": 2.0}, ValueError, "label_smoothing is 2"),
+    ],
+    "log_probs": [
+        ({"dim": 2}, IndexError, "dim 2"),
+        ({"index": integers(3)}, ValueError, "has shape"),
+        ({"index": floats(2)}, TypeError, "index has dtype"),
+    ],
+    "segment_softmax": BAD_SEGMENTS,
+    "segment_softmax_backward": [
+        *BAD_SEGMENTS,
+        ({"grad": floats(3, 2)}, ValueError, "grad has shape"),
+    ],
+}
+
+
+def tensors(arrays, device="cpu"):
+    return {name: torch.tensor(array, device=device) for name, array in arrays.items()}
+
+
+def on_fake_tensors(call, arrays):
+    given = tensors(arrays)
+    with FakeTensorMode() as mode:
+        call({name: mode.from_tensor(tensor) for name, tensor in given.items()})
+
+
+def under_vmap(call, arrays):
+    torch.vmap(call)({name: torch.stack([each] * 7) for name, each in tensors(arrays).items()})
+
+
+def compiled(call, arrays):
+    torch.compiler.reset()
+    torch.compile(call, backend="eager")(tensors(arrays))
+
+
+def in_jax(call, arrays):
+    from jax_support import jax
+
+    jax.eval_shape(call, arrays)
+
+
+WAYS = {
+    "eager": lambda call, arrays: call(tensors(arrays)),
+    "meta": lambda call, arrays: call(tensors(arrays, "meta")),
+    "fake": on_fake_tensors,
+    "vmap": under_vmap,
+    "compiled": compiled,
+    "jax": in_jax,
+}
+
+
+def split(name, changes):
+    """A function of the arrays alone, and those."""
+    given, function = GOOD[name] | changes, getattr(sl, name)
+    arrays = {key: value for key, value in given.items() if isinstance(value, np.ndarray)}
+    others = {key: value for key, value in given.items() if key not in arrays}
+    return lambda arrays: function(**arrays, **others), arrays
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("name", GOOD)
+def test_the_good_arguments_are_taken(name, way):
+    WAYS[way](*split(name, {}))
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(
+    ("name", "changes", "error", "words"),
+    [
+        pytest.param(name, *case, id=f"{name}-{'-'.join(case[0])}-")
+        for name, cases in BAD.items()
+        for case in cases
+    ],
+)
+def test_the_error_is_numpys(name, changes, error, words, way):
+    call, arrays = split(name, changes)
+    with pytest.raises(error, match=re.escape(words)) as expected:
+        call(arrays)
+    # Dynamo wraps what a fake kernel raises.
+    wrapper = (torch._dynamo.exc.TorchRuntimeError,) if way == "compiled" else ()
+    with pytest.raises((error, *wrapper)) as found:
+        WAYS[way](call, arrays)
+    text = str(found.value).replace("dtype torch.", "dtype ")
+    if found.type in wrapper:
+        assert repr(expected.value) in text
+    else:
+        assert (found.type, text) == (expected.type, str(expected.value))
