@@ -79,6 +79,7 @@ def gpu(monkeypatch):
     simulated = SimulatedGpu()
     monkeypatch.setattr(timing, "torch", SimpleNamespace(cuda=simulated))
     monkeypatch.setattr(timing, "_capture_stream", lambda: None)
+    monkeypatch.setattr(timing.private, "keep_gpu_busy", simulated._sleep)
     return simulated
 
 
