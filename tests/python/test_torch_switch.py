@@ -10,6 +10,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 import softlight as sl
+from softlight._frontends.torch.autograd import eager
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 
@@ -142,9 +143,8 @@ def test_a_failure_of_the_device_leaves_the_call_to_pytorch(monkeypatch, name):
     def fail(*_arguments, **_options):
         raise RuntimeError("NVRTC was not found")
 
-    monkeypatch.setattr(
-        "softlight._frontends.torch.switch.eager", types.SimpleNamespace(switched_loss=fail)
-    )
+    failing = types.SimpleNamespace(switched_loss=fail, call=eager.call)
+    monkeypatch.setattr("softlight._frontends.torch.switch.eager", failing)
     monkeypatch.setattr("softlight._frontends.torch.switch_sparse.result", fail)
     monkeypatch.setattr("softlight._frontends.torch.switch._has_warned", False)
     x = torch.rand(3, 4)
