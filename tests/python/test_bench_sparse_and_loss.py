@@ -31,7 +31,7 @@ def seconds_each(seconds):
 @pytest.mark.parametrize(
     ("name", "least_bytes"),
     [
-        ("loss bf16 (4096, 128256)", 4096 * 128256 * 6),
+        ("loss bf16 (4096, 128256)", 4096 * (128256 * 6 + 16)),
         ("entropy bf16 (8192, 50257)", 8192 * 50257 * 2),
         ("sparse uniform dim 0", 2**24 * 16),
         ("sparse back skewed dim 1", 2**24 * 20),
@@ -40,7 +40,9 @@ def seconds_each(seconds):
 )
 def test_least_bytes(name, least_bytes):
     line = LINES[name]
-    assert line.elements * sum(line.traffic) * (2 if line.loss else 4) == least_bytes
+    assert line.elements * sum(line.traffic) * (2 if line.loss else 4) == pytest.approx(
+        least_bytes, 1e-9
+    )
 
 
 def test_a_read_only_ceiling_is_the_best_of_a_sum_and_an_addition():

@@ -13,12 +13,14 @@ from torch._inductor.utils import run_and_get_code
 
 import softlight as sl
 from softlight.bench import summary, timing
+from softlight.bench.arrays import Buffers
 from softlight.bench.compiling import FirstCall
+from softlight.bench.peers.library import torch_call
 from softlight.bench.results import Line, Outcome
 from softlight.bench.settings import Settings
 from softlight.bench.suites import small_calls
 from softlight.bench.suites.overheads import first_call_line, run_overheads
-from softlight.bench.workloads import Workload
+from softlight.bench.workloads import Attention, Workload
 
 
 class SimulatedGpu:
@@ -100,6 +102,16 @@ def test_graph_clock_goes_on_after_a_call_that_cannot_be_captured(gpu):
     assert isinstance(seconds["syncs"], AssertionError)
     assert "no work on the current stream" in str(seconds["elsewhere"])
     assert seconds["good"] == pytest.approx(1e-3)
+
+
+def test_a_training_step_is_captured_with_both_its_passes(gpu):
+    class Work(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: gpu.work(1) or x + 1)
+        backward = staticmethod(lambda _, grad: gpu.work(2) or grad)
+
+    case = Buffers("cpu").case(Workload("", "f32", (2, 3), attention=Attention(), train=True))
+    assert timing.graph_clock({"a": torch_call(case, Work.apply)}) == {"a": pytest.approx(3e-3)}
+    assert gpu.replays == [16] * (1 + 9)
 
 
 def test_eager_clock_takes_the_median_of_nine_runs_of_eight_calls_after_a_warm_up(gpu):

@@ -30,7 +30,15 @@ def test_table_lines_mean_their_names(name, dtype, shape, dim, backward, target)
 
 @pytest.mark.parametrize(
     ("suite", "count"),
-    [("gpu", 65), ("sweep", 1600), ("overheads", 15), ("scaling", 4), ("cpu", 26)],
+    [
+        ("gpu", 65),
+        ("sweep", 1600),
+        ("models", 15),
+        ("mixed", 200),
+        ("overheads", 15),
+        ("scaling", 4),
+        ("cpu", 26),
+    ],
 )
 def test_every_line_has_a_name_of_its_own(suite, count):
     names = [workload.name for workload in SUITES[suite].workloads(Settings())]

@@ -1,6 +1,8 @@
 """Judges a result against f64, on a sample of rows that holds the first and the last."""
 
 import math
+from collections.abc import Sequence
+from functools import partial
 from typing import Protocol
 
 import torch
@@ -8,12 +10,14 @@ from torch import Tensor
 
 from softlight._frontends.torch import private
 from softlight.bench import bounds, segments
-from softlight.bench.arrays import Case
+from softlight.bench.arrays import IGNORE_INDEX, Case
 from softlight.bench.bounds import Expected
+from softlight.bench.scores import Scores, sampler, take_rows
 from softlight.bench.workloads import Attention, Loss
 
 _DROPOUT_DEVIATIONS = 6
 _CHUNK_ELEMENTS = 1 << 24
+_GRADIENTS = ("the gradient of x", "the gradient of the bias")
 
 
 class Judge(Protocol):
@@ -26,10 +30,7 @@ class Reference:
 
     def __init__(self, case: Case) -> None:
         workload = case.workload
-        self._dim = workload.dim
-        self._out = case.out
-        batch = case.out.movedim(self._dim, -1).shape[:-1]
-        self._rows = bounds.sample_rows(batch, workload.width, case.out.device)
+        self._out, self._sample = case.out, sampler(case)
         inputs = [self._sample(array) for array in case.inputs]
         if workload.backward:
             self._expected = bounds.gradient(*inputs, log=workload.log)
@@ -42,131 +43,201 @@ class Reference:
             self._sample(result), self._out.dtype, strict=strict
         )
 
-    def _sample(self, array: Tensor) -> Tensor:
-        return array.movedim(self._dim, -1)[self._rows].double()
-
 
 class AttentionReference:
-    """The exact probabilities of an attention case and, in training, its gradients."""
+    """The exact result of a case with options and, in training, its gradients."""
 
     def __init__(self, case: Case, attention: Attention) -> None:
-        self._case = case
-        self._dropout, self._scale = attention.dropout, attention.scale
-        shape, device = case.out.shape, case.out.device
-        # The axes that share a pair bias stay whole, since its gradient sums over them.
-        self._shared = tuple(range(attention.shared_axes))
-        whole, batch = shape[: len(self._shared)], shape[len(self._shared) : -1]
-        rows = bounds.sample_rows(batch, math.prod(whole) * shape[-1], device)
-        self._rows: tuple[slice | Tensor, ...] = (*(slice(None) for _ in whole), *rows)
-
-        x, *biases = (self._sample(array.expand(shape)) for array in case.inputs)
-        terms = torch.stack([attention.scale * x, *biases])
-        scores = terms.sum(0)
-        if attention.causal:
-            future = torch.arange(shape[-1], device=device) > rows[-1][:, None]
-            scores.masked_fill_(future, -math.inf)
-        self._score_units = None
-        if biases or attention.scale != 1:
-            self._score_units = 4 * terms.nan_to_num(neginf=0).abs().sum(0)
-        self._probabilities = bounds.softmax(scores, self._score_units)
+        self._case, self._dropout = case, attention.dropout
+        self._sample = sampler(case)
+        self._scores = scores = Scores(case, case.included(), self._sample)
+        normalise = bounds.log_softmax if case.workload.log else bounds.softmax
+        self._with_sink = normalise(scores.values, scores.units)
+        self._y = self._with_sink.first(case.workload.width)
+        # A result this small may be rounded to 0, and then seems to be dropped.
+        limits = torch.finfo(case.out.dtype)
+        self._faint = self._y.exact < limits.tiny * limits.eps
 
     def fault(self, *results: Tensor, strict: bool = True) -> str | None:
         """For y and the gradient of each of the case's leaves."""
         case = self._case
-        names = ("y", "the gradient of x", "the gradient of the bias")
-        named = dict(zip(names, results, strict=False))
-        for (name, result), like in zip(named.items(), (case.out, *case.leaves), strict=True):
-            if fault := bounds.plain_fault(result, like.shape):
-                return f"{name}: {fault}"
-        sampled_y = self._sample(results[0])
-        if fault := self._dropout_fault(sampled_y):
+        if fault := _plain_fault(("y", *_GRADIENTS), results, (case.out, *case.leaves)):
             return fault
-        for (name, result), wanted in zip(named.items(), self._expected(sampled_y), strict=False):
-            if fault := wanted.fault(self._sample(result), case.out.dtype, strict=strict):
-                return f"{name}: {fault}"
-        return None
-
-    def _expected(self, y: Tensor) -> list[Expected]:
-        exact, units = self._probabilities
+        y, *gradients = map(self._sample, results)
         # Each library draws its own mask, which its zeros give away.
         kept = (y != 0).double() / (1 - self._dropout) if self._dropout else 1.0
-        forward = Expected(exact * kept, units * kept)
-        if self._case.grad is None:
-            return [forward]
-        grad = self._sample(self._case.grad) * kept
+        forward = Expected(*(part * kept for part in self._y))
+        if fault := self._dropout_fault(y) or _fault(
+            ("y",), [y], [forward], case.out.dtype, strict
+        ):
+            return fault
+        if case.grad is None:
+            return None
+        # A backward pass may start from the input, or from the output, which then counts as exact.
+        for saved in (None,) if self._dropout else (None, y):
+            expected = self._scores.chain(self._gradient(self._sample(case.grad), kept, saved))
+            if not (fault := _fault(_GRADIENTS, gradients, expected, case.out.dtype, strict)):
+                break
+        return fault
+
+    def _gradient(self, grad: Tensor, kept: Tensor | float, saved: Tensor | None) -> Expected:
+        scores, log = self._scores, self._case.workload.log
+        grad = scores.of_included(grad)
+        if saved is not None:
+            return bounds.gradient(grad, saved, log=log)
+        dz = bounds.gradient(
+            scores.padded(grad * kept), self._with_sink.exact, scores.units, log=log
+        )
+        exact, units = dz.first(grad.shape[-1])
         if self._dropout:
-            dx = bounds.gradient(grad, exact, self._score_units)
-        else:
-            dx = bounds.gradient(grad, y)  # the saved output counts as exact
-        scaled = Expected(*(part * self._scale for part in dx))
-        if not self._shared:
-            return [forward, scaled]
-        return [forward, scaled, Expected(*(part.sum(self._shared, keepdim=True) for part in dx))]
+            doubt = self._faint * self._y.exact * grad.abs() / (1 - self._dropout)
+            doubt = doubt + self._y.exact * doubt.sum(-1, keepdim=True)
+            units = units + doubt / torch.finfo(torch.float32).eps
+        return Expected(exact, units)
 
     def _dropout_fault(self, y: Tensor) -> str | None:
         if not self._dropout:
             return None
-        included = y[self._probabilities.exact > 0]
+        included = y[~self._faint]
         dropped = float((included == 0).double().mean())
         deviation = math.sqrt(self._dropout * (1 - self._dropout) / included.numel())
         if abs(dropped - self._dropout) > _DROPOUT_DEVIATIONS * deviation:
             return f"it drops {dropped:.3g} of the elements, not {self._dropout}"
         return None
 
-    def _sample(self, array: Tensor) -> Tensor:
-        return array.detach()[self._rows].double()
-
 
 class LossReference:
-    """The exact mean loss and its gradient, or each row's log-probability and entropy."""
+    """The exact mean loss, or log-probabilities and entropy; and the gradients."""
 
     def __init__(self, case: Case, loss: Loss) -> None:
-        logits, target = (array.detach() for array in case.inputs)
-        rows, classes = self._shape = logits.shape
-        self._dtype = logits.dtype
-        self._rows = bounds.sample_rows((rows,), classes, logits.device)
-        scores, sampled_target = logits[self._rows].double(), target[self._rows]
-        self._entropy = loss.entropy
-        if loss.entropy:
-            self._expected = _picked(scores, sampled_target), bounds.entropy(scores)
+        self._case, self._loss, self._included = case, loss, case.included()
+        workload, target = case.workload, case.inputs[1]
+        self._sample = sample = sampler(case)
+        self._target = target if loss.picks else target.unsqueeze(workload.dim)
+        scores = Scores(case, self._included, sample)
+        logs = bounds.log_softmax(scores.values, scores.units)
+        picked = sample(self._target).long()
+        if loss.entropy or loss.picks:
+            self._forward = [Expected(*(part.gather(-1, picked) for part in logs))]
+            self._forward += [bounds.entropy(scores.values)] if loss.entropy else []
+        else:
+            mean, denominator = self._mean()
+            self._forward = [mean]
+        if not loss.differentiated:
             return
-        # A mean needs every row.
-        step = max(_CHUNK_ELEMENTS // classes, 1)
-        chunks = zip(torch.split(logits, step), torch.split(target, step), strict=True)
-        picked = [_picked(chunk.double(), part) for chunk, part in chunks]
-        exact, units = (torch.cat(parts).mean() for parts in zip(*picked, strict=True))
-        upstream = torch.zeros_like(scores).scatter_(-1, sampled_target[:, None], -1 / rows)
-        gradient = bounds.gradient(upstream, bounds.log_softmax(scores).exact, log=True)
-        self._expected = Expected(-exact, units - 16 * exact), gradient
+        if case.grad is not None and loss.picks:
+            grad, none = sample(case.grad), torch.zeros_like(scores.values)
+            # The terms of a class that is picked twice may cancel, but their errors do not.
+            signed, unsigned = (
+                bounds.gradient(
+                    none.scatter_add(-1, picked, each), logs.exact, scores.units, log=True
+                )
+                for each in (grad, grad.abs())
+            )
+            dz = Expected(signed.exact, unsigned.units)
+        else:
+            upstream = (1 if case.grad is None else case.grad.double()) / denominator
+            dz = Expected(*(part * upstream for part in self._gradient(scores, logs, picked)))
+        self._gradients = scores.chain(dz.first(workload.width))
 
     def fault(self, *results: Tensor, strict: bool = True) -> str | None:
-        wide = torch.promote_types(self._dtype, torch.float32)
-        kinds: list[tuple[str, tuple[int, ...], torch.dtype]]
-        if self._entropy:
-            kinds = [(name, self._shape[:1], wide) for name in ("log_probs", "the entropy")]
-        else:
-            kinds = [("the loss", (), wide), ("the gradient", self._shape, self._dtype)]
-        for (name, shape, dtype), result, exact in zip(kinds, results, self._expected, strict=True):
-            if fault := bounds.plain_fault(result, shape) or exact.fault(
-                (result[self._rows] if shape else result).double(), dtype, strict=strict
-            ):
-                return f"{name}: {fault}"
-        return None
+        case, count = self._case, len(self._forward)
+        logits, target = case.inputs[:2]
+        mean = not (self._loss.entropy or self._loss.picks)
+        names = ("the loss",) if mean else ("log_probs", "the entropy")[:count]
+        likes = [target.new_empty(()) if mean else target] * count + list(case.leaves)
+        if fault := _plain_fault((*names, *_GRADIENTS), results, likes):
+            return fault
+        forward = [
+            each.double() if mean else self._sample(each.reshape(self._target.shape))
+            for each in results[:count]
+        ]
+        wide = torch.promote_types(logits.dtype, torch.float32)
+        if (fault := _fault(names, forward, self._forward, wide, strict)) or not case.leaves:
+            return fault
+        gradients = list(map(self._sample, results[count:]))
+        return _fault(_GRADIENTS, gradients, self._gradients, logits.dtype, strict)
+
+    def _mean(self) -> tuple[Expected, Tensor]:
+        """It needs every row. Also gives its denominator."""
+        workload, sums = self._case.workload, []
+        step = max(_CHUNK_ELEMENTS // math.prod(workload.shape[1:]), 1)
+        for start in range(0, workload.shape[0], step):
+            rows = partial(take_rows, workload, (slice(start, start + step),))
+            scores, picked = Scores(self._case, self._included, rows), rows(self._target).long()
+            logs = bounds.log_softmax(scores.values, scores.units)
+            factors, weights = self._factors(scores, picked)
+            exact = -(factors * logs.exact.nan_to_num(neginf=0)).sum()
+            units = (factors * logs.units).sum()
+            if self._loss.z_loss:
+                lse = _lse(scores, logs)
+                slope = self._loss.z_loss * lse.exact * (weights > 0)
+                exact, units = (
+                    exact + (slope * lse.exact).sum(),
+                    units + (2 * slope.abs() * lse.units).sum(),
+                )
+            sums.append(torch.stack([exact, units + 16 * exact, weights.sum()]))
+        exact, units, denominator = torch.stack(sums).sum(0)
+        return Expected(exact / denominator, units / denominator), denominator
+
+    def _factors(self, scores: Scores, picked: Tensor) -> tuple[Tensor, Tensor]:
+        """Of each class's log-probability in its row's loss; and each row's weight."""
+        smoothing, counted = self._loss.label_smoothing, picked != IGNORE_INDEX
+        picked = picked * counted
+        ones = scores.values.new_ones(self._case.workload.width)
+        weight = self._case.keywords.get("weight", ones).double()
+        included = scores.of_included(ones).expand(*picked.shape[:-1], -1)
+        shares = included * (smoothing / included.sum(-1, keepdim=True))
+        shares.scatter_add_(-1, picked, torch.full_like(picked, 1 - smoothing, dtype=ones.dtype))
+        return scores.padded(shares * weight * counted), weight[picked] * counted
+
+    def _gradient(self, scores: Scores, logs: Expected, picked: Tensor) -> Expected:
+        """Of each row's loss, with respect to its scores."""
+        factors, weights = self._factors(scores, picked)
+        dz = bounds.gradient(-factors, logs.exact, scores.units, log=True)
+        if not self._loss.z_loss:
+            return dz
+        y, lse = bounds.softmax(scores.values, scores.units), _lse(scores, logs)
+        slope = 2 * self._loss.z_loss * (weights > 0).double()
+        units = (y.units + 16 * y.exact) * lse.exact.abs() + y.exact * lse.units
+        return Expected(dz.exact + slope * lse.exact * y.exact, dz.units + slope * units)
 
 
-def _picked(scores: Tensor, target: Tensor) -> Expected:
-    return Expected(
-        *(part.gather(-1, target[:, None])[:, 0] for part in bounds.log_softmax(scores))
-    )
+def _lse(scores: Scores, logs: Expected) -> Expected:
+    """From each row's first class, which is never excluded."""
+    log, units = logs.first(1)
+    lse = scores.values[..., :1] - log
+    return Expected(lse, units + lse.abs())
+
+
+def _plain_fault(
+    names: Sequence[str], results: Sequence[Tensor], likes: Sequence[Tensor]
+) -> str | None:
+    for name, (result, like) in zip(names, zip(results, likes, strict=True), strict=False):
+        if fault := bounds.plain_fault(result, like.shape):
+            return f"{name}: {fault}"
+    return None
+
+
+def _fault(
+    names: Sequence[str],
+    results: Sequence[Tensor],
+    expected: Sequence[Expected],
+    dtype: torch.dtype,
+    strict: bool,
+) -> str | None:
+    for name, result, wanted in zip(names, results, expected, strict=False):
+        if fault := wanted.fault(result, dtype, strict=strict):
+            return f"{name}: {fault}"
+    return None
 
 
 class SparseReference:
     """The exact value of every entry. A peer may give the values alone."""
 
     def __init__(self, case: Case) -> None:
-        self._indices, self._dtype = case.inputs[0].indices(), case.inputs[0].dtype
-        index = self._indices[1 - case.workload.dim]
-        values = [array.values().double() for array in case.inputs]
+        self._first, index = case.inputs[0], case.segment_ids
+        values = [(each.values() if each.is_sparse else each).double() for each in case.inputs]
         if case.workload.backward:
             self._expected = segments.gradient(values[0], values[1], index)
         else:
@@ -176,10 +247,10 @@ class SparseReference:
         (result,) = results
         if result.is_sparse:
             indices, result = private.coo_parts(result)
-            if not torch.equal(indices, self._indices):
+            if not torch.equal(indices, self._first.indices()):
                 return "its pattern is not the input's"
         return bounds.plain_fault(result, self._expected.exact.shape) or self._expected.fault(
-            result.double(), self._dtype, strict=strict
+            result.double(), self._first.dtype, strict=strict
         )
 
 

@@ -2,7 +2,8 @@
 
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 
@@ -11,20 +12,51 @@ from softlight.bench import segments
 from softlight.bench.workloads import Attention, Loss, Sparsity, Workload
 
 DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}
+IGNORE_INDEX = -100
+_MASKED_SHARE = 0.1
+# The gradient of a mean over millions of rows would vanish in f16, so training scales the loss.
+_F16_LOSS_SCALE = 1024.0
 
 
 @dataclass(frozen=True)
 class Case:
     workload: Workload
-    # (x, *biases); (logits, classes) for a loss; (grad, y) for a backward call, and x if sparse
+    # (x, *biases); (logits, classes, *biases) for a loss; (grad, y) for a backward call,
+    # and x if sparse
     inputs: tuple[torch.Tensor, ...]
     out: torch.Tensor  # empty for losses and sparse lines, whose calls allocate their results
     grad: torch.Tensor | None = None  # in training, the gradient with respect to y
+    # Further arrays, by softlight's names for them: mask, lengths, weight and a segment's index.
+    keywords: dict[str, torch.Tensor] = field(default_factory=dict)
 
     @property
     def leaves(self) -> tuple[torch.Tensor, ...]:
         """The inputs whose gradients are wanted."""
         return tuple(array for array in self.inputs if array.requires_grad)
+
+    @property
+    def biases(self) -> tuple[torch.Tensor, ...]:
+        return self.inputs[2 if self.workload.loss else 1 :]
+
+    @property
+    def segment_ids(self) -> torch.Tensor:
+        """Of each entry of a sparse case."""
+        if "index" in self.keywords:
+            return self.keywords["index"]
+        return self.inputs[0].indices()[1 - self.workload.dim]
+
+    def included(self) -> torch.Tensor | None:
+        """What the mask, the lengths and causality leave, in a shape that broadcasts to x's."""
+        workload, device = self.workload, self.inputs[0].device
+        shape, included = workload.shape, self.keywords.get("mask")
+        ends = [self.keywords["lengths"]] if "lengths" in self.keywords else []
+        if workload.attention and workload.attention.causal:
+            ends.append(torch.arange(shape[-1] - shape[-2], shape[-1], device=device)[:, None] + 1)
+        for end in ends:
+            positions = torch.arange(shape[workload.dim], device=device)
+            before = positions.view(-1, *[1] * len(shape[workload.dim :][1:])) < end
+            included = before if included is None else included & before
+        return included
 
 
 class Buffers:
@@ -38,64 +70,99 @@ class Buffers:
         elements = math.prod(shape)
         flat = self._flat.get(role)
         if flat is None or flat.dtype != DTYPES[dtype] or flat.numel() < elements:
-            generator = torch.Generator(self._device).manual_seed(zlib.crc32(role.encode()))
             flat = self._flat[role] = torch.randn(
                 1 << (elements - 1).bit_length(),
                 dtype=DTYPES[dtype],
                 device=self._device,
-                generator=generator,
+                generator=self._generator(role),
             )
         return flat[:elements].view(shape)
 
     def case(self, workload: Workload) -> Case:
         dtype, shape = workload.dtype, workload.shape
-        if workload.loss:
-            return self._loss_case(workload, workload.loss)
         if workload.sparsity:
             return self._sparse_case(workload, workload.sparsity)
         if workload.sliced:
             x = self.take("x", dtype, (shape[0], shape[1] + 1, *shape[2:]))[:, :-1]
         else:
             x = self.take("x", dtype, shape)
+        if workload.loss:
+            return self._loss_case(self._with_options(workload, x, x.new_empty(0)), workload.loss)
         out = self.take("out", dtype, shape)
         if workload.attention:
-            return self._attention_case(workload, workload.attention, x, out)
+            grad = self.take("grad", dtype, shape) if workload.train else None
+            return replace(self._with_options(workload, x, out), grad=grad)
         if not workload.backward:
             return Case(workload, (x,), out)
         forward = torch.log_softmax if workload.log else torch.softmax
         y = forward(x, workload.dim, out=self.take("y", dtype, shape))
         return Case(workload, (self.take("grad", dtype, shape), y), out)
 
-    def _attention_case(
-        self, workload: Workload, attention: Attention, x: torch.Tensor, out: torch.Tensor
-    ) -> Case:
-        dtype, shape, shared = workload.dtype, workload.shape, attention.shared_axes
-        inputs = [x.detach().requires_grad_(workload.train)]
-        if attention.key_mask:
+    def _with_options(self, workload: Workload, x: torch.Tensor, out: torch.Tensor) -> Case:
+        options, train = workload.attention or Attention(), workload.differentiated
+        shape, device, generator = workload.shape, self._device, self._generator("options")
+        inputs, keywords = [x.detach().requires_grad_(train)], {}
+        if options.key_mask:
             inputs.append(_padding((*shape[:-3], 1, 1, shape[-1])).to(x))
-        if shared:
-            bias = self.take("bias", dtype, (1,) * shared + shape[shared:])
-            inputs.append(bias.detach().requires_grad_(workload.train))
-        grad = self.take("grad", dtype, shape) if workload.train else None
-        return Case(workload, tuple(inputs), out, grad)
+        if options.shared_axes or options.full_bias:
+            bias = self.take("bias", workload.dtype, _shared(shape, options.shared_axes))
+            inputs.append(bias.detach().requires_grad_(train and not options.frozen_bias))
+        if options.mask is not None:
+            draws = torch.rand(_shared(shape, options.mask), device=device, generator=generator)
+            draws.select(workload.dim, 0).fill_(1)  # so that no row is empty
+            keywords["mask"] = draws > _MASKED_SHARE
+        if options.lengths:
+            ranks = torch.randperm(shape[0], device=device, generator=generator)
+            cuts = (2 * ranks + 1) * (workload.width // 2 + 1) // (2 * shape[0])
+            keywords["lengths"] = (workload.width - cuts).view(-1, *[1] * (len(shape) - 1))
+        return Case(workload, tuple(inputs), out, keywords=keywords)
 
-    def _loss_case(self, workload: Workload, loss: Loss) -> Case:
-        rows, classes = workload.shape
-        logits = self.take("x", workload.dtype, workload.shape).detach()
-        target = torch.randint(classes, (rows,), generator=torch.Generator().manual_seed(classes))
-        inputs = logits.requires_grad_(not loss.entropy), target.to(self._device)
-        return Case(workload, inputs, logits.new_empty(0))
+    def _loss_case(self, case: Case, loss: Loss) -> Case:
+        workload, (logits, *biases) = case.workload, case.inputs
+        dim, classes, keywords = workload.dim, workload.width, dict(case.keywords)
+        shape = list(workload.shape)
+        shape[dim] = max(loss.picks, 1)
+        drawn: dict[str, Any] = {"device": self._device, "generator": self._generator("target")}
+        target = torch.randint(classes, shape, **drawn)
+        if (included := case.included()) is not None:  # the first class always is
+            target *= included.expand(workload.shape).gather(dim, target)
+        if loss.ignored:
+            target.masked_fill_(torch.rand(shape, **drawn) < loss.ignored, IGNORE_INDEX)
+        if loss.weighted:
+            keywords["weight"] = torch.rand(classes, **drawn) + 0.5
+        grad = None
+        if loss.picks and loss.differentiated:
+            grad = torch.randn(shape, **drawn)
+        elif workload.dtype == "f16" and loss.differentiated:
+            grad = torch.tensor(_F16_LOSS_SCALE, device=self._device)
+        inputs = logits, target if loss.picks else target.squeeze(dim), *biases
+        return Case(workload, inputs, case.out, grad, keywords)
+
+    def _generator(self, role: str) -> torch.Generator:
+        return torch.Generator(self._device).manual_seed(zlib.crc32(role.encode()))
 
     def _sparse_case(self, workload: Workload, sparsity: Sparsity) -> Case:
-        indices = _random_pattern(workload.shape[0], sparsity, self._device)
         stored = (sparsity.entries, *workload.shape[2:])
         arrays = [self.take("x", workload.dtype, stored)]
+        if sparsity.ids:
+            generator = self._generator("ids")
+            draws = torch.rand(
+                stored[0], dtype=torch.float64, device=self._device, generator=generator
+            )
+            ids = draws.pow_(sparsity.skew).mul_(workload.shape[0]).long()
+            index = ids.sort().values if sparsity.ids == "sorted" else ids
+            return Case(workload, (arrays[0],), arrays[0].new_empty(0), keywords={"index": index})
+        indices = _random_pattern(workload.shape[0], sparsity, self._device)
         if workload.backward:
             y = segments.softmax(arrays[0].double(), indices[1 - workload.dim]).exact
             arrays[:0] = self.take("grad", workload.dtype, stored), y.to(arrays[0].dtype)
         new = private.new_coo
         inputs = tuple(new(indices, values, workload.shape, is_coalesced=True) for values in arrays)
         return Case(workload, inputs, arrays[0].new_empty(0))
+
+
+def _shared(shape: tuple[int, ...], axes: int) -> tuple[int, ...]:
+    return (1,) * axes + shape[axes:]
 
 
 def _random_pattern(side: int, sparsity: Sparsity, device: str) -> torch.Tensor:

@@ -20,9 +20,17 @@ class Expected(NamedTuple):
 
     def fault(self, actual: Tensor, dtype: torch.dtype, *, strict: bool) -> str | None:
         """`strict` holds `actual` to softlight's bounds for a result of type `dtype`."""
-        bound = self._bound(dtype) if strict else _PEER_TOLERANCE * self.exact.abs().max()
-        worst = float(((actual - self.exact).abs() / bound).max())
+        if strict:
+            bound = self._bound(dtype)
+        else:
+            bound = _PEER_TOLERANCE * self.exact.nan_to_num(neginf=0).abs().max()
+        error = torch.where(actual == self.exact, 0, (actual - self.exact).abs() / bound)
+        worst = float(error.max())
         return None if worst <= 1 else f"its error is {worst:.3g} times the bound"
+
+    def first(self, count: int) -> "Expected":
+        """Of each row."""
+        return Expected(self.exact[..., :count], self.units[..., :count])
 
     def _bound(self, dtype: torch.dtype) -> Tensor:
         arithmetic = torch.finfo(torch.promote_types(dtype, torch.float32))
@@ -39,6 +47,8 @@ def plain_fault(result: Tensor, shape: Sequence[int]) -> str | None:
 
 def sample_rows(batch: Sequence[int], elements: int, device: torch.device) -> tuple[Tensor, ...]:
     """Indices into `batch`, the first and last among them. Each stands for so many `elements`."""
+    if not batch:
+        return ()
     rows = math.prod(batch)
     count = int(np.clip(_SAMPLE_ELEMENTS // elements, *_SAMPLE_ROWS))
     drawn = np.random.default_rng(elements).choice(rows, min(count, rows), replace=False)
@@ -55,20 +65,21 @@ def softmax(scores: Tensor, score_units: Tensor | None = None) -> Expected:
     return Expected(exact, exact * (relative + _from_scores(exact, score_units)))
 
 
-def log_softmax(scores: Tensor) -> Expected:
+def log_softmax(scores: Tensor, score_units: Tensor | None = None) -> Expected:
     gap = _gap(scores)
     top = scores.argmax(-1, keepdim=True)
     others = gap.scatter(-1, top, math.inf)
     exact = -gap - _total((-others).exp()).log1p()
     lead = torch.zeros_like(scores).scatter(-1, top, others.amin(-1, keepdim=True))
-    return Expected(exact, exact.abs() * (_base(scores) + 2 * lead))
+    units = exact.nan_to_num(neginf=0).abs() * (_base(scores) + 2 * lead.nan_to_num(posinf=0))
+    return Expected(exact, units + _from_scores(exact.exp(), score_units))
 
 
 def entropy(scores: Tensor) -> Expected:
     probabilities, logarithms = softmax(scores), log_softmax(scores)
     terms = -probabilities.exact * logarithms.exact
     units = 16 * terms - probabilities.units * logarithms.exact
-    return Expected(terms.sum(-1), units.sum(-1))
+    return Expected(_total(terms), _total(units))
 
 
 def gradient(
@@ -82,7 +93,7 @@ def gradient(
     terms = own.abs() + weight * _total(shared.abs())
     # Each term is allowed the gap of its lowest score; an element's own gap is at most that.
     gap = _gap(y if log else y.clamp(min=torch.finfo(y.dtype).tiny).log())
-    relative = _base(y) + 16 + 2 * gap + _from_scores(weight, score_units)
+    relative = _base(y) + 16 + 2 * gap.nan_to_num(posinf=0) + _from_scores(weight, score_units)
     return Expected(own - weight * _total(shared), terms * relative)
 
 

@@ -65,8 +65,8 @@ def add_arguments(bench: argparse.ArgumentParser) -> None:
         "suites",
         nargs="*",
         metavar="SUITE",
-        help="gpu, sweep, overheads, kernels, scaling, memory, switch, switch-cpu or cpu "
-        "(default: gpu if there is one, else cpu)",
+        help="gpu, sweep, models, mixed, overheads, kernels, scaling, memory, switch, switch-cpu "
+        "or cpu (default: gpu if there is one, else cpu)",
     )
     bench.add_argument(
         "-k",
@@ -82,7 +82,7 @@ def add_arguments(bench: argparse.ArgumentParser) -> None:
         type=_names,
         metavar="NAMES",
         help="'none', or a comma-separated list of pytorch, compile, cudnn, liger, quack, pyg, "
-        "onnxruntime, jax and scipy (default: all; none for the sweep)",
+        "onnxruntime, jax and scipy (default: all; none for the sweeps)",
     )
     bench.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     bench.add_argument(
@@ -90,6 +90,9 @@ def add_arguments(bench: argparse.ArgumentParser) -> None:
     )
     bench.add_argument("--batch-invariant", action="store_true", help="sweep with that option")
     bench.add_argument("--seed", type=int, help="draws the shapes of a sweep (default: 0)")
+    bench.add_argument(
+        "--count", type=_count, metavar="N", help="the mixed sweep's lines (default: 200)"
+    )
     bench.add_argument(
         "--from",
         dest="saved",

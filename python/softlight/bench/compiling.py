@@ -1,14 +1,19 @@
 """Makes softlight compile kernels in other processes, and watches its disk cache."""
 
+import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import torch
 
 from softlight.bench.accuracy import Reference
 from softlight.bench.arrays import Buffers
+from softlight.bench.peers import COMPILED
 from softlight.bench.peers.own import OWN
 from softlight.bench.processes import fresh_processes
 from softlight.bench.results import Outcome
@@ -32,29 +37,61 @@ def cache_entries(folder: Path) -> int:
     return sum(path.is_file() for path in folder.rglob("*"))
 
 
+def _own_call(workload: Workload, buffers: Buffers) -> object:
+    return OWN.prepare(buffers.case(workload))()
+
+
+def _compiled_call(workload: Workload, buffers: Buffers) -> object:
+    return COMPILED.prepare(buffers.case(workload))()
+
+
 def call_each_once(
-    workloads: Sequence[Workload], device: str, jobs: int, environment: Mapping[str, str]
+    workloads: Sequence[Workload],
+    device: str,
+    jobs: int,
+    environment: Mapping[str, str],
+    call: Callable[[Workload, Buffers], object] = _own_call,
 ) -> list[Outcome]:
     """Fills the disk cache from up to `jobs` processes, and gives the failures."""
     if device == "cuda":
+        torch.cuda.empty_cache()
         jobs = min(jobs, max(torch.cuda.mem_get_info()[0] // _PROCESS_BYTES, 1))
     # Neighbours tend to share a kernel, so they stay together; short runs even out the work.
     size = -(-len(workloads) // (4 * jobs))
     runs = [workloads[start : start + size] for start in range(0, len(workloads), size)]
     with fresh_processes(jobs, environment) as children:
-        pending = [children.submit(_call_each, run, device) for run in runs]
+        pending = [children.submit(_call_each, call, run, device) for run in runs]
         return [failure for failures in pending for failure in failures.result()]
 
 
-def _call_each(workloads: Sequence[Workload], device: str) -> list[Outcome]:
+def _call_each(
+    call: Callable[[Workload, Buffers], object], workloads: Sequence[Workload], device: str
+) -> list[Outcome]:
     buffers = Buffers(device)
     failures = []
     for workload in workloads:
         try:
-            OWN.prepare(buffers.case(workload))()
+            call(workload, buffers)
         except Exception as error:
             failures.append(Outcome.from_error(error))
+        if device == "cuda" and torch.cuda.memory_reserved() > _PROCESS_BYTES // 2:
+            torch.cuda.empty_cache()
     return failures
+
+
+@contextmanager
+def compiled_peer_ahead(workloads: Sequence[Workload], device: str, jobs: int) -> Iterator[None]:
+    """In this block, `torch.compile` finds these lines in a cache that `jobs` processes filled."""
+    if jobs == 1 or not workloads:
+        yield
+        return
+    with TemporaryDirectory() as folder, patch.dict(os.environ, TORCHINDUCTOR_CACHE_DIR=folder):
+        environment = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
+        call_each_once(workloads, device, jobs, environment, _compiled_call)
+        # They tuned their kernels on a GPU that they shared, so that is done again.
+        for choice in list(Path(folder).rglob("*.best_config")):
+            choice.unlink()
+        yield
 
 
 def first_calls(workloads: Sequence[Workload], device: str, cache: Path) -> list[FirstCall]:

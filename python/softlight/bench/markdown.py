@@ -9,8 +9,8 @@ from softlight.bench.wording import duration, library, number
 
 
 def document(suites: Sequence[SavedSuite]) -> str:
-    tables = {"gpu": _shares, "cpu": _speed_ups}
-    tables |= dict.fromkeys(("sweep", "switch", "switch-cpu"), _spreads)
+    tables = {"gpu": _shares, "models": _shares, "cpu": _speed_ups}
+    tables |= dict.fromkeys(("sweep", "mixed", "switch", "switch-cpu"), _spreads)
     return "\n\n".join(
         f"`{suite.command}` on {suite.hardware}\n\n"
         + tables.get(suite.name, _figures)(list(suite.lines.values()))

@@ -73,8 +73,8 @@ def _line(saved: "_Part", suite: str) -> Line:
     outcomes = {name: _outcome(each) for name, each in libraries.parts()}
     timed = any(outcome.seconds for outcome in outcomes.values())
     # The reports divide with these.
-    for name, needed_by in (("ceiling_seconds", "gpu"), ("elements", "cpu")):
-        if name in details.values or (timed and suite == needed_by):
+    for name, needed_by in (("ceiling_seconds", ("gpu", "models")), ("elements", ("cpu",))):
+        if name in details.values or (timed and suite in needed_by):
             details.take(name, _POSITIVE)
     return Line(
         saved.take("name", _TEXT),

@@ -22,6 +22,7 @@ class Settings:
     seed: int = 0
     saved: Sequence[Path] = ()  # results to show, in place of a run
     chart: Path | None = None
+    count: int = 200  # of the mixed sweep's lines
 
     def selects(self, name: str) -> bool:
         """Filters match whole words, so that "rows f32 10" leaves out "rows f32 1024"."""

@@ -12,7 +12,7 @@ from softlight.bench.results import SOFTLIGHT, Line, Outcome, peers_of
 from softlight.bench.suites.suite import Suite
 from softlight.bench.wording import duration, number
 
-_WORST_LINES = 15
+_WORST_LINES = 20
 
 
 def print_suite(console: Console, suite: Suite, lines: Sequence[Line]) -> None:
@@ -26,6 +26,12 @@ def print_suite(console: Console, suite: Suite, lines: Sequence[Line]) -> None:
     judged = [line.met for line in lines if line.met is not None]
     if judged:
         console.print(f"{sum(judged)} of {len(judged)} lines reach their target; ! marks the rest.")
+    if suite.median_target:
+        median = summary.spreads(lines)[summary.ALL].median
+        verdict = "reaches" if median >= suite.median_target else "misses"
+        console.print(
+            f"The median, {number(median)}, {verdict} its target of {suite.median_target}."
+        )
     _print_peer_troubles(console, lines)
 
 

@@ -5,32 +5,53 @@ import csv
 import math
 import random
 import re
+import statistics
 from dataclasses import dataclass, replace
 from importlib import resources
+from typing import Literal
 
 ROWS_ELEMENTS = 1 << 27
 SWEEP_WIDTHS = 200
 SWEEP_RANGE = (2, 262144)
+# Memory is fetched in pieces of this size, so nothing is saved by skipping part of one.
+_FETCH_BYTES = 64
 
 
 @dataclass(frozen=True)
 class Attention:
-    """What is fused into a softmax over (..., heads, queries, keys)."""
+    """What is fused into a softmax over (..., heads, queries, keys), or into any dense call."""
 
     scale: float = 1.0
     key_mask: bool = False  # additive, and shared by the heads and queries
     shared_axes: int = 0  # above 0: a pair bias, shared by this many leading axes
     causal: bool = False
     dropout: float = 0.0
+    full_bias: bool = False  # of the input's shape
+    frozen_bias: bool = False  # it gets no gradient in training
+    mask: int | None = None  # a boolean one, shared by this many leading axes
+    lengths: bool = False  # one for each index of the first axis, from half the width up
+    temperature: float = 1.0
+    softcap: float | None = None
+    sink: float | None = None
 
 
 @dataclass(frozen=True)
 class Loss:
-    """Mean cross-entropy, forward and backward, over (rows, classes)."""
+    """Mean cross-entropy, forward and backward, over the classes along the workload's axis."""
 
     entropy: bool = False  # instead: one log-probability and the entropy of each row, forward only
     in_place: bool = False  # softlight may write the gradient over the logits
     per_row: bool = False  # with no reduction
+    picks: int = 0  # instead: the log-probabilities of so many classes a row
+    forward_only: bool = False
+    label_smoothing: float = 0.0
+    z_loss: float = 0.0
+    weighted: bool = False  # by class
+    ignored: float = 0.0  # the share of the rows whose class is `ignore_index`
+
+    @property
+    def differentiated(self) -> bool:
+        return not (self.entropy or self.forward_only)
 
 
 @dataclass(frozen=True)
@@ -40,6 +61,7 @@ class Sparsity:
     entries: int
     skew: int = 1  # an entry's row is floor(n u^skew) for a uniform u; columns are uniform
     prepared: bool = False  # softlight may group the entries beforehand
+    ids: Literal["sorted", "unsorted"] | None = None  # no tensor: values, and each one's row
 
 
 @dataclass(frozen=True)
@@ -59,6 +81,8 @@ class Workload:
     target: float | None = None
     loss: Loss | None = None
     sparsity: Sparsity | None = None
+    further_dims: tuple[int, ...] = ()  # that a row spans, after `dim`
+    replayed: bool = False  # from a CUDA graph, whatever its kind
 
     @property
     def elements(self) -> int:
@@ -68,31 +92,66 @@ class Workload:
         return math.prod(self.shape)
 
     @property
+    def dims(self) -> tuple[int, ...]:
+        return self.dim % len(self.shape), *self.further_dims
+
+    @property
     def width(self) -> int:
-        return self.shape[self.dim]
+        return math.prod(self.shape[dim] for dim in self.dims)
 
     @property
     def along_last_axis(self) -> bool:
-        return self.dim in (-1, len(self.shape) - 1)
+        return self.dims == (len(self.shape) - 1,)
 
     @property
     def eager(self) -> bool:
         """Whether it is timed as the host launches it, and not from a CUDA graph."""
-        return self.train or bool(self.loss or self.sparsity)
+        return not self.replayed and (self.train or bool(self.loss or self.sparsity))
+
+    @property
+    def differentiated(self) -> bool:
+        """Whether a call is a forward and a backward pass."""
+        return self.loss.differentiated if self.loss else self.train
 
     @property
     def traffic(self) -> tuple[float, int]:
         """The least that must be read and written, in arrays of `elements`."""
-        if self.loss:
-            return (1, 0) if self.loss.entropy else (2, 1)
+        byte = 1 / self._element_bytes
+        one_int64 = 8 * byte / self.elements
         if self.sparsity:
-            element_bytes = int(self.dtype[-2:]) // 8
-            one_index = 8 * self.sparsity.entries / (self.elements * element_bytes)
-            return (2 if self.backward else 1) + one_index, 1
-        included = 0.5 if self.attention and self.attention.causal else 1.0
-        if self.train:
-            return 3 * included, 2
-        return (2 if self.backward else 1) * included, 1
+            return (2 if self.backward else 1) + self.sparsity.entries * one_int64, 1
+        options, included = self.attention or Attention(), self._included_share
+        scores = included * (1 + options.full_bias + (options.mask == 0) * byte)
+        scores += options.lengths * self.shape[0] * one_int64
+        if self.loss and not self.loss.entropy:
+            scores += max(self.loss.picks, 1) * self.elements // self.width * one_int64
+        if not self.differentiated:
+            return scores + self.backward * included, 0 if self.loss else 1
+        # With no scale or cap, a full bias's gradient is that of x.
+        learned = options.full_bias and not options.frozen_bias
+        gradients = 2 if learned and (options.scale != 1 or options.softcap) else 1
+        if self.loss:
+            return 2 * scores, gradients
+        # The backward pass reads y if that is enough, and else the scores again.
+        saved = scores if options.dropout or options.softcap else included
+        return scores + included + saved, 1 + gradients
+
+    @property
+    def _element_bytes(self) -> int:
+        return int(self.dtype[-2:]) // 8
+
+    @property
+    def _included_share(self) -> float:
+        options = self.attention or Attention()
+        if math.prod(self.shape[self.dim :]) * self._element_bytes <= _FETCH_BYTES:
+            return 1.0
+        # Each option cuts an evenly spread share off a row's end, and the longer cut counts.
+        causal = self.shape[-2] / self.shape[-1] if options.causal else 0
+        lengths = 0.5 * options.lengths
+        spread = [(step + 0.5) / 32 for step in range(32)]
+        cut = statistics.fmean(max(a * causal, b * lengths) for a in spread for b in spread)
+        ignored = self.loss.ignored if self.loss and self.along_last_axis else 0
+        return (1 - cut) * (1 - ignored)
 
 
 _MODELS = {
@@ -140,13 +199,16 @@ def gpu_table() -> list[Workload]:
     ]
 
 
+def log_uniform(draw: random.Random, low: float, high: float) -> int:
+    return round(math.exp(draw.uniform(math.log(low), math.log(high))))
+
+
 def sweep_widths(seed: int) -> list[int]:
     """Different widths, drawn log-uniformly."""
     draw = random.Random(seed)
-    low, high = (math.log(width) for width in SWEEP_RANGE)
     widths: set[int] = set()
     while len(widths) < SWEEP_WIDTHS:
-        widths.add(round(math.exp(draw.uniform(low, high))))
+        widths.add(log_uniform(draw, *SWEEP_RANGE))
     return sorted(widths)
 
 

@@ -9,12 +9,14 @@ from softlight.bench.peers.own import OWN
 
 _PYTORCH = Library("pytorch", by_kind(pytorch.eager, pytorch.loss, pytorch.sparse))
 _PYG = Library("pyg", by_kind(sparse=pyg.eager), ("torch_geometric",))
-_COMPILED = by_kind(
-    pytorch.compiled, partial(pytorch.loss, wrap=pytorch.compile_anew), pyg.compiled
+COMPILED = Library(
+    "compile",
+    by_kind(pytorch.compiled, partial(pytorch.loss, wrap=pytorch.compile_anew), pyg.compiled),
+    ("triton",),
 )
 GPU_PEERS = (
     _PYTORCH,
-    Library("compile", _COMPILED, ("triton",)),
+    COMPILED,
     Library("cudnn", by_kind(cudnn.prepare)),
     Library("liger", by_kind(gpu.liger, gpu.liger_loss), ("liger_kernel",)),
     Library("quack", by_kind(gpu.quack), ("quack",)),

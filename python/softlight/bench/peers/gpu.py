@@ -1,8 +1,9 @@
 """Liger and QuACK. Their softmax is called beneath its autograd wrapper."""
 
 from softlight.bench.arrays import Case
-from softlight.bench.peers.library import Refused, loss_call, refuse_attention
+from softlight.bench.peers.library import Refused, refuse_attention, torch_call, with_own_logits
 from softlight.bench.timing import Call
+from softlight.bench.workloads import Loss
 
 
 def _require_plain_rows(case: Case) -> None:
@@ -26,13 +27,14 @@ def liger(case: Case) -> Call:
 def liger_loss(case: Case) -> Call:
     from liger_kernel.ops.cross_entropy import LigerCrossEntropyFunction
 
-    if case.workload.loss and case.workload.loss.entropy:
-        raise Refused("no entropy")
-    logits, target = case.inputs
+    workload = case.workload
+    if workload.loss not in (Loss(), Loss(in_place=True)) or workload.attention:
+        raise Refused("only a plain mean, with its gradient")
+    if len(workload.shape) > 2:
+        raise Refused("only two axes")
     # It always writes the gradient over the logits.
-    own_copy = logits.detach().clone().requires_grad_()
-    return loss_call(
-        lambda *pair: LigerCrossEntropyFunction.apply(*pair, None)[0], own_copy, target
+    return torch_call(
+        with_own_logits(case), lambda *pair: LigerCrossEntropyFunction.apply(*pair, None)[0]
     )
 
 

@@ -1,7 +1,7 @@
 """What the benchmark asks of a library."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -10,7 +10,6 @@ from softlight.bench.arrays import Case
 from softlight.bench.timing import Call
 
 _Prepare = Callable[[Case], Call]
-_LossFunction = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
 class Refused(Exception):
@@ -45,29 +44,26 @@ def by_kind(
     return prepare
 
 
-def loss_call(forward: _LossFunction, logits: torch.Tensor, target: torch.Tensor) -> Call:
-    """Gives the mean loss and its gradient."""
-
-    def step() -> tuple[torch.Tensor, ...]:
-        loss = forward(logits, target)
-        return loss, *torch.autograd.grad(loss, logits)
-
-    return step
-
-
 def refuse_attention(case: Case) -> None:
     if case.workload.attention:
         raise Refused("no masks")
 
 
+def with_own_logits(case: Case) -> Case:
+    """For a call that writes over them."""
+    logits, *others = case.inputs
+    return replace(case, inputs=(logits.detach().clone().requires_grad_(), *others))
+
+
 def torch_call(case: Case, forward: Callable[..., torch.Tensor]) -> Call:
     """Runs `forward` on the inputs; in training, autograd too, and gives y and the gradients."""
-    if case.grad is None:
+    if not case.leaves:
         return partial(forward, *case.inputs)
-    leaves = case.leaves
 
     def step() -> tuple[torch.Tensor, ...]:
-        y = forward(*case.inputs)
-        return y, *torch.autograd.grad(y, leaves, case.grad)
+        # Autograd may tie an old leaf to the stream of its first use, which spoils a capture.
+        inputs = [x.detach().requires_grad_() if x.requires_grad else x for x in case.inputs]
+        y = forward(*inputs)
+        return y, *torch.autograd.grad(y, [x for x in inputs if x.requires_grad], case.grad)
 
     return step

@@ -1,32 +1,33 @@
 """softlight itself."""
 
 from functools import partial
-
-import torch
+from typing import Any
 
 import softlight as sl
 from softlight.bench.arrays import Case
-from softlight.bench.peers.library import Library, by_kind, loss_call, torch_call
+from softlight.bench.peers.library import Library, by_kind, torch_call, with_own_logits
 from softlight.bench.results import SOFTLIGHT
 from softlight.bench.timing import Call
 from softlight.bench.workloads import Attention
 
 
+def _options(case: Case) -> dict[str, Any]:
+    """All but the biases."""
+    options = case.workload.attention or Attention()
+    names = ("scale", "softcap", "temperature", "sink", "causal")
+    return {name: getattr(options, name) for name in names} | case.keywords
+
+
 def _attention(case: Case, attention: Attention) -> Call:
-    out = None if case.workload.train else case.out
-
-    def forward(x: torch.Tensor, *biases: torch.Tensor) -> torch.Tensor:
-        y: torch.Tensor = sl.softmax(
-            x,
-            scale=attention.scale,
-            bias=list(biases) or None,
-            causal=attention.causal,
-            dropout=attention.dropout,
-            out=out,
-        )
-        return y
-
-    return torch_call(case, forward)
+    workload = case.workload
+    function: Any = partial(sl.softmax, dropout=attention.dropout)
+    if workload.log:
+        function = sl.log_softmax
+    dim = workload.dims if workload.further_dims else workload.dim
+    options = _options(case) | {"out": None if workload.train else case.out}
+    return torch_call(
+        case, lambda x, *biases: function(x, dim, bias=list(biases) or None, **options)
+    )
 
 
 def _dense(case: Case) -> Call:
@@ -44,17 +45,28 @@ def _dense(case: Case) -> Call:
 
 
 def _loss(case: Case) -> Call:
-    loss, (logits, target) = case.workload.loss, case.inputs
-    if loss and loss.entropy:
-        return partial(sl.log_probs, logits, target, entropy=True)
-    if loss and loss.in_place:
-        own_copy = logits.detach().clone().requires_grad_()
-        return loss_call(partial(sl.cross_entropy, inplace_backward=True), own_copy, target)
-    return loss_call(sl.cross_entropy, logits, target)
+    loss, options = case.workload.loss, _options(case) | {"dim": case.workload.dim}
+    assert loss
+    function: Any = sl.log_probs
+    if loss.entropy or loss.picks:
+        options["entropy"] = loss.entropy
+    else:
+        function = partial(
+            sl.cross_entropy, label_smoothing=loss.label_smoothing, z_loss=loss.z_loss
+        )
+    if loss.in_place:
+        case, options["inplace_backward"] = with_own_logits(case), True
+    return torch_call(
+        case, lambda x, target, *biases: function(x, target, bias=list(biases) or None, **options)
+    )
 
 
 def _sparse(case: Case) -> Call:
     workload, x = case.workload, case.inputs[-1]
+    if not x.is_sparse:
+        return partial(
+            sl.segment_softmax, x, index=case.segment_ids, num_segments=workload.shape[0]
+        )
     if workload.backward:
         return partial(sl.softmax_backward, case.inputs[0], case.inputs[1], workload.dim)
     if workload.sparsity and workload.sparsity.prepared:

@@ -15,14 +15,14 @@ from softlight.bench.timing import Call
 def _forward(case: Case) -> Callable[[torch.Tensor], torch.Tensor]:
     from torch_geometric.utils import softmax
 
-    x, segment_axis = case.inputs[-1], 1 - case.workload.dim
-    index, count = x.indices()[segment_axis].detach(), x.shape[segment_axis]
+    index, count = case.segment_ids.detach(), case.workload.shape[0]
     return lambda values: softmax(values, index, num_nodes=count)
 
 
 def _call(case: Case, forward: Callable[[torch.Tensor], Any]) -> Call:
+    x = case.inputs[-1]
     # torch.compile cannot trace a view of a sparse tensor.
-    values = case.inputs[-1].values().detach()
+    values = x.values().detach() if x.is_sparse else x
     if not case.workload.backward:
         return partial(forward, values)
     # It has no backward call, so autograd goes over one graph again and again.

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from softlight.bench import workloads
+from softlight.bench import models, workloads
 from softlight.bench.suites import cpu, memory, overheads, scaling, shares, switch
 from softlight.bench.suites.suite import Suite
 
@@ -17,6 +17,18 @@ SUITES = {
         lambda settings: workloads.sweep(settings.seed, batch_invariant=settings.batch_invariant),
         shares.run_sweep,
         summarised=True,
+    ),
+    "models": Suite(
+        "GPU: share of the memory ceiling, on real models' shapes",
+        lambda _: models.table(),
+        shares.run_table,
+    ),
+    "mixed": Suite(
+        "GPU: share of the memory ceiling, over a sweep of mixed calls",
+        lambda settings: models.mixed(settings.seed, settings.count),
+        shares.run_mixed,
+        summarised=True,
+        median_target=0.92,
     ),
     "overheads": Suite("GPU: overheads", lambda _: overheads.OVERHEADS, overheads.run_overheads),
     "kernels": Suite("GPU: kernels compiled", lambda _: overheads.KERNELS, overheads.run_kernels),

@@ -16,3 +16,4 @@ class Suite:
     run: Callable[[Sequence[Workload], Settings], Iterator[Line]]
     needs_gpu: bool = True
     summarised: bool = False  # too long to print whole
+    median_target: float | None = None

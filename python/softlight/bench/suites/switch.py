@@ -18,7 +18,7 @@ from softlight.bench.measure import speed_over_peers
 from softlight.bench.results import SOFTLIGHT, Line, Outcome
 from softlight.bench.settings import Settings
 from softlight.bench.timing import Call, Clock, eager_clock, settled_clock
-from softlight.bench.workloads import Loss, Workload
+from softlight.bench.workloads import Loss, Workload, log_uniform
 
 _SHAPES = 120
 _CLASSES = (2, 200_000)
@@ -43,16 +43,13 @@ def workloads(device: str, settings: Settings) -> list[Workload]:
 
 
 def _draw(draw: random.Random, operation: str, device: str) -> Workload:
-    def log_uniform(low: float, high: float) -> int:
-        return round(math.exp(draw.uniform(math.log(low), math.log(high))))
-
     # Few classes are where the switch is most likely to lose, so half of the shapes have them.
-    classes = log_uniform(_CLASSES[0], draw.choice((256, _CLASSES[1])))
-    rows = max(log_uniform(*_ELEMENTS[device]) // classes, 1)
+    classes = log_uniform(draw, _CLASSES[0], draw.choice((256, _CLASSES[1])))
+    rows = max(log_uniform(draw, *_ELEMENTS[device]) // classes, 1)
     layout = draw.choice(("last", "last", "channel", "channel", "channels_last"))
     shape: tuple[int, ...] = rows, classes
     if layout != "last":
-        batch = log_uniform(1, min(rows, 64))
+        batch = log_uniform(draw, 1, min(rows, 64))
         side = math.isqrt(rows // batch)
         side = side if draw.random() < 0.5 or side < 16 else side // 8 * 8
         shape = batch, classes, side, side
