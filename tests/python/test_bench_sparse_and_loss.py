@@ -10,6 +10,7 @@ from softlight.bench import peers, workloads
 from softlight.bench.accuracy import reference_for
 from softlight.bench.arrays import Buffers
 from softlight.bench.ceiling import Ceilings
+from softlight.bench.measure import measure
 from softlight.bench.settings import Settings
 from softlight.bench.suites import memory, scaling
 from softlight.bench.suites.shares import shares
@@ -73,6 +74,15 @@ def test_each_line_is_checked_and_timed_eagerly(device, name):
     statuses = [line.outcomes[each].status for each in ("softlight", *names)]
     assert statuses == ["ok", "ok", "ok" if "sparse" in name else "refused", "refused"], line
     assert line.figure == pytest.approx(0.25, rel=0.01)
+
+
+def test_the_cpu_losses_are_checked_beside_pytorch():
+    lines = [line for line in workloads.cpu_table() if line.loss and line.threads == 1]
+    assert [line.target for line in lines] == [1.5, 1.5, 1.5, 1.0, 1.0]
+    for line in lines:
+        libraries = peers.contenders(peers.CPU_PEERS, ["pytorch"])
+        outcomes = measure(Buffers("cpu").case(line), libraries, seconds_each(1.0))
+        assert [outcome.reason for outcome in outcomes.values()] == ["", ""], line.name
 
 
 @pytest.mark.parametrize(

@@ -236,6 +236,13 @@ def cpu_table() -> list[Workload]:
         name = f"{'back ' if backward else ''}{dtype} {shape}{f' dim {dim}' if dim >= 0 else ''}"
         return Workload(name, dtype, shape, dim, backward=backward, target=target)
 
+    def loss(shape: tuple[int, ...]) -> Workload:
+        return Workload(f"loss f32 {shape} dim 1", "f32", shape, 1, loss=Loss(), target=1.5)
+
+    def picks(part: str) -> Workload:
+        kind = Loss(picks=100_000, forward_only=part == "fwd")
+        return Workload(f"picks f32 (2, 100000) {part}", "f32", (2, 100_000), loss=kind, target=1.0)
+
     def on_threads(workload: Workload, threads: int) -> Workload:
         return replace(workload, name=f"{workload.name} threads {threads}", threads=threads)
 
@@ -246,7 +253,8 @@ def cpu_table() -> list[Workload]:
             line("f32", (4096, 128), 1.25),
             line("f32", (1024, 1024), 1.1),
             line("f32", (64, 50257), 1.2),
-            line("f32", (1, 151936), 1.0 if threads == 1 else 1.5),
+            line("f32", (1, 151936), 1.1 if threads == 1 else 1.5),
+            line("f32", (40, 30522), 1.2),
             line("f32", (262144, 10), 3.0),
             line("f32", (8192, 4096), 1.4),
             line("f32", (8, 21, 128, 128), 1.6, dim=1),
@@ -269,5 +277,7 @@ def cpu_table() -> list[Workload]:
                 sparsity=Sparsity(1_000_000),
                 target=5.0,
             ),
+            *map(loss, ((8, 2, 256, 256), (4, 19, 128, 256), (200_000, 2))),
+            *map(picks, ("fwd", "train")),
         )
     ]
