@@ -102,6 +102,15 @@ def test_a_wrong_result_is_loud_and_fails_the_run(bench, script_suite):
     assert "view bf16 [:, :-1] 100.0 us 200.0 us ! 0.500 0.8 0.250" in " ".join(output.out.split())
 
 
+@pytest.mark.parametrize("suite", SUITES)
+def test_a_wrong_line_counts_as_a_missed_target(bench, script_suite, suite):
+    wrong = Line("rows f32 10", {"softlight": Outcome("wrong", reason="it is off")}, "share")
+    script_suite(suite, wrong, share_line("rows f32 11", 0.9))
+    _, output, document = bench(suite)
+    assert "1 of 2 lines reach their target" in output.out
+    assert [line["met"] for line in document["suites"][suite]["lines"]] == [False, True]
+
+
 def test_a_terminated_sweep_still_reports(bench, script_suite):
     lines = [share_line(f"rows f32 {width}", width / 100) for width in range(70, 100)]
     script_suite("sweep", *lines, lambda: signal.raise_signal(signal.SIGTERM), lines[0])

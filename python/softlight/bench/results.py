@@ -45,6 +45,8 @@ class Line:
 
     @property
     def met(self) -> bool | None:
+        if self.broken:
+            return False
         if self.figure is None or self.target is None:
             return None
         return self.figure <= self.target if self.at_most else self.figure >= self.target

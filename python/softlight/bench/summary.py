@@ -43,7 +43,7 @@ def _spread(lines: Sequence[Line]) -> Spread:
         median=statistics.median(map(_figure, lines)),
         worst=_figure(worst),
         worst_line=worst.name,
-        under_target=sum(line.broken or line.met is False for line in lines),
+        under_target=sum(line.met is False for line in lines),
     )
 
 

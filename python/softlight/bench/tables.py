@@ -58,7 +58,7 @@ def _lines_table(lines: Sequence[Line]) -> Table:
             Text(line.name),
             *[duration(line.details.get("ceiling_seconds"))] * with_ceiling,
             _cell(line, SOFTLIGHT),
-            Text(f"! {figure}", "yellow") if line.met is False else figure,
+            Text(f"! {figure}".strip(), "yellow") if line.met is False else figure,
             "" if line.target is None else f"{'<= ' * line.at_most}{line.target:g}",
             *(_cell(line, peer) for peer in peers),
         )
