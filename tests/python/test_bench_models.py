@@ -116,7 +116,8 @@ def test_a_sweep_line_is_selected_by_its_name():
     ]
 
 
-def test_a_small_sweep_is_right_in_softlight_and_in_pytorch():
+def test_a_small_sweep_is_right_in_softlight_and_in_pytorch(monkeypatch):
+    monkeypatch.setattr("softlight.bench.accuracy._CHUNK_ELEMENTS", 50_000)
     libraries = peers.contenders(peers.GPU_PEERS, ["pytorch"])
     for line in shares.shares(models.mixed(0, 100, 1 << 17), libraries, "cpu", seconds_each(1.0)):
         assert [outcome.reason for outcome in line.outcomes.values()] == ["", ""], line.name

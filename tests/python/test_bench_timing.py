@@ -125,6 +125,34 @@ def test_eager_clock_times_a_slow_call_once(gpu):
     assert timing.eager_clock({"a": lambda: gpu.work(next(lengths))}) == {"a": 0.1}
 
 
+@pytest.mark.parametrize(("milliseconds", "rounds"), [(0.5, 21), (100, 4)])
+def test_paired_turns_alternate_until_their_time_is_spent(gpu, milliseconds, rounds):
+    log = []
+
+    def call(name, length):
+        log.append(name)
+        gpu.work(length)
+
+    calls = {"a": lambda: call("a", milliseconds), "b": lambda: call("b", 2 * milliseconds)}
+    turns = timing.paired_turns(calls, "cuda")
+    assert turns["a"] == pytest.approx([milliseconds / 1e3] * len(turns["b"]))
+    assert turns["b"] == pytest.approx([milliseconds / 500] * len(turns["a"]))
+    assert rounds <= len(turns["a"]) <= 1.1 * rounds
+    assert re.fullmatch("aabbb+a+b+.*", "".join(log))
+
+
+def test_paired_turns_on_the_host_leave_out_what_follows_a_change(monkeypatch):
+    now = SimpleNamespace(nanoseconds=0, last=None, since=0)
+
+    def call(name):  # slow four times after the other, and disturbed once more
+        now.since, now.last = now.since + 1 if now.last == name else 0, name
+        now.nanoseconds += 9_000_000 if now.since in (0, 1, 2, 3, 5) else 4_000_000
+
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter_ns=lambda: now.nanoseconds))
+    turns = timing.paired_turns({"a": lambda: call("a"), "b": lambda: call("b")}, "cpu")
+    assert turns == {"a": [4e-3] * 12, "b": [4e-3] * 12}
+
+
 def test_host_clock_interleaves_and_settles_between_turns(monkeypatch):
     log = []
     cost = {"fast": 1_000_000, "slow": 4_000_000, "|": 10**9}

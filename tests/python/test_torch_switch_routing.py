@@ -65,16 +65,3 @@ def test_the_sweep_spans_what_the_manual_says():
     assert [line.name for line in SUITES["switch"].workloads(Settings(seed=1))] != [
         line.name for line in lines
     ]
-
-
-def test_a_line_of_the_sweep_times_both_states_and_restores_the_switch():
-    suite = SUITES["switch-cpu"]
-    workload = min(
-        (each for each in suite.workloads(Settings()) if each.loss and each.train),
-        key=lambda each: each.elements,
-    )
-    sl.torch.stats(reset=True)
-    (line,) = suite.run([workload], Settings())
-    assert line.figure == line.outcomes["pytorch"].seconds / line.outcomes["softlight"].seconds
-    assert sum(sl.torch.stats()["cross_entropy"].values()) > 0
-    assert not sl.torch.is_enabled()

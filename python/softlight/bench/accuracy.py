@@ -1,7 +1,7 @@
 """Judges a result against f64, on a sample of rows that holds the first and the last."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Protocol
 
@@ -17,6 +17,7 @@ from softlight.bench.workloads import Attention, Loss
 
 _DROPOUT_DEVIATIONS = 6
 _CHUNK_ELEMENTS = 1 << 24
+_Errors = dict[str, float]
 _GRADIENTS = ("the gradient of x", "the gradient of the bias")
 
 
@@ -60,25 +61,27 @@ class AttentionReference:
 
     def fault(self, *results: Tensor, strict: bool = True) -> str | None:
         """For y and the gradient of each of the case's leaves."""
-        case = self._case
-        if fault := _plain_fault(("y", *_GRADIENTS), results, (case.out, *case.leaves)):
-            return fault
-        y, *gradients = map(self._sample, results)
+        fault = self.plain_fault(*results) or self._dropout_fault(results[0])
+        return fault or _fault(self.errors(*results, strict=strict))
+
+    def plain_fault(self, *results: Tensor) -> str | None:
+        return _plain_fault(("y", *_GRADIENTS), results, (self._case.out, *self._case.leaves))
+
+    def errors(self, *results: Tensor, strict: bool = True) -> _Errors:
+        """Each result's, over its bound."""
+        case, (y, *gradients) = self._case, map(self._sample, results)
         # Each library draws its own mask, which its zeros give away.
         kept = (y != 0).double() / (1 - self._dropout) if self._dropout else 1.0
         forward = Expected(*(part * kept for part in self._y))
-        if fault := self._dropout_fault(y) or _fault(
-            ("y",), [y], [forward], case.out.dtype, strict
-        ):
-            return fault
+        errors = _errors(("y",), [y], [forward], case.out.dtype, strict)
         if case.grad is None:
-            return None
+            return errors
+        grad, ways = self._sample(case.grad), []
         # A backward pass may start from the input, or from the output, which then counts as exact.
         for saved in (None,) if self._dropout else (None, y):
-            expected = self._scores.chain(self._gradient(self._sample(case.grad), kept, saved))
-            if not (fault := _fault(_GRADIENTS, gradients, expected, case.out.dtype, strict)):
-                break
-        return fault
+            expected = self._scores.chain(self._gradient(grad, kept, saved))
+            ways.append(_errors(_GRADIENTS, gradients, expected, case.out.dtype, strict))
+        return errors | min(ways, key=lambda way: max(way.values()))
 
     def _gradient(self, grad: Tensor, kept: Tensor | float, saved: Tensor | None) -> Expected:
         scores, log = self._scores, self._case.workload.log
@@ -98,7 +101,7 @@ class AttentionReference:
     def _dropout_fault(self, y: Tensor) -> str | None:
         if not self._dropout:
             return None
-        included = y[~self._faint]
+        included = self._sample(y)[~self._faint]
         dropped = float((included == 0).double().mean())
         deviation = math.sqrt(self._dropout * (1 - self._dropout) / included.numel())
         if abs(dropped - self._dropout) > _DROPOUT_DEVIATIONS * deviation:
@@ -117,16 +120,22 @@ class LossReference:
         scores = Scores(case, self._included, sample)
         logs = bounds.log_softmax(scores.values, scores.units)
         picked = sample(self._target).long()
-        if loss.entropy or loss.picks:
-            self._forward = [Expected(*(part.gather(-1, picked) for part in logs))]
+        self._is_mean = not (loss.entropy or loss.picks or loss.per_row)
+        sign = -1 if loss.per_row else 1
+        if not self._is_mean:
+            exact, units = (part.gather(-1, picked) for part in logs)
+            self._forward = [Expected(sign * exact, units)]
             self._forward += [bounds.entropy(scores.values)] if loss.entropy else []
         else:
             mean, denominator = self._mean()
             self._forward = [mean]
+        self._names = ["log_probs" if loss.entropy or loss.picks else "the loss"]
+        self._names += ["the entropy"] * loss.entropy
+        self._gradients: list[Expected] = []
         if not loss.differentiated:
             return
-        if case.grad is not None and loss.picks:
-            grad, none = sample(case.grad), torch.zeros_like(scores.values)
+        if case.grad is not None and not self._is_mean:
+            grad, none = sign * self._sample_rows(case.grad), torch.zeros_like(scores.values)
             # The terms of a class that is picked twice may cancel, but their errors do not.
             signed, unsigned = (
                 bounds.gradient(
@@ -141,29 +150,37 @@ class LossReference:
         self._gradients = scores.chain(dz.first(workload.width))
 
     def fault(self, *results: Tensor, strict: bool = True) -> str | None:
-        case, count = self._case, len(self._forward)
-        logits, target = case.inputs[:2]
-        mean = not (self._loss.entropy or self._loss.picks)
-        names = ("the loss",) if mean else ("log_probs", "the entropy")[:count]
-        likes = [target.new_empty(()) if mean else target] * count + list(case.leaves)
-        if fault := _plain_fault((*names, *_GRADIENTS), results, likes):
-            return fault
-        forward = [
-            each.double() if mean else self._sample(each.reshape(self._target.shape))
-            for each in results[:count]
-        ]
-        wide = torch.promote_types(logits.dtype, torch.float32)
-        if (fault := _fault(names, forward, self._forward, wide, strict)) or not case.leaves:
-            return fault
-        gradients = list(map(self._sample, results[count:]))
-        return _fault(_GRADIENTS, gradients, self._gradients, logits.dtype, strict)
+        return self.plain_fault(*results) or _fault(self.errors(*results, strict=strict))
+
+    def plain_fault(self, *results: Tensor) -> str | None:
+        target = self._case.inputs[1]
+        likes = [target.new_empty(()) if self._is_mean else target] * len(self._names)
+        return _plain_fault((*self._names, *_GRADIENTS), results, [*likes, *self._case.leaves])
+
+    def errors(self, *results: Tensor, strict: bool = True) -> _Errors:
+        """Each result's, over its bound."""
+        dtype, count = self._case.inputs[0].dtype, len(self._names)
+        forward = map(Tensor.double if self._is_mean else self._sample_rows, results[:count])
+        wide, gradients = (
+            torch.promote_types(dtype, torch.float32),
+            map(self._sample, results[count:]),
+        )
+        errors = _errors(self._names, forward, self._forward, wide, strict)
+        return errors | _errors(_GRADIENTS, gradients, self._gradients, dtype, strict)
+
+    def _sample_rows(self, array: Tensor) -> Tensor:
+        """Of an array that is shaped like the target."""
+        return self._sample(array.reshape(self._target.shape))
 
     def _mean(self) -> tuple[Expected, Tensor]:
         """It needs every row. Also gives its denominator."""
         workload, sums = self._case.workload, []
-        step = max(_CHUNK_ELEMENTS // math.prod(workload.shape[1:]), 1)
-        for start in range(0, workload.shape[0], step):
-            rows = partial(take_rows, workload, (slice(start, start + step),))
+        batch = [size for dim, size in enumerate(workload.shape) if dim not in workload.dims]
+        longest = max(batch)
+        whole = [slice(None)] * batch.index(longest)
+        step = max(_CHUNK_ELEMENTS * longest // workload.elements, 1)
+        for start in range(0, longest, step):
+            rows = partial(take_rows, workload, (*whole, slice(start, start + step)))
             scores, picked = Scores(self._case, self._included, rows), rows(self._target).long()
             logs = bounds.log_softmax(scores.values, scores.units)
             factors, weights = self._factors(scores, picked)
@@ -219,17 +236,22 @@ def _plain_fault(
     return None
 
 
-def _fault(
+def _errors(
     names: Sequence[str],
-    results: Sequence[Tensor],
+    results: Iterable[Tensor],
     expected: Sequence[Expected],
     dtype: torch.dtype,
     strict: bool,
-) -> str | None:
-    for name, result, wanted in zip(names, results, expected, strict=False):
-        if fault := wanted.fault(result, dtype, strict=strict):
-            return f"{name}: {fault}"
-    return None
+) -> _Errors:
+    return {
+        name: wanted.error(result, dtype, strict=strict)
+        for name, result, wanted in zip(names, results, expected, strict=False)
+    }
+
+
+def _fault(errors: _Errors) -> str | None:
+    faults = (f"{name}: {fault}" for name in errors if (fault := bounds.excess(errors[name])))
+    return next(faults, None)
 
 
 class SparseReference:

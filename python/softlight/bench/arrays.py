@@ -84,6 +84,8 @@ class Buffers:
             return self._sparse_case(workload, workload.sparsity)
         if workload.sliced:
             x = self.take("x", dtype, (shape[0], shape[1] + 1, *shape[2:]))[:, :-1]
+        elif workload.channels_last:
+            x = self.take("x", dtype, (shape[0], *shape[2:], shape[1])).movedim(-1, 1)
         else:
             x = self.take("x", dtype, shape)
         if workload.loss:
@@ -133,6 +135,8 @@ class Buffers:
         grad = None
         if loss.picks and loss.differentiated:
             grad = torch.randn(shape, **drawn)
+        elif loss.per_row and loss.differentiated:
+            grad = self.take("grad", workload.dtype, tuple(shape)).squeeze(dim)
         elif workload.dtype == "f16" and loss.differentiated:
             grad = torch.tensor(_F16_LOSS_SCALE, device=self._device)
         inputs = logits, target if loss.picks else target.squeeze(dim), *biases

@@ -19,14 +19,16 @@ class Expected(NamedTuple):
     units: Tensor  # the error allowed before the result is rounded, in the arithmetic's eps
 
     def fault(self, actual: Tensor, dtype: torch.dtype, *, strict: bool) -> str | None:
-        """`strict` holds `actual` to softlight's bounds for a result of type `dtype`."""
+        return excess(self.error(actual, dtype, strict=strict))
+
+    def error(self, actual: Tensor, dtype: torch.dtype, *, strict: bool) -> float:
+        """The worst, over its bound: if `strict`, softlight's for a result of type `dtype`."""
         if strict:
             bound = self._bound(dtype)
         else:
             bound = _PEER_TOLERANCE * self.exact.nan_to_num(neginf=0).abs().max()
         error = torch.where(actual == self.exact, 0, (actual - self.exact).abs() / bound)
-        worst = float(error.max())
-        return None if worst <= 1 else f"its error is {worst:.3g} times the bound"
+        return float(error.max().nan_to_num(math.inf, math.inf))
 
     def first(self, count: int) -> "Expected":
         """Of each row."""
@@ -36,6 +38,10 @@ class Expected(NamedTuple):
         arithmetic = torch.finfo(torch.promote_types(dtype, torch.float32))
         bound = self.units * arithmetic.eps + arithmetic.tiny
         return bound + _half_ulp(self.exact.abs() + bound, dtype) if dtype.itemsize == 2 else bound
+
+
+def excess(error: float) -> str | None:
+    return None if error <= 1 else f"its error is {error:.3g} times the bound"
 
 
 def plain_fault(result: Tensor, shape: Sequence[int]) -> str | None:

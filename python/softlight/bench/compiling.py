@@ -1,26 +1,25 @@
 """Makes softlight compile kernels in other processes, and watches its disk cache."""
 
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import torch
 
 from softlight.bench.accuracy import Reference
-from softlight.bench.arrays import Buffers
+from softlight.bench.arrays import DTYPES, Buffers
 from softlight.bench.peers import COMPILED
 from softlight.bench.peers.own import OWN
-from softlight.bench.processes import fresh_processes
+from softlight.bench.processes import environment_with, fresh_processes
 from softlight.bench.results import Outcome
 from softlight.bench.workloads import Workload
 
-# What a process may hold: the four buffers of a backward line, a check's arrays and a context.
-_PROCESS_BYTES = 4 << 30
+# What a process may hold: a line's buffers, its results and a context; or more, for a large line.
+_PROCESS_BYTES, _PROCESS_ARRAYS = 4 << 30, 6
+_PEER_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,9 @@ def call_each_once(
     """Fills the disk cache from up to `jobs` processes, and gives the failures."""
     if device == "cuda":
         torch.cuda.empty_cache()
-        jobs = min(jobs, max(torch.cuda.mem_get_info()[0] // _PROCESS_BYTES, 1))
+        largest = max(each.elements * DTYPES[each.dtype].itemsize for each in workloads)
+        needed = max(_PROCESS_BYTES, _PROCESS_ARRAYS * largest)
+        jobs = min(jobs, max(torch.cuda.mem_get_info()[0] // needed, 1))
     # Neighbours tend to share a kernel, so they stay together; short runs even out the work.
     size = -(-len(workloads) // (4 * jobs))
     runs = [workloads[start : start + size] for start in range(0, len(workloads), size)]
@@ -85,7 +86,7 @@ def compiled_peer_ahead(workloads: Sequence[Workload], device: str, jobs: int) -
     if jobs == 1 or not workloads:
         yield
         return
-    with TemporaryDirectory() as folder, patch.dict(os.environ, TORCHINDUCTOR_CACHE_DIR=folder):
+    with TemporaryDirectory() as folder, environment_with(dict.fromkeys(_PEER_CACHES, folder)):
         environment = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
         call_each_once(workloads, device, jobs, environment, _compiled_call)
         # They tuned their kernels on a GPU that they shared, so that is done again.

@@ -18,7 +18,11 @@ def fresh_processes(
 ) -> Iterator[ProcessPoolExecutor]:
     others = set(multiprocessing.active_children())
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(count, context, _enter, (environment, cores)) as pool:
+    # The C library reads its settings before a child runs any Python.
+    with (
+        environment_with(environment),
+        ProcessPoolExecutor(count, context, _enter, (cores,)) as pool,
+    ):
         try:
             yield pool
         except BaseException:
@@ -28,9 +32,21 @@ def fresh_processes(
             raise
 
 
-def _enter(environment: Mapping[str, str], cores: Sequence[int]) -> None:
+@contextmanager
+def environment_with(variables: Mapping[str, str]) -> Iterator[None]:
+    """For this process, and for the children that it starts meanwhile."""
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def _enter(cores: Sequence[int]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent deals with it
-    os.environ.update(environment)
     if cores:
         os.sched_setaffinity(0, cores)
 

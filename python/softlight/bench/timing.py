@@ -25,11 +25,14 @@ _IDLE_POOL_BYTES = 2 << 30
 
 _HOST_ROUNDS = 41
 _HOST_BATCH_SECONDS = 0.004
-# After other code has run, glibc gives about 15 aligned results new pages before it reuses one.
-_SETTLING_CALLS = 20
 # Longer than a scheduler tick, at which the time of other threads is counted.
 _IDLE_WINDOW_SECONDS = 0.012
 _IDLE_PATIENCE_SECONDS = 5.0
+
+_PAIRED_TURN_SECONDS, _PAIRS_SECONDS = 0.002, 0.08
+_LEAST_PAIRS = {"cuda": 4, "cpu": 12}
+# After other code has run, the host's caches and heap take a few calls to settle.
+_SETTLING_CALLS, _LEAST_CALLS = 4, 3
 
 
 def graph_clock(calls: Mapping[str, Call]) -> dict[str, float | Exception]:
@@ -89,8 +92,8 @@ def _eager_seconds(call: Call) -> float:
     return _event_seconds(run, _RUNS) / _RUN_CALLS
 
 
-def _one_run(call: Call) -> None:
-    for _ in range(_RUN_CALLS):
+def _one_run(call: Call, count: int = _RUN_CALLS) -> None:
+    for _ in range(count):
         call()
 
 
@@ -154,16 +157,29 @@ def host_clock(
     return {name: errors.get(name) or statistics.median(samples[name]) for name in calls}
 
 
-def settled_clock(calls: Mapping[str, Call]) -> dict[str, float | Exception]:
-    """One turn each, for calls that allocate their results on the host."""
-    seconds: dict[str, float | Exception] = {}
-    for name, call in calls.items():
-        try:
-            _batch_seconds(call, _SETTLING_CALLS)
-            seconds[name] = statistics.median(_batch_seconds(call, 1) for _ in range(_RUNS))
-        except Exception as error:
-            seconds[name] = error
-    return seconds
+def paired_turns(calls: Mapping[str, Call], device: str) -> dict[str, list[float]]:
+    """Each call's seconds in each round, which is short, so that drift falls on all alike."""
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    turn = _gpu_turn if device == "cuda" else _host_turn
+    order, spent, rounds = list(calls), 0.0, 0
+    while rounds < _LEAST_PAIRS[device] or spent < _PAIRS_SECONDS:
+        for name in order:
+            count = math.ceil(_PAIRED_TURN_SECONDS / min(samples[name], default=1))
+            samples[name].append(turn(calls[name], count))
+            spent += count * samples[name][-1]
+        order.reverse()  # going first may help or harm
+        rounds += 1
+    return samples
+
+
+def _gpu_turn(call: Call, count: int) -> float:
+    call()  # it warms up, and keeps the GPU busy while the others are queued
+    return _event_seconds(partial(_one_run, call, count), 1) / count
+
+
+def _host_turn(call: Call, count: int) -> float:
+    _one_run(call, _SETTLING_CALLS)
+    return statistics.median(_batch_seconds(call, 1) for _ in range(max(count, _LEAST_CALLS)))
 
 
 def _batch_seconds(call: Call, count: int) -> float:

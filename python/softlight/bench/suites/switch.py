@@ -3,22 +3,25 @@
 import math
 import random
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
-from typing import Any, cast
+from functools import cache, partial
+from typing import Any
 
 import torch
 from torch.nn import functional
 
 from softlight import torch as switch
-from softlight.bench.arrays import Buffers
-from softlight.bench.measure import speed_over_peers
+from softlight.bench.accuracy import AttentionReference, LossReference
+from softlight.bench.arrays import Buffers, Case
+from softlight.bench.compiling import call_each_once
+from softlight.bench.peers.library import torch_call
+from softlight.bench.processes import fresh_processes
 from softlight.bench.results import SOFTLIGHT, Line, Outcome
 from softlight.bench.settings import Settings
-from softlight.bench.timing import Call, Clock, eager_clock, settled_clock
-from softlight.bench.workloads import Loss, Workload, log_uniform
+from softlight.bench.timing import Call, paired_turns
+from softlight.bench.workloads import Attention, Loss, Workload, log_uniform
 
 _SHAPES = 120
 _CLASSES = (2, 200_000)
@@ -26,9 +29,14 @@ _ELEMENTS = {"cuda": (1 << 25, 1 << 28), "cpu": (1 << 17, 1 << 21)}
 _OPERATIONS = ("softmax", "log_softmax", "cross_entropy")
 # The switch promises nothing of a shorter call, whose time is mostly the host's.
 _SHORTEST_JUDGED_SECONDS = 0.3e-3
-_CLOSE, _CLOSE_TURNS = 1.1, 9
+# PyTorch adds up a mean over a channel axis with atomics of the input's type, so its error varies.
+_PYTORCH_RUNS, _PYTORCH_MARGIN = 32, 2
+# glibc keeps freed arrays, and merges them at once. By default, the dozen results after `enable()`
+# each get cold or new pages, whichever kernel writes them.
+_MALLOC = {"mmap_threshold": 32 << 20, "trim_threshold": 1 << 30, "tcache_count": 0, "mxfast": 0}
+_STEADY_HEAP = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{k}={v}" for k, v in _MALLOC.items())}
 
-_Step = Callable[[], tuple[torch.Tensor, ...]]
+_buffers = cache(Buffers)
 
 
 def workloads(device: str, settings: Settings) -> list[Workload]:
@@ -36,7 +44,12 @@ def workloads(device: str, settings: Settings) -> list[Workload]:
     draw = random.Random(settings.seed)
     shapes = [_draw(draw, _OPERATIONS[at % 3], device) for at in range(_SHAPES)]
     return [
-        replace(each, name=each.name.format("train" if train else "fwd"), train=train)
+        replace(
+            each,
+            name=each.name.format("train" if train else "fwd"),
+            train=train,
+            loss=each.loss and replace(each.loss, forward_only=not train),
+        )
         for each in sorted(shapes, key=lambda each: each.dtype)
         for train in (False, True)
     ]
@@ -62,42 +75,48 @@ def _draw(draw: random.Random, operation: str, device: str) -> Workload:
         shape,
         dim=1,
         log=operation == "log_softmax",
+        attention=Attention(),
         loss=loss,
         channels_last=layout == "channels_last",
         target=0.95,
     )
 
 
-def run(device: str, lines: Sequence[Workload], _: Settings) -> Iterator[Line]:
-    buffers = Buffers(device)
-    for workload in lines:
-        with on_and_off(_step(workload, buffers)) as calls:
-            line = _line(workload, _outcomes(calls, partial(_in_turns, device, 1)))
-            # Where the two are nearly equal, noise would decide.
-            if line.figure and line.figure < _CLOSE:
-                line = _line(workload, _outcomes(calls, partial(_in_turns, device, _CLOSE_TURNS)))
-        yield line
+def run(device: str, lines: Sequence[Workload], settings: Settings) -> Iterator[Line]:
+    if device == "cpu":
+        with fresh_processes(1, _STEADY_HEAP) as child:
+            yield from (child.submit(line, each, device).result() for each in lines)
+        return
+    if settings.jobs > 1:
+        call_each_once(lines, device, settings.jobs, {}, _switched_call)
+    yield from (line(each, device) for each in lines)
+    _buffers.cache_clear()
 
 
-def _line(workload: Workload, outcomes: dict[str, Outcome]) -> Line:
-    judged = (outcomes["pytorch"].seconds or 0) > _SHORTEST_JUDGED_SECONDS
-    target = workload.target if judged else None
-    return Line(workload.name, outcomes, "speed-up", speed_over_peers(outcomes), target)
-
-
-def _in_turns(device: str, count: int, calls: Mapping[str, Call]) -> dict[str, float | Exception]:
-    turns = [(eager_clock if device == "cuda" else settled_clock)(calls) for _ in range(count)]
-    return {name: _median([turn[name] for turn in turns]) for name in calls}
-
-
-def _median(times: list[float | Exception]) -> float | Exception:
-    errors = [each for each in times if isinstance(each, Exception)]
-    return errors[0] if errors else statistics.median(cast(list[float], times))
+def line(workload: Workload, device: str) -> Line:
+    case = _buffers(device).case(workload)
+    with on_and_off(_step(case)) as calls:
+        try:
+            fault = _fault(case, calls)
+            turns = {} if fault else paired_turns(calls, device)
+        except Exception as error:
+            return Line(workload.name, {SOFTLIGHT: Outcome.from_error(error)}, "speed-up")
+    if fault:
+        return Line(workload.name, {SOFTLIGHT: Outcome("wrong", reason=fault)}, "speed-up")
+    seconds = {name: statistics.median(times) for name, times in turns.items()}
+    pairs = zip(turns["pytorch"], turns[SOFTLIGHT], strict=True)
+    return Line(
+        workload.name,
+        {name: Outcome("ok", each) for name, each in seconds.items()},
+        "speed-up",
+        statistics.median(theirs / ours for theirs, ours in pairs),
+        workload.target if seconds["pytorch"] > _SHORTEST_JUDGED_SECONDS else None,
+    )
 
 
 @contextmanager
 def on_and_off(call: Call) -> Iterator[dict[str, Call]]:
-    """`call` with the switch on, and off. A turn's warm-up call throws it."""
+    """`call` with the switch on, and off. A turn's first warm-up call throws it."""
     enabled = False
 
     def switched(wanted: bool) -> object:
@@ -111,40 +130,38 @@ def on_and_off(call: Call) -> Iterator[dict[str, Call]]:
         yield {SOFTLIGHT: partial(switched, True), "pytorch": partial(switched, False)}
 
 
-def _step(workload: Workload, buffers: Buffers) -> _Step:
-    shape, dtype = workload.shape, workload.dtype
-    x = buffers.take("x", dtype, shape).detach()
-    if workload.channels_last:
-        x = x.view(shape[0], *shape[2:], shape[1]).movedim(-1, 1).detach()
-    forward = partial(torch.log_softmax if workload.log else torch.softmax, x, 1)
+def _switched_call(workload: Workload, buffers: Buffers) -> object:
+    with switch.enable():
+        return _step(buffers.case(workload))()
+
+
+def _step(case: Case) -> Call:
+    workload = case.workload
     if workload.loss:
-        target = torch.randint(shape[1], (shape[0], *shape[2:]), device=x.device)
         reduction = "none" if workload.loss.per_row else "mean"
-        forward = partial(functional.cross_entropy, x, target, reduction=reduction)
-        shape = tuple(target.shape) if workload.loss.per_row else ()
-    if not workload.train:
-        return lambda: (forward(),)
-    grad = buffers.take("grad", dtype, shape)
-    x.requires_grad_()
-
-    def train() -> tuple[torch.Tensor, ...]:
-        y = forward()
-        return y.detach(), *torch.autograd.grad(y, x, grad)
-
-    return train
+        return torch_call(case, partial(functional.cross_entropy, reduction=reduction))
+    return torch_call(case, partial(torch.log_softmax if workload.log else torch.softmax, dim=1))
 
 
-def _outcomes(calls: dict[str, Call], clock: Clock) -> dict[str, Outcome]:
-    try:
-        fault = _disagreement(calls[SOFTLIGHT](), calls["pytorch"]())
-    except Exception as error:
-        return dict.fromkeys(calls, Outcome.from_error(error))
-    outcomes = {name: Outcome.from_time(seconds) for name, seconds in clock(calls).items()}
-    return outcomes | ({SOFTLIGHT: Outcome("wrong", reason=fault)} if fault else {})
+def _fault(case: Case, calls: dict[str, Any]) -> str | None:
+    """What the switch leaves to PyTorch has PyTorch's errors, so those are allowed too."""
 
+    def results(name: str) -> list[torch.Tensor]:
+        found = calls[name]()
+        return [each.detach() for each in (found if case.leaves else [found])]
 
-def _disagreement(ours: Any, theirs: Any) -> str:
-    for name, mine, other in zip(("result", "gradient"), ours, theirs, strict=False):
-        if not (mine - other).abs().max() <= other.abs().max() / 32:
-            return f"the {name} differs from PyTorch's by over 1/32 of its largest value"
-    return ""
+    loss, own = case.workload.loss, results(SOFTLIGHT)
+    reference = LossReference(case, loss) if loss else AttentionReference(case, Attention())
+    if fault := reference.plain_fault(*own):
+        return fault
+    excess = {name: error for name, error in reference.errors(*own).items() if error > 1}
+    for _ in range(_PYTORCH_RUNS):
+        if not excess:
+            break
+        theirs = reference.errors(*results("pytorch"))
+        excess = {
+            name: error for name, error in excess.items() if error > _PYTORCH_MARGIN * theirs[name]
+        }
+    for name, error in excess.items():
+        return f"{name}: its error is {error:.3g} times the bound, and PyTorch's {theirs[name]:.3g}"
+    return None
