@@ -50,6 +50,12 @@ foreach(part capi cpu cuda cuda/jit families/softmax families/loss families/spar
   add_subdirectory(src/${part})
 endforeach()
 
+# A small call copies and clears many short structs, for which GCC's `rep` instructions start slowly.
+if(SOFTLIGHT_X86_64 AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set(SOFTLIGHT_SHORT_COPIES -mstringop-strategy=libcall)
+endif()
+target_compile_options(softlight_internal PRIVATE ${SOFTLIGHT_SHORT_COPIES})
+
 if(SOFTLIGHT_PYTHON)
   add_subdirectory(python)
 endif()

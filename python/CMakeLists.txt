@@ -37,6 +37,7 @@ nanobind_add_module(softlight_python STABLE_ABI NOMINSIZE NB_DOMAIN softlight NB
   extension/sparse.cpp
   extension/tables.cpp)
 target_include_directories(softlight_python PRIVATE extension)
+target_compile_options(softlight_python PRIVATE ${SOFTLIGHT_SHORT_COPIES})
 set_target_properties(softlight_python PROPERTIES OUTPUT_NAME _core)
 target_include_directories(softlight_python SYSTEM PRIVATE ${dlpack_folder})
 target_link_libraries(softlight_python PRIVATE softlight_internal)
