@@ -204,6 +204,15 @@ class Outputs {
   std::size_t count_ = 0;
 };
 
+/// A family's arrays or options. A table that a call has no room for does not compile.
+template <class Field, int most>
+struct Table : std::span<const Field> {
+  template <std::size_t count>
+  constexpr Table(const std::array<Field, count>& fields) : std::span<const Field>(fields) {
+    static_assert(count <= most, "raise max_arrays or max_options");
+  }
+};
+
 struct FamilyCall;
 
 struct Family {
@@ -212,8 +221,8 @@ struct Family {
   /// PyTorch knows it as softlight::<operator_name>, and the same with _backward.
   std::string_view operator_name;
   /// The inputs first, led by the one that sets the shape.
-  std::span<const ArrayField> arrays;
-  std::span<const OptionField> options;
+  Table<ArrayField, max_arrays> arrays;
+  Table<OptionField, max_options> options;
 
   /// What the call writes. An output that the call has already is the caller's `out`.
   Outputs (*outputs)(const FamilyCall&);
