@@ -47,6 +47,8 @@ Fitting::Fitting(const Problem& problem, const DeviceInfo& device)
     work_.type[operand] = buffer.present ? type_of(buffer.dtype) : Type::absent;
   }
   work_.dropout = problem.dropout.kind;
+  // One kernel takes both kinds of seed, since a call has one eagerly and the other in a graph.
+  if (work_.dropout == ops::Dropout::drawn_from_array) work_.dropout = ops::Dropout::drawn;
   if (problem.has(ops::query)) work_.type[ops::query] = Type::counter;
   if (problem.has(ops::keep) && work_.dropout != ops::Dropout::byte_mask)
     work_.type[ops::keep] = Type::counter;

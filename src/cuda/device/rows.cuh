@@ -20,10 +20,9 @@ class Rows : public GlobalAccess<plan> {
 
   SOFTLIGHT_INLINE Rows(const ArgumentsOf<plan>& arguments, Index row, int turn = 0)
       : GlobalAccess<plan>(arguments, row, turn),
-        generator_(arguments.dropout, plan.dropout == ops::Dropout::drawn_from_array) {
-    constexpr bool draws =
-        plan.dropout == ops::Dropout::drawn || plan.dropout == ops::Dropout::drawn_from_array;
-    if constexpr (draws) generator_.pin_keys();
+        generator_(arguments.dropout,
+                   plan.dropout == ops::Dropout::drawn && arguments.dropout.data != nullptr) {
+    if constexpr (plan.dropout == ops::Dropout::drawn) generator_.pin_keys();
     SOFTLIGHT_UNROLL
     for (int lane = 0; lane < lanes; ++lane) {
       numbers_[lane] = load_numbers(lane);
