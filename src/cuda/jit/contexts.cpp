@@ -31,7 +31,7 @@ StreamContext DeviceContexts::of(StreamHandle stream) {
 }
 
 StreamContext DeviceContexts::of_default_stream() {
-  StreamContext current;
+  StreamContext current{.is_current = true};
   driver_.check(driver_.cuCtxGetCurrent(&current.context), "cuCtxGetCurrent");
   if (is_primary(current)) return current;
   if (current.context != nullptr) {

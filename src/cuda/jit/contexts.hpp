@@ -13,6 +13,8 @@ struct StreamContext {
   ContextHandle context = nullptr;
   /// Set for a green context's own stream, for which `context` is the primary one.
   GreenContextHandle green = nullptr;
+  /// Whether `context` is known to be the thread's current one.
+  bool is_current = false;
 };
 
 /// Safe from any thread.

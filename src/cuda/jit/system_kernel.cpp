@@ -1,5 +1,6 @@
 #include "cuda/jit/system_kernel.hpp"
 
+#include <optional>
 #include <string>
 
 #include "cuda/jit/compiler.hpp"
@@ -44,7 +45,8 @@ void SystemKernel::launch(std::int64_t blocks, const void* arguments, void* stre
   const StreamContext where = contexts_.of(stream);
   // Given the kernel, the driver looks its function up at every launch.
   const bool has_function = contexts_.is_primary(where) && contexts_.primary_id() == primary_id_;
-  const BoundContext bound(driver_, where.context);
+  std::optional<BoundContext> bound;
+  if (!where.is_current) bound.emplace(driver_, where.context);
   LaunchConfig config = configure(blocks, stream);
   config.attributes = attributes_.data();
   config.attribute_count = attribute_count_ + (may_start_early(stream) ? 1 : 0);
