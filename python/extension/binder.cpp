@@ -10,6 +10,8 @@
 
 namespace softlight::python {
 
+using namespace std::string_view_literals;
+
 Binder::Binder(std::string_view family, bool backward, const nb::dict& fixed,
                const nb::dict& defaults, int positional, int required, int lead, nb::dict libraries)
     : family_(family_named(family)),
@@ -87,12 +89,14 @@ bool Binder::take(const Parameter& parameter, nb::handle value, const Eager& eag
   const char* name = parameter.name.c_str();
   if (is_array) {
     return call.try_set(parameter.slot, value, name) &&
-           (parameter.name != "out" || eager.may_write(value));
+           (parameter.name != "out"sv || eager.may_write(value));
   }
-  if (parameter.name != "bias" || !is_pair(value)) return false;
-  return call.try_set(parameter.slot, value[0], name) &&
-         call.try_set(parameter.slot + 1, value[1], name) &&
-         !call.arrays[parameter.slot].shape.empty();  // two numbers may be meant as one array
+  const bool is_list = PyList_CheckExact(value.ptr()) || PyTuple_CheckExact(value.ptr());
+  const auto count = is_list && parameter.name == "bias"sv ? static_cast<int>(nb::len(value)) : 0;
+  if (count < 1 || count > 2 || !call.try_set(parameter.slot, value[0], name)) return false;
+  // Two numbers may be meant as one array.
+  return count == 1 || (call.try_set(parameter.slot + 1, value[1], name) &&
+                        !call.arrays[parameter.slot].shape.empty());
 }
 
 nb::object Binder::shortcut(nb::handle arguments, nb::handle keywords) const {

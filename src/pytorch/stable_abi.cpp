@@ -112,8 +112,7 @@ const StableAbi& StableAbi::get() {
 
 StableAbi::StableAbi()
     : cpu_code_(constant("aoti_torch_device_type_cpu")),
-      cuda_code_(constant("aoti_torch_device_type_cuda")),
-      meta_code_(constant("aoti_torch_device_type_meta")) {
+      cuda_code_(constant("aoti_torch_device_type_cuda")) {
   // In the order of DType.
   constexpr std::array names{"float16", "bfloat16", "float32", "float64",
                              "bool",    "uint8",    "int32",   "int64"};
@@ -188,15 +187,19 @@ Context StableAbi::cpu_context() const {
   return context;
 }
 
+void* StableAbi::current_stream(int gpu) {
+  static const AbiFunction<std::int32_t, void**> find("aoti_torch_get_current_cuda_stream");
+  void* stream = nullptr;
+  find(gpu, &stream);
+  return stream;
+}
+
 void StableAbi::run(Device device, const std::function<void(const Context&)>& work) const {
   if (cuda::jit::is_preparing() && !cuda::jit::compile_only(work)) return;
   if (device == Device::cpu()) return work(cpu_context());
-  static const AbiFunction<std::int32_t, void**> find_stream("aoti_torch_get_current_cuda_stream");
-  void* stream = nullptr;
-  find_stream(device.index, &stream);
   Scratch scratch{*this, device};
   try {
-    work({device, stream, {nullptr, 0, Scratch::allocate, &scratch}});
+    work({device, current_stream(device.index), {nullptr, 0, Scratch::allocate, &scratch}});
   } catch (const Error&) {
     // Callers catch PyTorch's out-of-memory error by name.
     if (scratch.failure) std::rethrow_exception(scratch.failure);

@@ -81,8 +81,9 @@ class StableAbi {
   [[nodiscard]] bool is_strided(const AtenTensor& tensor) const;
   [[nodiscard]] Device device_of(const AtenTensor& tensor) const;
   [[nodiscard]] void* data_of(const AtenTensor& tensor) const { return ask(data_, tensor); }
-  [[nodiscard]] bool is_meta(const AtenTensor& tensor) const {
-    return ask(device_type_, tensor) == meta_code_;
+  /// Another reference to it.
+  [[nodiscard]] OwnedTensor share(const AtenTensor& tensor) const {
+    return OwnedTensor(ask(new_handle_, tensor));
   }
   /// PyTorch's number for an element type.
   [[nodiscard]] std::int32_t code_of(DType dtype) const { return codes_[static_cast<int>(dtype)]; }
@@ -96,6 +97,7 @@ class StableAbi {
   /// PyTorch's CPU threads, as `torch.set_num_threads` has set them. A second pool would fight its
   /// spinning OpenMP threads for the cores.
   [[nodiscard]] Context cpu_context() const;
+  [[nodiscard]] static void* current_stream(int gpu);
   /// Calls `work` on those threads, or on the GPU's current stream with PyTorch's allocator.
   void run(Device device, const std::function<void(const Context&)>& work) const;
 
@@ -118,7 +120,6 @@ class StableAbi {
   std::array<std::int32_t, static_cast<int>(DType::i64) + 1> codes_{};
   std::int32_t cpu_code_;
   std::int32_t cuda_code_;
-  std::int32_t meta_code_;
   Getter<std::int64_t> rank_{"aoti_torch_get_dim"};
   Getter<std::int64_t> offset_{"aoti_torch_get_storage_offset"};
   Getter<std::int64_t*> shape_{"aoti_torch_get_sizes"};
@@ -127,6 +128,7 @@ class StableAbi {
   Getter<std::int32_t> device_type_{"aoti_torch_get_device_type"};
   Getter<std::int32_t> device_index_{"aoti_torch_get_device_index"};
   Getter<const void*> const_data_{"torch_get_const_data_ptr"};
+  Getter<AtenTensor*> new_handle_{"aoti_torch_new_tensor_handle"};
   Getter<void*> data_{"torch_get_mutable_data_ptr"};
 };
 

@@ -1,10 +1,13 @@
 """Dropout's masks and seeds, and how they fit in with PyTorch's generator."""
 
+import contextlib
+
 import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import scores_reference
 import softlight as sl
@@ -146,3 +149,48 @@ def test_each_graph_replay_draws_a_fresh_mask():
         check_step(x, grad, y, dx)
         masks.append(y != 0)
     assert not torch.equal(*masks)
+
+
+@pytest.mark.parametrize("seed", [5, 2**63 + 2**40 + 1])
+def test_the_drawn_seed_is_that_of_randint(device, seed):
+    """A GPU's is found on the host, so this holds that to PyTorch's kernel."""
+    x = torch.randn(SHAPE, device=device)
+
+    def run(seed_of):
+        torch.manual_seed(seed)
+        results = []
+        for size in (1, 10**6, 7):
+            results += sl.softmax(x, dropout=0.5, seed=seed_of()), torch.rand(size, device=device)
+        if device == "cuda":
+            torch.cuda.default_generators[x.device.index].set_offset(2**35 + 8)
+        return [*results, sl.softmax(x, dropout=0.5, seed=seed_of())]
+
+    drawn = run(lambda: torch.randint(2**63 - 1, (2,), device=device))
+    assert all(map(torch.equal, run(lambda: None), drawn))
+
+
+@pytest.mark.gpu
+def test_a_graph_draws_the_masks_of_eager_calls():
+    x = torch.randn(SHAPE, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = sl.softmax(x, dropout=0.5)
+    torch.manual_seed(5)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        eager = [sl.softmax(x, dropout=0.5) for _ in range(2)]
+    torch.cuda.synchronize()
+    torch.manual_seed(5)
+    for expected in eager:
+        graph.replay()
+        assert torch.equal(y, expected)
+
+
+@pytest.mark.parametrize("watched", ["forward", "backward"])
+def test_a_checkpoint_draws_the_same_mask_under_a_dispatch_mode(device, watched):
+    x, grad = torch.randn(2, *SHAPE, device=device)
+    x.requires_grad_()
+    with FlopCounterMode(display=False) if watched == "forward" else contextlib.nullcontext():
+        y = checkpoint(lambda x: sl.softmax(x, dropout=0.5), x, use_reentrant=False)
+    with FlopCounterMode(display=False) if watched == "backward" else contextlib.nullcontext():
+        y.backward(grad)
+    check_step(x, grad, y, x.grad)

@@ -149,7 +149,7 @@ def test_a_failure_of_the_device_leaves_the_call_to_pytorch(monkeypatch, name):
     monkeypatch.setattr("softlight._frontends.torch.switch._has_warned", False)
     x = torch.rand(3, 4)
     call = {
-        "cross_entropy": lambda: functional.cross_entropy(x, x),
+        "cross_entropy": torch.inference_mode()(lambda: functional.cross_entropy(x, x)),
         "sparse_softmax": lambda: torch.sparse.softmax(x.to_sparse(), 1).to_dense(),
     }[name]
     with pytest.warns(UserWarning, match="leaves a call to PyTorch: NVRTC was not found"):

@@ -1,11 +1,14 @@
 """PyTorch's cross-entropy under the switch."""
 
+import weakref
+
 import pytest
 import torch
 from torch.nn import functional
 from torch.testing import assert_close
 
 import softlight as sl
+from fresh_process import run_script
 
 
 def on_and_off(call):
@@ -90,3 +93,32 @@ def test_inference_leaves_to_pytorch_what_is_not_served(device):
         with sl.torch.enable():
             assert functional.cross_entropy(x.to("meta"), target.to("meta")).is_meta
     assert sl.torch.stats()["cross_entropy"] == {"softlight": 0, "pytorch": 2}
+
+
+def test_a_failure_above_autograd_leaves_the_call_to_pytorch():
+    run_script(
+        """
+        import pytest, torch, softlight as sl
+        from unittest import mock
+
+        x, target = torch.randn(3, 4, dtype=torch.bfloat16), torch.arange(3)
+        theirs = torch.nn.functional.cross_entropy(x, target)
+        # The switch's last step for 16-bit logits.
+        failing = mock.patch.object(torch.Tensor, "to", side_effect=RuntimeError("no memory"))
+        with sl.torch.enable(), failing, pytest.warns(UserWarning, match="PyTorch: no memory"):
+            ours = torch.nn.functional.cross_entropy(x, target)
+        torch.testing.assert_close(ours, theirs)
+        assert sl.torch.stats()["cross_entropy"] == {"softlight": 0, "pytorch": 1}
+        """
+    )
+
+
+@pytest.mark.parametrize("served", [True, False])
+def test_a_loss_keeps_none_of_its_tensors(device, served):
+    x, weight = torch.randn(3, 4, device=device, requires_grad=True), torch.rand(4, device=device)
+    target = torch.arange(3, device=device, dtype=torch.int64 if served else torch.uint8)
+    with sl.torch.enable():
+        loss = functional.cross_entropy(x, target, weight)
+    alive = [weakref.ref(each) for each in (x, target, weight, loss)]
+    del x, target, weight, loss
+    assert [each() for each in alive] == [None] * 4

@@ -39,20 +39,19 @@ void bind_torch(nb::module_ module) {
       .def("backward", &TorchEager::backward,
            nb::sig("def backward(self, recorded: Recorded, saved: object, grads: object, /) "
                    "-> typing.Any"))
-      .def("switched_loss", switched_loss, "saving_hooks"_a, "logits"_a, "target"_a,
-           "weight"_a = nb::none(), "reduction"_a = 1, "ignore_index"_a = -100,
-           "label_smoothing"_a = 0.0);
+      .def("switched_loss", switched_loss, "logits"_a, "target"_a, "weight"_a = nb::none(),
+           "reduction"_a = 1, "ignore_index"_a = -100, "label_smoothing"_a = 0.0);
   module.def("join_node", join_node, nb::sig("def join_node(*given: object) -> typing.Any"));
-  module.def("serve_or", serve_or, nb::sig("def serve_or(*given: object) -> typing.Any"));
   module.def("has_internals", [] { return TorchInternals::get() != nullptr; });
   module.def("is_tested_release", is_tested_release, "version"_a);
   module.def("operator_schemas", torch::operator_schemas);
   module.def("register_kernels", register_kernels);
   module.def("override_dense", override_dense, "key"_a);
+  module.def("override_loss", override_loss, "key"_a, "eager"_a);
   module.def("dense_kernel_pays", kernel_pays, "framework"_a, "log"_a, "backward"_a, "tensor"_a,
              "dim"_a);
-  module.def("dense_counts", dense_counts,
-             nb::sig("def dense_counts() -> dict[str, tuple[int, int]]"));
+  module.def("native_counts", native_counts,
+             nb::sig("def native_counts() -> dict[str, tuple[int, int]]"));
 }
 
 }  // namespace softlight::python

@@ -8,6 +8,7 @@
 #include "families/families.hpp"
 #include "options.hpp"
 #include "parse.hpp"
+#include "pytorch/generator.hpp"
 
 namespace softlight::python {
 namespace {
@@ -47,7 +48,8 @@ nb::object join_node(nb::handle saving_hooks, nb::handle take_notes, nb::handle 
   static const nb::handle materialize_grads = interned("materialize_grads");
   static const nb::handle call = interned("call");
   const auto last = nb::cast<nb::tuple>(given[given.size() - 1]);
-  const nb::object hooks = saving_hooks(false);
+  const nb::object hooks =
+      TorchInternals::may_save_through_hooks() ? saving_hooks(false) : nb::none();
   const nb::object notes = hooks.is_none() ? hooks : take_notes(last[1], hooks);
   nb::setattr(ctx, to_save, last[1]);
   nb::setattr(ctx, materialize_grads, Py_False);
@@ -63,6 +65,7 @@ TorchEager::TorchEager(const Framework& framework, nb::handle hooks)
       tensor_type_(nb::module_::import_("torch").attr("Tensor")),
       record_(hooks.attr("record")),
       record_view_(hooks.attr("record_view")),
+      saving_hooks_(hooks.attr("saving_hooks")),
       read_modes_(hooks.attr("read_modes")),
       dual_level_owner_(hooks.attr("dual_level")[0]),
       dual_level_name_(hooks.attr("dual_level")[1]),
@@ -115,6 +118,10 @@ bool TorchEager::records(nb::handle tensor) const {
                                 : nb::getattr(tensor, name).is(Py_True));
 }
 
+bool TorchEager::saves_through_hooks() const {
+  return TorchInternals::may_save_through_hooks() && !saving_hooks_(false).is_none();
+}
+
 bool TorchEager::may_write(nb::handle out) const {
   return internals_ != nullptr && !internals_->is_inference(TorchInternals::tensor_of(out));
 }
@@ -129,6 +136,13 @@ void TorchEager::add_autocast_and_seed(BoundCall& call, bool has_out) const {
   if (places.dropout < 0 || settings.number(places.dropout) == 0 || settings.has(places.philox) ||
       call.arrays.has(places.seed)) {
     return;
+  }
+  // A checkpoint's two runs must save the same tensors, and the other one may be traced.
+  if (call.device(0) != Device::cpu() && !TorchInternals::may_save_through_hooks()) {
+    if (const std::optional<Philox> key = torch::draw_seed(call.device(0).index)) {
+      return settings.set_integer(places.philox, static_cast<std::int64_t>(key->seed),
+                                  static_cast<std::int64_t>(key->offset));
+    }
   }
   // The numbers of `torch.randint(2**63 - 1, (2,))`, in half its time.
   static const nb::handle draw = interned("random_");

@@ -41,6 +41,7 @@ class TorchEager final : public Eager {
   [[nodiscard]] bool is_traced(const nb::tuple& tensors) const;
   [[nodiscard]] bool autocasts() const { return modes().autocast; }
   [[nodiscard]] bool records(nb::handle tensor) const;
+  [[nodiscard]] bool saves_through_hooks() const;
 
   /// What the node's `backward` returns; or None, if the call is not so plain that C++ can make it.
   [[nodiscard]] nb::object backward(const Recorded& recorded, nb::handle saved,
@@ -79,6 +80,7 @@ class TorchEager final : public Eager {
   nb::object tensor_type_;
   nb::object record_;
   nb::object record_view_;
+  nb::object saving_hooks_;
   nb::object read_modes_;
   nb::object dual_level_owner_;
   nb::object dual_level_name_;

@@ -11,6 +11,8 @@ namespace nb = nanobind;
 
 /// To add one, run the Python tests under it with the entry in place.
 constexpr std::array<std::string_view, 3> tested_releases{"2.10.", "2.11.", "2.16."};
+/// The one that has been tested on a GPU too.
+constexpr std::string_view best_known_release = "2.11.";
 
 constexpr const char* local_keys_name = "_ZN3c104impl26raw_local_dispatch_key_setE";
 
@@ -40,17 +42,20 @@ const TorchInternals* TorchInternals::get() {
   if (tried) return loaded;
   const nb::module_ pytorch = nb::module_::import_("torch");
   const char* wanted = std::getenv("SOFTLIGHT_TORCH_INTERNALS");  // NOLINT(concurrency-mt-unsafe)
-  if ((wanted == nullptr || std::string_view(wanted) != "0") &&
-      is_tested_release(nb::str(nb::handle(pytorch.attr("__version__"))).c_str()) &&
+  const std::string version = nb::str(nb::handle(pytorch.attr("__version__"))).c_str();
+  if ((wanted == nullptr || std::string_view(wanted) != "0") && is_tested_release(version) &&
       has_known_layout(pytorch)) {
     std::unique_ptr<TorchInternals> internals(new TorchInternals);
-    if (internals->load() && !tried) loaded = internals.release();
+    if (internals->load(version) && !tried) loaded = internals.release();
   }
   tried = true;
   return loaded;
 }
 
-bool TorchInternals::load() {
+bool TorchInternals::load(std::string_view version) {
+  if (version.starts_with(best_known_release)) {
+    resolve(saving_hooks_, "_ZN2at23SavedTensorDefaultHooks13get_tls_stateEv");
+  }
   // A build for the CPU alone lacks this one.
   resolve(empty_on_gpu_,
           "_ZN2at6detail18empty_strided_cudaEN3c108ArrayRefIlEES3_NS1_10ScalarTypeE"
@@ -64,6 +69,12 @@ bool TorchInternals::load() {
           resolve(wrap_, "_Z16THPVariable_WrapRKN2at10TensorBaseE")) &&
          resolve(empty_on_cpu_,
                  "_ZN2at6detail17empty_strided_cpuEN3c108ArrayRefIlEES3_NS1_10ScalarTypeEb");
+}
+
+bool TorchInternals::may_save_through_hooks() {
+  if (!knows_more()) return true;
+  const Deque& hooks = get()->saving_hooks_();
+  return hooks.first[0] != hooks.end[0];
 }
 
 LocalKeys TorchInternals::local_keys() const {

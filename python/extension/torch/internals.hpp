@@ -31,6 +31,11 @@ class TorchInternals final : public torch::StableAbi {
   /// first call imports PyTorch, and needs the GIL.
   static const TorchInternals* get();
 
+  /// Whether this is the release whose generator, hooks and loss are known too, beside its tensors.
+  static bool knows_more() { return get() != nullptr && get()->saving_hooks_ != nullptr; }
+  /// False only if autograd surely saves no tensor through hooks in this thread.
+  static bool may_save_through_hooks();
+
   /// `object` must be a `torch.Tensor`.
   static const AtenTensor& tensor_of(nanobind::handle object) {
     return *reinterpret_cast<const AtenTensor*>(object.ptr() + 1);
@@ -68,15 +73,21 @@ class TorchInternals final : public torch::StableAbi {
     std::int8_t type;
     std::int8_t index;
   };
+  /// A `std::deque` of libstdc++, whose two iterators each start with their place.
+  struct Deque {
+    std::array<void*, 2> map;
+    std::array<void*, 4> first, end;
+  };
 
   TorchInternals() = default;
-  bool load();
+  bool load(std::string_view version);
 
   torch::AbiFunction<AtenTensor**> new_undefined_{"aoti_torch_new_uninitialized_tensor"};
   bool (*is_neg_)(const AtenTensor&) = nullptr;
   bool (*is_inference_)(const AtenTensor&) = nullptr;
   bool (*requires_grad_)(const void* impl) = nullptr;
   void (*bump_version_)(const AtenTensor&) = nullptr;
+  const Deque& (*saving_hooks_)() = nullptr;
   PyObject* (*wrap_)(AtenTensor&) = nullptr;
   AtenTensor (*empty_on_cpu_)(Integers, Integers, std::int8_t dtype, bool pinned) = nullptr;
   AtenTensor (*empty_on_gpu_)(Integers, Integers, std::int8_t dtype,

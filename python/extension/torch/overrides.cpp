@@ -7,13 +7,11 @@
 
 #include "core/checks.hpp"
 #include "softlight/softlight.hpp"
-#include "torch/internals.hpp"
 #include "torch/routing.hpp"
+#include "torch/switched_loss.hpp"
 
 namespace softlight::python {
 namespace {
-
-namespace nb = nanobind;
 
 using torch::Word;
 
@@ -34,15 +32,32 @@ struct Operator {
   }
 };
 
-std::array<Operator, 4> operators{
+constexpr std::size_t dense_count = 4;
+std::array<Operator, dense_count + 1> operators{
     {{"_softmax", Operation::softmax},
      {"_log_softmax", Operation::log_softmax},
      {"_softmax_backward_data", Operation::softmax_backward},
-     {"_log_softmax_backward_data", Operation::log_softmax_backward}}};
+     {"_log_softmax_backward_data", Operation::log_softmax_backward},
+     {"cross_entropy_loss", Operation::log_softmax}}};
 
 // Set before the first kernel is registered.
 const TorchInternals* aten = nullptr;
+const TorchEager* loss_eager = nullptr;
 void (*warn)(const char* function, const char* file, std::uint32_t line, const char* text);
+
+void warn_once(const Operator& op, const char* reason) {
+  static std::atomic_flag warned;
+  if (warned.test_and_set()) return;
+  warn(op.name, "softlight", 0,
+       (std::string("softlight leaves a call to PyTorch: ") + reason).c_str());
+}
+
+/// PyTorch has its own errors for a bad call, so only other failures need a warning.
+void report(const Operator& op, const Error& error) {
+  const ErrorKind kind = error.kind();
+  if (kind == ErrorKind::value || kind == ErrorKind::index || kind == ErrorKind::type) return;
+  warn_once(op, error.what());
+}
 
 /// Absent unless the tensor has floats in memory.
 std::optional<View> floats_of(const AtenTensor& tensor) {
@@ -67,12 +82,7 @@ OwnedTensor serve(Operator& op, Arrays& arrays, const ConstView& source, std::in
   try {
     aten->run(device, std::cref(work));
   } catch (const Error& error) {
-    static std::atomic_flag warned;
-    const bool bad_call = error.kind() == ErrorKind::value || error.kind() == ErrorKind::index;
-    if (!bad_call && !warned.test_and_set()) {
-      const std::string text = std::string("softlight leaves a call to PyTorch: ") + error.what();
-      warn(op.name, "softlight", 0, text.c_str());
-    }
+    report(op, error);
     return nullptr;
   }
   op.served.fetch_add(1, std::memory_order_relaxed);
@@ -133,13 +143,55 @@ void backward(Word* stack, std::uint64_t /*arguments*/, std::uint64_t /*results*
   stack[0] = std::bit_cast<Word>(dx.release());
 }
 
-constexpr std::array<torch::Kernel, 4> kernels{forward<0>, forward<1>, backward<2>, backward<3>};
+/// `(Tensor self, Tensor target, Tensor? weight, int reduction, SymInt ignore_index, float
+/// label_smoothing)`. A kernel that is registered from Python would take a third more time.
+void cross_entropy(Word* stack, std::uint64_t /*arguments*/, std::uint64_t /*results*/) {
+  Operator& op = operators.back();
+  const OwnedTensor logits = take(stack[0]);
+  const OwnedTensor target = take(stack[1]);
+  const std::unique_ptr<Word> optional(std::bit_cast<Word*>(stack[2]));
+  const OwnedTensor weight = optional ? take(*optional) : nullptr;
+  const auto reduction = static_cast<std::int64_t>(stack[3]);
+  const auto ignore_index = static_cast<std::int64_t>(stack[4]);
+  const auto smoothing = std::bit_cast<double>(stack[5]);
+  try {
+    const nb::gil_scoped_acquire acquired;
+    const auto shared = [](const OwnedTensor& tensor) {
+      return tensor ? aten->to_python(aten->share(*tensor)) : nb::none();
+    };
+    const nb::object loss = switched_loss(*loss_eager, shared(logits), shared(target),
+                                          shared(weight), reduction, ignore_index, smoothing);
+    if (!loss.is_none()) {
+      op.served.fetch_add(1, std::memory_order_relaxed);
+      stack[0] = std::bit_cast<Word>(aten->share(TorchInternals::tensor_of(loss)).release());
+      return;
+    }
+  } catch (const Error& error) {
+    report(op, error);
+  } catch (const nb::python_error& error) {
+    // No exception of Python's can pass through the dispatcher from here.
+    const nb::gil_scoped_acquire acquired;
+    error.matches(PyExc_KeyboardInterrupt) ? PyErr_SetInterrupt()
+                                           : warn_once(op, nb::str(error.value()).c_str());
+  }
+  using Weight = std::optional<AtenTensor>;
+  const auto original = op.decline<AtenTensor(const AtenTensor&, const AtenTensor&, const Weight&,
+                                              std::int64_t, std::int64_t, double)>(Device::cpu());
+  const Weight lent = weight ? Weight(*weight) : std::nullopt;
+  const auto make = [&] {
+    return original(*logits, *target, lent, reduction, ignore_index, smoothing);
+  };
+  stack[0] = std::bit_cast<Word>(aten->adopt(make).release());
+}
+
+constexpr std::array<torch::Kernel, dense_count + 1> kernels{forward<0>, forward<1>, backward<2>,
+                                                             backward<3>, cross_entropy};
 
 /// The C ABI has no way to an overridden kernel, and drops the message of an error. So the
 /// originals are called as the C++ functions `at::cpu::_softmax` and so on, whose exceptions pass
 /// through.
 bool find_originals(Device device) {
-  for (Operator& op : operators) {
+  for (Operator& op : std::span(operators).first(dense_count)) {
     const std::string name = op.name;
     const std::string mangled = (device == Device::cpu() ? "_ZN2at3cpu" : "_ZN2at4cuda") +
                                 std::to_string(name.size()) + name + "ERKNS_6TensorE" +
@@ -149,39 +201,34 @@ bool find_originals(Device device) {
   return true;
 }
 
+nb::object add_kernels(const char* key, std::size_t first, std::size_t end) {
+  aten = TorchInternals::get();
+  if (aten == nullptr || !resolve(warn, "aoti_torch_warn")) return nb::none();
+  auto* library = new torch::Library("aten", key);
+  nb::capsule owner(library,
+                    [](void* opened) noexcept { delete static_cast<torch::Library*>(opened); });
+  for (std::size_t at = first; at < end; ++at) library->add(operators[at].name, kernels[at]);
+  return owner;
+}
+
 }  // namespace
 
 nb::object override_dense(const char* key) {
   const Device device = std::string(key) == "CPU" ? Device::cpu() : Device::cuda();
-  aten = TorchInternals::get();
-  if (aten == nullptr || !find_originals(device) || !resolve(warn, "aoti_torch_warn")) {
-    return nb::none();
-  }
-  auto* library = new torch::Library("aten", key);
-  nb::capsule owner(library,
-                    [](void* opened) noexcept { delete static_cast<torch::Library*>(opened); });
-  for (std::size_t at = 0; at < operators.size(); ++at)
-    library->add(operators[at].name, kernels[at]);
-  return owner;
+  return find_originals(device) ? add_kernels(key, 0, dense_count) : nb::none();
 }
 
-nb::object serve_or(nb::handle kernel, nb::handle count, nb::handle otherwise, nb::handle keys,
-                    const nb::args& given) {
-  nb::object failure = nb::none();
-  try {
-    nb::object result = nb::steal(PyObject_Call(kernel.ptr(), given.ptr(), nullptr));
-    if (!result.is_valid()) throw nb::python_error();
-    if (!result.is_none()) {
-      count[0] = count[0] + nb::int_(1);
-      return result;
-    }
-  } catch (const nb::python_error& error) {
-    failure = nb::borrow(error.value());
-  }
-  return otherwise(keys, given, failure);
+nb::object override_loss(const char* key, const TorchEager& eager) {
+  loss_eager = &eager;
+  const bool found =
+      resolve(operators.back().originals[0],
+              "_ZN2at25compositeimplicitautograd18cross_entropy_lossERKNS_6TensorES3_"
+              "RKSt8optionalIS1_Elld");
+  return found && TorchInternals::knows_more() ? add_kernels(key, dense_count, operators.size())
+                                               : nb::none();
 }
 
-nb::dict dense_counts() {
+nb::dict native_counts() {
   nb::dict counts;
   for (const Operator& op : operators) {
     counts[op.name] = nb::make_tuple(op.served.load(), op.declined.load());

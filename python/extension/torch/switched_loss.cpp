@@ -27,9 +27,9 @@ struct Names {
 
 }  // namespace
 
-nb::object switched_loss(const TorchEager& eager, nb::handle saving_hooks, nb::handle logits,
-                         nb::handle target, nb::handle weight, std::int64_t reduction,
-                         std::int64_t ignore_index, double label_smoothing) {
+nb::object switched_loss(const TorchEager& eager, nb::handle logits, nb::handle target,
+                         nb::handle weight, std::int64_t reduction, std::int64_t ignore_index,
+                         double label_smoothing) {
   static const Names names;
   BoundCall call(eager.framework, loss_family, false, names.like_aten);
   // Tracers and transforms get the operators that they know.
@@ -58,7 +58,7 @@ nb::object switched_loss(const TorchEager& eager, nb::handle saving_hooks, nb::h
     return nb::none();
   }
   // PyTorch's does not keep the logits, so a program may change them, and hooks hide that.
-  if (eager.records(logits) && !saving_hooks(false).is_none()) return nb::none();
+  if (eager.records(logits) && eager.saves_through_hooks()) return nb::none();
 
   call.settings.set_dim(axis);
   call.settings.set_integer(names.reduction, static_cast<int>(reductions[reduction]));

@@ -6,10 +6,9 @@
 
 namespace softlight::python {
 
-/// The loss; or None, if it must be PyTorch's. `saving_hooks(False)` gives None unless autograd
-/// saves tensors through hooks.
-nb::object switched_loss(const TorchEager& eager, nb::handle saving_hooks, nb::handle logits,
-                         nb::handle target, nb::handle weight, std::int64_t reduction,
-                         std::int64_t ignore_index, double label_smoothing);
+/// The loss; or None, if it must be PyTorch's.
+nb::object switched_loss(const TorchEager& eager, nb::handle logits, nb::handle target,
+                         nb::handle weight, std::int64_t reduction, std::int64_t ignore_index,
+                         double label_smoothing);
 
 }  // namespace softlight::python

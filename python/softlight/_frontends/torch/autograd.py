@@ -141,6 +141,7 @@ class _Hooks(NamedTuple):
     record: Any = Softlight.apply
     # The same, if the first input is a view and its gradient could go into that of its base.
     record_view: Any = _record_view
+    saving_hooks: Any = private.top_saving_hooks
     read_modes: Any = private.hidden_from_dynamo(private.read_modes)
     dual_level: Any = private.DUAL_LEVEL
     base_name: str = private.BASE

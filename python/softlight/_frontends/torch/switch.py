@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from softlight._core.torch import dense_counts, dense_kernel_pays, override_dense, serve_or
+from softlight._core.torch import dense_kernel_pays, native_counts, override_dense, override_loss
 from softlight._frontends.call import Call
 from softlight._frontends.tables import FAMILIES
 from softlight._frontends.torch import private, switch_sparse
@@ -29,7 +29,6 @@ _lock = threading.Lock()
 _python_library: Any = None
 _native_libraries: list[object] = []
 _counts: Counter[tuple[str, str]] = Counter()
-_served = {name: [0] for name in _NAMES}
 _counts_at_reset: Counter[tuple[str, str]] = Counter()
 _has_warned = False
 
@@ -58,8 +57,8 @@ def switch(on: bool) -> bool:
 def counts(reset: bool) -> dict[str, dict[str, int]]:
     global _counts_at_reset
     with _lock:
-        totals = _counts + Counter({(name, "softlight"): n for name, (n,) in _served.items()})
-        for operator, (served, declined) in dense_counts().items():
+        totals = _counts.copy()
+        for operator, (served, declined) in native_counts().items():
             totals[_short(operator), "softlight"] += served
             totals[_short(operator), "pytorch"] += declined
         recent = totals - _counts_at_reset
@@ -69,7 +68,6 @@ def counts(reset: bool) -> dict[str, dict[str, int]]:
 
 
 def _register() -> None:
-    cross_entropy = functools.partial(eager.switched_loss, private.top_saving_hooks)
     op = torch.ops.aten.cross_entropy_loss.default
 
     def decompose(_keys: Any, *arguments: Any) -> Any:
@@ -85,7 +83,10 @@ def _register() -> None:
             for operator, kernel in switch_sparse.KERNELS.items():
                 _override(operator, f"Sparse{device}", kernel)
             # It has no derivative of its own, so it goes above autograd.
-            _override("cross_entropy_loss", f"Autograd{device}", cross_entropy, decompose)
+            if native := override_loss(f"Autograd{device}", eager):
+                _native_libraries.append(native)
+            else:
+                _override("cross_entropy_loss", f"Autograd{device}", eager.switched_loss, decompose)
             if native := override_dense(device):
                 _native_libraries.append(native)
                 continue
@@ -93,7 +94,7 @@ def _register() -> None:
                 _override(f"_{name}", device, functools.partial(_forward, name))
                 _override(f"_{name}_backward_data", device, functools.partial(_backward, name))
         # Inference skips autograd. With a kernel for a device, tracers would not decompose it.
-        _override("cross_entropy_loss", "BackendSelect", cross_entropy, pass_on)
+        _override("cross_entropy_loss", "BackendSelect", eager.switched_loss, pass_on)
 
 
 def _unregister() -> None:
@@ -107,22 +108,25 @@ def _override(operator: str, key: str, kernel: _Kernel, otherwise: Any = None) -
     """`otherwise(keys, *arguments)` makes PyTorch's call. By default, the key's own kernel does."""
     op = getattr(torch.ops.aten, operator).default
     original = otherwise or torch.library.get_kernel(op, key).call_boxed
+    name = _short(operator)
 
-    def decline(keys: Any, given: tuple[Any, ...], failure: BaseException | None) -> Any:
-        is_bad_call = isinstance(failure, (TypeError, ValueError, IndexError))
-        if not (failure is None or is_bad_call or isinstance(failure, (RuntimeError, MemoryError))):
-            raise failure
+    def serve(keys: Any, *given: Any) -> Any:
+        result = failure = None
+        try:
+            result = kernel(*given)
+        except (TypeError, ValueError, IndexError):
+            pass  # PyTorch has its own errors for a bad call
+        except (RuntimeError, MemoryError) as error:
+            failure = str(error)
         with _lock:
-            _counts[_short(operator), "pytorch"] += 1
-        result = original(keys, *given)  # PyTorch has its own errors for a bad call
-        if failure is not None and not is_bad_call:
-            _warn_once(str(failure))
+            _counts[name, "pytorch" if result is None else "softlight"] += 1
+        if result is None:
+            result = original(keys, *given)
+        if failure is not None:
+            _warn_once(failure)
         return result
 
-    hide = private.hidden_from_dynamo
-    is_native = operator == "cross_entropy_loss"
-    parts = kernel if is_native else hide(kernel), _served[_short(operator)], hide(decline)
-    _python_library.impl(op, functools.partial(serve_or, *parts), key, with_keyset=True)
+    _python_library.impl(op, private.hidden_from_dynamo(serve), key, with_keyset=True)
 
 
 def _warn_once(reason: str) -> None:
