@@ -1,7 +1,7 @@
 """What the tables leave to JAX's own operations: a loss's reduction, a soft target's gradient."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +11,22 @@ from softlight._frontends.call import Call, log_softmax_of
 from softlight._frontends.jax import ffi
 from softlight._frontends.numpy import TYPE_NAMES
 
+_Run: TypeAlias = Callable[[Call], list[Any]]
 
-def forward(call: Call, run: Callable[[Call], list[Any]]) -> list[Any]:
+
+def forward(call: Call, run: _Run) -> list[Any]:
+    return _FORWARD[call.family.name](call, run) if call.family.name in _FORWARD else run(call)
+
+
+def gradients(call: Call) -> dict[str, Any]:
+    """For a backward call: the wanted gradients that the table leaves to the front end."""
+    own = [name for name in call.wanted if call.family.arrays[name].gradient == "by_front_end"]
+    return {name: _GRADIENTS[call.family.name, name](call) for name in own}
+
+
+def _loss(call: Call, run: _Run) -> list[Any]:
     """The handler gives a loss for each row and XLA reduces them, so a vmap is still one call."""
-    if call.options.get("operation") != "cross_entropy" or call.option("reduction") == "none":
+    if "target" not in call.arrays or call.option("reduction") == "none":
         return run(call)
     losses, *others = run(call.with_options(reduction="none"))
     total = losses.sum()
@@ -43,10 +55,10 @@ def _denominator(call: Call, losses: Any) -> Any:
     return jnp.where(counted, shares, 0).sum(dtype=losses.dtype)
 
 
-def gradients(call: Call) -> dict[str, Any]:
-    """For a backward call. A class of probability 0 gets 0, not an infinity."""
-    if "target" not in call.wanted or "grad_loss" not in call.arrays:
-        return {}
+def _soft_target_gradient(call: Call) -> Any:
+    """A class of probability 0 gets 0, not an infinity."""
+    if "grad_loss" not in call.arrays:
+        return None
     grad, weight = call.arrays["grad_loss"], call.arrays.get("weight")
     (logs,) = ffi.run(log_softmax_of(call, TYPE_NAMES[grad.dtype.name])).values()
     axis = call.option("dim") % logs.ndim
@@ -55,4 +67,8 @@ def gradients(call: Call) -> dict[str, Any]:
         along = [-1 if at == axis else 1 for at in range(logs.ndim)]
         factor = factor * weight.astype(factor.dtype).reshape(along)
     gradient = jnp.where(logs == -jnp.inf, 0, logs) * factor
-    return {"target": gradient.astype(call.arrays["target"].dtype)}
+    return gradient.astype(call.arrays["target"].dtype)
+
+
+_FORWARD = {"loss": _loss}
+_GRADIENTS = {("loss", "target"): _soft_target_gradient}
