@@ -127,3 +127,32 @@ def test_an_untested_release_gets_the_public_route():
         """,
         SOFTLIGHT_TORCH_INTERNALS="1",
     )
+
+
+def test_dlpack_is_offered_no_tensor_that_it_refuses():
+    """A refusal is a C++ exception, which takes many times as long as a small call."""
+    run_script(
+        """
+        import ctypes, torch, softlight as sl
+        from ctypes import c_char_p, c_int, c_void_p, py_object, pythonapi
+
+        NAME, EXPORT = b"dlpack_exchange_api", 5  # the place of dltensor_from_py_object_no_sync
+        pointer_of = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)
+        capsule_of = ctypes.PYFUNCTYPE(py_object, c_void_p, c_char_p, c_void_p)
+        Table, Export = c_void_p * 7, ctypes.PYFUNCTYPE(c_int, py_object, c_void_p)
+        capsule = torch.Tensor.__dlpack_c_exchange_api__
+        address = pointer_of(("PyCapsule_GetPointer", pythonapi))(capsule, NAME)
+        table, offered = Table.from_buffer_copy(Table.from_address(address)), []
+        export = Export(table[EXPORT])
+        spy = Export(lambda x, out: offered.append((x.layout, x.is_meta)) or export(x, out))
+        table[EXPORT] = ctypes.cast(spy, c_void_p)
+        torch.Tensor.__dlpack_c_exchange_api__ = capsule_of(("PyCapsule_New", pythonapi))(
+            ctypes.addressof(table), NAME, None
+        )
+
+        x = torch.rand(3, 4)
+        for each in (x, x.to_sparse(), x.to_sparse_csr(), x.to("meta")):
+            sl.softmax_backward(each, sl.softmax(each))
+        assert set(offered) == {(torch.strided, False)}
+        """
+    )

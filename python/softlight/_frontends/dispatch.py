@@ -62,9 +62,9 @@ def dispatch(signature: Signature, given: dict[str, Any]) -> Any:
         from softlight._frontends.torch import calls  # Dynamo runs an import statement
 
         return calls.call(signature, given)
-    # The gradient of one of SciPy's sparse arrays may be NumPy's.
-    saved = [given.get(name) for name in ("y", "x") if signature.backward]
-    lead = next((each for each in saved if hasattr(each, "tocoo")), lead)
+    if signature.backward:  # the gradient of one of SciPy's sparse arrays may be NumPy's
+        for saved in (given.get("x"), given.get("y")):
+            lead = saved if hasattr(saved, "tocoo") else lead
     return front_end_of(type(lead)).call(signature, given)
 
 

@@ -7,7 +7,7 @@ from softlight._core import Framework, sparse
 from softlight._core.sparse import Layout
 from softlight._frontends.signature import Signature
 
-_TAKEN = ("operation", "dim", "scale", "temperature", "dtype")
+_TAKEN = ("dim", "scale", "temperature", "dtype")
 
 
 class SparseOptions(NamedTuple):
@@ -39,27 +39,27 @@ def sparse_options(
     signature: Signature, given: dict[str, Any], options: dict[str, Any]
 ) -> SparseOptions:
     """Those of a dense call's signature, and it refuses the others. Dynamo can trace this."""
-    options = {**signature.family.defaults, **options}
-    if options["operation"] == "logsumexp":
+    defaults, operation = signature.family.defaults, options["operation"]
+    if operation == "logsumexp":
         raise TypeError("x has a sparse or nested layout; logsumexp needs a dense array")
-    if given.get("out") is not None:
-        raise ValueError("out was given with a sparse or nested array; leave it out")
     for keyword, value in given.items():
-        option = signature.options.get(keyword, "")
-        if keyword in ("grad", "y", "x") or value is None:
+        if keyword in ("grad", "y", "x", "dim") or value is None:
             continue
+        if keyword == "out":
+            raise ValueError("out was given with a sparse or nested array; leave it out")
         if keyword == "temperature" and hasattr(value, "__len__"):
             _refuse("a temperature array")
+        option = signature.options.get(keyword, "")
         if option not in _TAKEN and (
-            keyword in signature.arrays or options[option] != signature.family.defaults[option]
+            keyword in signature.arrays
+            or (option in options and options[option] != defaults[option])
         ):
             _refuse(keyword)
-    dim = options["dim"]
+    dim = options.get("dim", (-1,))
     if dim is None or len(dim) != 1:
         raise ValueError(f"dim is {dim}; for a sparse or nested array it must be one axis")
-    sign = -1 if options["operation"] == "softmin" else 1
-    log = options["operation"] == "log_softmax"
-    return SparseOptions(dim[0], log, sign * options["scale"], options["temperature"])
+    scale = options.get("scale", 1.0) * (-1 if operation == "softmin" else 1)
+    return SparseOptions(dim[0], operation == "log_softmax", scale, options.get("temperature", 1.0))
 
 
 def _refuse(name: str) -> None:

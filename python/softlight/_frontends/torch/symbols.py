@@ -1,6 +1,5 @@
 """Options and sizes that a tracer has made symbolic. Dynamo can trace `parse_options`."""
 
-import operator
 from typing import Any
 
 import torch
@@ -11,6 +10,7 @@ from softlight._frontends.signature import Signature
 from softlight._frontends.torch.tensors import TYPE_NAMES
 
 _STAND_INS = {torch.SymInt: 1, torch.SymFloat: 0.5, torch.SymBool: True}
+_MAY_BE_SYMBOLIC = {*_STAND_INS, tuple, list}
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
 
 
@@ -39,23 +39,16 @@ def example_shapes(call: Call, batch_axes: Any = None) -> dict[str, list[Any]]:
     }
 
 
-def _concrete(value: Any) -> Any:
-    """With a harmless number for each symbolic one."""
+def _concrete(value: Any, name: str = "") -> Any:
+    """With a harmless number for each symbolic one. An axis can have none, since the results'
+    shapes follow it: its value is taken, which ties the graph to it.
+    """
     if type(value) is dict:
-        return {
-            name: (_fixed if name in ("dim", "axis") else _concrete)(each)
-            for name, each in value.items()
-        }
+        return {name: _concrete(each, name) for name, each in value.items()}
     if type(value) in (tuple, list):
-        return type(value)(map(_concrete, value))
-    return _STAND_INS.get(type(value), value)
-
-
-def _fixed(value: Any) -> Any:
-    """An axis can have no stand-in. Its value ties the graph to it."""
-    if type(value) in (tuple, list):
-        return type(value)(map(_fixed, value))
-    return int(value) if isinstance(value, torch.SymInt) else value
+        return type(value)(_concrete(each, name) for each in value)
+    is_axis = type(value) is torch.SymInt and name in ("dim", "axis")
+    return int(value) if is_axis else _STAND_INS.get(type(value), value)
 
 
 def parse_options(signature: Signature, given: dict[str, Any]) -> dict[str, Any]:
@@ -65,6 +58,8 @@ def parse_options(signature: Signature, given: dict[str, Any]) -> dict[str, Any]
     Dynamo then breaks its graph, and the error is the eager call's.
     """
     in_dynamo = torch.compiler.is_dynamo_compiling()
+    if not in_dynamo and _MAY_BE_SYMBOLIC.isdisjoint(map(type, given.values())):
+        return signature.binder.options(given)
     options = dict(signature.fixed) if in_dynamo else signature.binder.options(_concrete(given))
     if given.get("axis", ...) is not ...:
         if given.get("dim", signature.defaults["dim"]) != signature.defaults["dim"]:
@@ -102,8 +97,6 @@ def _parse(kind: str, value: Any) -> Any:
     if not all(_is_integer(each) for each in listed):
         return None
     listed = [each if isinstance(each, _NUMBERS) else int(each) for each in listed]
-    if kind in ("axis", "axes"):  # the results' shapes follow an axis, so a graph is for one
-        listed = [operator.index(each) for each in listed]
     if kind in ("integer", "axis"):
         return None if several else listed[0]
     if kind == "axes":
