@@ -59,7 +59,8 @@ def test_what_is_said_of_dtensors():
     run_script(
         """
         import pytest, torch, torch.distributed as dist, softlight as sl, softlight.distributed
-        from torch.distributed.tensor import DeviceMesh, distribute_tensor
+        from torch.distributed.tensor import DeviceMesh, Replicate, Shard, distribute_tensor
+        from torch.distributed.tensor.experimental import register_sharding
 
         dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
         plain = torch.zeros(2, 2)
@@ -77,6 +78,20 @@ def test_what_is_said_of_dtensors():
             scores = distribute_tensor(torch.zeros(2, 2, 3), x.device_mesh)
             softlight.distributed.softmax(scores, sink=torch.zeros(2, 1))
         assert sum("sink" in str(each.message) for each in caught) == 1
+
+        @register_sharding(torch.ops.softlight.softmax.default)
+        def own_rule(x, *others):
+            return [([Shard(0), Replicate()], [Shard(0), *[None] * len(others)])]
+
+        @register_sharding(torch.ops.softlight.softmax_backward.default)
+        def own_backward_rule(grad, y, *others):
+            return [([Shard(0), *[Replicate()] * 4], [Shard(0)] * 2 + [None] * len(others))]
+
+        rows = distribute_tensor(plain, x.device_mesh, [Shard(0)]).requires_grad_()
+        y = sl.softmax(rows)
+        assert (y.placements, y.full_tensor().tolist()) == ((Shard(0),), [[0.5, 0.5]] * 2)
+        y.backward(distribute_tensor(torch.eye(2), x.device_mesh, [Shard(0)]))
+        assert rows.grad.full_tensor().tolist() == [[0.25, -0.25], [-0.25, 0.25]]
         dist.destroy_process_group()
         """,
         GLOO_SOCKET_IFNAME="lo",

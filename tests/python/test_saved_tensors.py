@@ -189,7 +189,7 @@ def test_a_checkpoint_with_a_dispatch_mode_around_one_pass(call, watched, device
     options = {"use_reentrant": False}
     if watched == "selective":
         sl.torch.define_operators()
-        kept = [torch.ops.softlight.loss.packed, torch.ops.softlight.softmax.packed]
+        kept = [torch.ops.softlight.loss.default, torch.ops.softlight.softmax.default]
         options["context_fn"] = lambda: create_selective_checkpoint_contexts(kept)
     leaf = torch.linspace(-2, 3, 20, device=device).reshape(4, 5).sin().requires_grad_()
     with counting() if watched == "forward" else contextlib.nullcontext():

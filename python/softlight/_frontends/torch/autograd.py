@@ -10,7 +10,9 @@ from torch import Tensor
 from softlight import _core
 from softlight._frontends.call import Call, backward_calls
 from softlight._frontends.tables import FAMILIES, gradient_of
-from softlight._frontends.torch import grad_buffer, overloads, private, saving
+from softlight._frontends.torch import grad_buffer, private, saving
+from softlight._frontends.torch import released_operators as released
+from softlight._frontends.torch.overloads import call_operator
 from softlight._frontends.torch.rules import RULES
 from softlight._frontends.torch.tensors import DTYPES, framework, is_concrete, readable, records
 
@@ -21,11 +23,13 @@ def run(call: Call) -> Sequence[Tensor]:
     needs_host = rules.needs_host(call)
     if needs_host and is_concrete(source):
         call, needs_host = rules.on_host(call), False
-    if is_traced(call):
-        # An exported program must run with no Python, and does without the host's help.
-        return overloads.call_operator(call, needs_host and not torch.compiler.is_exporting())
-    arrays = {name: readable(tensor, name) for name, tensor in call.arrays.items()}
-    return eager.call(call._replace(arrays=arrays))
+    if not is_traced(call):
+        arrays = {name: readable(tensor, name) for name, tensor in call.arrays.items()}
+        return eager.call(call._replace(arrays=arrays))
+    if not torch.compiler.is_dynamo_compiling() and released.is_expected_in_inference(call):
+        return rules.row_by_row(call, lambda own: released.shown(own) or call_operator(own))
+    # An exported program must run with no Python, and does without the host's help.
+    return call_operator(call, needs_host and not torch.compiler.is_exporting())
 
 
 def is_traced(call: Call) -> bool:

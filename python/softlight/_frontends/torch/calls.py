@@ -13,7 +13,7 @@ from softlight._frontends import patterns
 from softlight._frontends.binding import bind
 from softlight._frontends.call import Call, returned
 from softlight._frontends.signature import Signature
-from softlight._frontends.torch import autograd, operators, private, released_operators, sparse
+from softlight._frontends.torch import autograd, operators, private, sparse
 from softlight._frontends.torch.autograd import eager
 from softlight._frontends.torch.rules import RULES
 from softlight._frontends.torch.symbols import describe_traced, parse_options
@@ -34,15 +34,19 @@ __all__ = ["PLAIN_TYPES", "call", "eager", "prepare_index"]
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 operators.define_all()
-released_operators.define_all()
 
 
 def call(signature: Signature, given: dict[str, Any]) -> Any:
     options = parse_options(signature, given)
-    sources = [given.get(name) for name in ("x", "y", "undropped")]
-    if signature.family.name == "dense" and any(map(_is_sparse, sources)):
-        return sparse.call(signature, given, options)
-    return returned(run(bound_call(signature, given, options), signature.arrays.get("out")))
+    for name in ("x", "y", "undropped"):
+        # Jagged tensors are among these.
+        if (
+            name in given
+            and isinstance(given[name], Tensor)
+            and given[name].layout != torch.strided
+        ):
+            return sparse.call(signature, given, options)
+    return returned(run(bound_call(signature, given, options), signature.arrays.get("out", "")))
 
 
 def bound_call(signature: Signature, given: dict[str, Any], options: dict[str, Any]) -> Call:
@@ -60,15 +64,16 @@ def bound_call(signature: Signature, given: dict[str, Any], options: dict[str, A
         return bound
     if given.get("out") is None:
         bound = with_autocast(bound)
-    if options.get("dropout", 0) != 0 and given.get("seed") is None:
+    # The extension draws the same numbers for an eager call.
+    if options.get("dropout", 0) != 0 and given.get("seed") is None and autograd.is_traced(bound):
         # It stays on the device, so nothing waits and each replay of a CUDA graph draws anew.
         bound = bound.with_arrays(seed=torch.randint(2**63 - 1, (2,), device=lead.device))
     return bound
 
 
-def run(bound: Call, out_name: str | None = None) -> Sequence[Tensor]:
+def run(bound: Call, out_name: str = "") -> Sequence[Tensor]:
     """`out_name` is the table's name for `out`, if the call may have one."""
-    out = None if out_name is None else bound.arrays.get(out_name)
+    out = bound.arrays.get(out_name)
     is_traced = autograd.is_traced(bound)
     if is_traced and not torch.compiler.is_dynamo_compiling():  # there, the fake kernel checks
         describe_traced(bound)
@@ -81,9 +86,9 @@ def run(bound: Call, out_name: str | None = None) -> Sequence[Tensor]:
             _check_writable(out)
         return autograd.run(bound)
     if out is not None:
-        return _copied(bound, out)
+        return _copied(bound, out_name)
     if private.in_transform():
-        return RULES[bound.family.name].in_transform(bound, autograd.run)
+        return RULES[bound.family.name].row_by_row(bound, autograd.run)
     return autograd.run(bound)
 
 
@@ -97,11 +102,10 @@ def _check_writable(out: Tensor) -> None:
         raise ValueError("out is an inference tensor; it can be written only in inference mode")
 
 
-def _copied(bound: Call, out: Tensor) -> Sequence[Tensor]:
+def _copied(bound: Call, out_name: str) -> Sequence[Tensor]:
     """An operator writes to no argument. What is added to `out` must not be rounded before."""
-    out_name = "grad_" + bound.family.first if bound.backward else "y"
-    arrays = {name: tensor for name, tensor in bound.arrays.items() if name != out_name}
-    options = {name: value for name, value in bound.options.items() if name != "accumulate"}
+    arrays, options = dict(bound.arrays), dict(bound.options)
+    out, accumulates = arrays.pop(out_name), options.pop("accumulate", False)
     plain, dtype = bound._replace(options=options, arrays=arrays), TYPE_NAMES[out.dtype]
     source = plain.source()
     if options.get("dtype", dtype) != dtype or (out.shape, out.device) != (
@@ -109,18 +113,14 @@ def _copied(bound: Call, out: Tensor) -> Sequence[Tensor]:
         source.device,
     ):
         describe_traced(bound)  # raises the reason
-    accumulates = bound.option("accumulate")
     if accumulates:
         dtype = "f64" if torch.float64 in (source.dtype, out.dtype) else "f32"
-    first, *others = autograd.run(plain.with_options(dtype=dtype))
-    if accumulates and bound.option("return_undropped"):
+    if "dtype" in bound.family.kinds:
+        plain = plain.with_options(dtype=dtype)
+    first, *others = autograd.run(plain)
+    if accumulates and options.get("return_undropped"):
         others = [*others[:-1], others[-1].to(out.dtype)]
     return [out.copy_(first + out if accumulates else first), *others]
-
-
-def _is_sparse(value: Any) -> bool:
-    """Jagged tensors are among these."""
-    return isinstance(value, Tensor) and value.layout != torch.strided
 
 
 @torch.inference_mode(False)  # autograd could not save what an evaluation step had prepared

@@ -17,14 +17,14 @@ from softlight._frontends.call import Call, Output
 from softlight._frontends.packed import pack, unpack
 from softlight._frontends.tables import FAMILIES, Family
 from softlight._frontends.torch import batching, overloads, private, saving
+from softlight._frontends.torch import released_operators as released
 from softlight._frontends.torch.autograd import Softlight, Tape
+from softlight._frontends.torch.overloads import library
 from softlight._frontends.torch.rules import RULES
 from softlight._frontends.torch.symbols import describe_traced, example_shapes
 from softlight._frontends.torch.tensors import DTYPES, TYPE_NAMES, records, unserved_device
 
 _TAGS = torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides
-
-library: Any = torch.library.Library("softlight", "FRAGMENT")  # type: ignore[no-untyped-call]
 
 
 def _define(family: Family, backward: bool) -> None:
@@ -85,6 +85,13 @@ def _empty(output: Output, call: Call) -> Tensor:
 
 
 def _autograd(op: Any, keys: Any, call: Call) -> list[Tensor]:
+    if call.backward or call.wanted or not released.is_expected(call):
+        return _recorded(op, keys, call)
+    run = functools.partial(_recorded, op, keys, as_released=True)
+    return list(RULES[call.family.name].row_by_row(call, run))
+
+
+def _recorded(op: Any, keys: Any, call: Call, as_released: bool = False) -> list[Tensor]:
     # Only a node learns whether an argument has a tangent.
     if not private.follows_derivatives():
         return _below_autograd(op, keys, call)
@@ -98,8 +105,10 @@ def _autograd(op: Any, keys: Any, call: Call) -> list[Tensor]:
     wanted = tuple(name for name in call.family.inputs if name in inputs and records(inputs[name]))
     if not call.backward:
         call = call._replace(wanted=tuple(dict.fromkeys((*call.wanted, *wanted))))
-    description = describe_traced(call)
-    names = [output.name for output in description.outputs]
+    kept = describe_traced(call).saved if call.wanted else ()  # forward mode alone needs nothing
+    if as_released and "sink_probability" in kept:  # that overload has no such result
+        call, kept = call._replace(wanted=()), tuple(call.arrays)
+    names = [output.name for output in describe_traced(call).outputs]
     outputs = dict(zip(names, _below_autograd(op, keys, call), strict=True))
     results = {
         name: outputs[name]
@@ -110,7 +119,6 @@ def _autograd(op: Any, keys: Any, call: Call) -> list[Tensor]:
         return [outputs[name] for name in asked]
 
     known = call.arrays | outputs
-    kept = description.saved if call.wanted else ()  # forward mode alone needs nothing
     saved = call.arrays if call.backward else {name: known[name] for name in kept}
     likes = {
         name: (known[name].shape, TYPE_NAMES[known[name].dtype])
@@ -130,14 +138,13 @@ def _autograd(op: Any, keys: Any, call: Call) -> list[Tensor]:
 
 def _below_autograd(op: Any, keys: Any, call: Call) -> list[Tensor]:
     packet, packed = overloads.packet_of(call.family, call.backward), pack(call)
-    if private.in_torch_compile() and not private.in_transform():
+    if private.in_torch_compile():
         # A float that Dynamo took for a symbol, such as a module's attribute, is known by now.
         known = all(isinstance(number, (int, float)) for number in packed.numbers)
         if op is packet.packed or (known and not RULES[call.family.name].needs_host(call)):
             op = packet.packed_kernel
     with private.below_autograd():
-        results: list[Tensor] = op.redispatch(private.after_autograd(keys), *packed)
-    return results
+        return released.shown(call) or op.redispatch(private.after_autograd(keys), *packed)
 
 
 class SoftlightOperator(Softlight):
@@ -213,3 +220,4 @@ def define_all() -> None:
         _define(family, False)
         if family.arrays[family.first].gradient != "none":
             _define(family, True)
+    released.define_all()

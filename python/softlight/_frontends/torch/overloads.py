@@ -5,6 +5,7 @@ Each family has an operator and its `_backward`, which take a packed call and re
     packed         runs in C++. Exported programs hold this one
     packed_python  runs the same from Python, for what needs Python when it runs
     packed_kernel  is `packed` with no autograd, which a compiled graph has no more use for
+    default        is what 0.1 had, and what a program's own modes and subclasses see
 """
 
 from typing import Any
@@ -14,6 +15,9 @@ import torch
 from softlight._frontends.call import Call
 from softlight._frontends.packed import pack
 from softlight._frontends.tables import Family
+from softlight._frontends.torch import private
+
+library: Any = torch.library.Library("softlight", "FRAGMENT")  # type: ignore[no-untyped-call]
 
 
 def packet_of(family: Family, backward: bool) -> Any:
@@ -24,7 +28,10 @@ def call_operator(call: Call, needs_python: bool = False) -> list[torch.Tensor]:
     packed, packet = pack(call, _is_constant), packet_of(call.family, call.backward)
     # The stable ABI has no symbolic float, such as a scale that follows a dynamic size.
     in_python = needs_python or not all(_is_constant(number) for number in packed.numbers)
-    results: list[torch.Tensor] = (packet.packed_python if in_python else packet.packed)(*packed)
+    op = packet.packed_python if in_python else packet.packed
+    if not (in_python or torch.compiler.is_dynamo_compiling()) and private.is_below_autograd():
+        op = packet.packed_kernel if private.in_torch_compile() else op
+    results: list[torch.Tensor] = op(*packed)
     return results
 
 

@@ -5,7 +5,7 @@ functions that say so.
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
 from typing import Any, ClassVar
 
@@ -15,8 +15,10 @@ from torch._compile import _disable_dynamo
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch._guards import CompileContext
 from torch._prims_common import is_contiguous_or_false
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 from torch.autograd.function import _SingleLevelFunction
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 __all__ = ["is_contiguous_or_false"]
 
@@ -48,15 +50,30 @@ def in_forward_mode() -> bool:
 
 def builds_graph() -> bool:
     """Whether a tracer is at work, so that no value or stride may be relied on."""
-    keys = _C._TorchDispatchModeKey
-    modes = (_C._get_dispatch_mode(key) for key in (keys.PROXY, keys.FAKE))
-    return bool(_C._get_tracing_state()) or any(mode is not None for mode in modes)
+    keys, mode = _C._TorchDispatchModeKey, _C._get_dispatch_mode
+    in_mode = _C._len_torch_dispatch_stack() > 0 and (mode(keys.PROXY) or mode(keys.FAKE))
+    return bool(in_mode or _C._get_tracing_state())
 
 
 def in_torch_compile() -> bool:
     """Whether AOTAutograd is lowering a graph for it, which nothing will differentiate again."""
     lowers = _C._get_dispatch_mode(_C._TorchDispatchModeKey.FUNCTIONAL) is not None
-    return lowers and CompileContext.try_get() is not None and not torch.compiler.is_exporting()
+    compiles = lowers and CompileContext.try_get() is not None and not torch.compiler.is_exporting()
+    return compiles and not in_transform()
+
+
+def watchers(tensors: Iterable[Tensor]) -> list[Any]:
+    """The dispatch modes and subclasses that see an operator on these, but for the tracers' own."""
+    tracers = torch._subclasses.FakeTensor, FunctionalTensor
+    found = [each for each in tensors if _C._dispatch_keys(each).has(_Key.Python)]
+    modes = [mode for mode in _get_current_dispatch_mode_stack() if not mode.is_infra_mode()]
+    return modes + [each for each in found if not isinstance(each, tracers)]
+
+
+def has_sharding_rules(dtensor: Any) -> bool:
+    """Whether the program has given DTensor a rule for one of softlight's operators."""
+    rules = dtensor._op_dispatcher.sharding_propagator.op_strategy_funcs
+    return any(op.namespace == "softlight" for op in rules)
 
 
 def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -113,6 +130,11 @@ one_level: Callable[[], contextlib.AbstractContextManager[None]] = (
 below_autograd: Callable[[], contextlib.AbstractContextManager[None]] = (
     _C._AutoDispatchBelowAutograd
 )
+
+
+def is_below_autograd() -> bool:
+    """As in a dispatch mode's handler, or in inference mode."""
+    return bool(_C._dispatch_tls_is_dispatch_key_excluded(_Key.AutogradFunctionality))
 
 
 def after_autograd(keys: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The operators' default overloads, which programs exported by softlight 0.1 hold.
+"""The operators' default overloads, which programs written against softlight 0.1 hold and name.
 
 Their schemas may never change. Each is only another spelling of a packed call, and so has that
 call's kernels, derivatives and rule for vmap. A result that a call lacks is an empty tensor.
@@ -11,14 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from softlight._frontends.call import Call
-from softlight._frontends.tables import FAMILIES
-from softlight._frontends.torch import private
-from softlight._frontends.torch.operators import library
-from softlight._frontends.torch.overloads import call_operator
+from softlight._frontends.call import Call, returned
+from softlight._frontends.tables import FAMILIES, gradient_of
+from softlight._frontends.torch import private, saving
+from softlight._frontends.torch.overloads import call_operator, library, packet_of
 from softlight._frontends.torch.rules import RULES
 from softlight._frontends.torch.symbols import describe_traced
-from softlight._frontends.torch.tensors import dtype_name, operand, unserved_device
+from softlight._frontends.torch.tensors import DTYPES, dtype_name, operand, unserved_device
 
 _SCORES = (
     "Tensor? bias, Tensor? second_bias, Tensor? row_temperature, Tensor? row_sink, Tensor? mask, "
@@ -39,99 +38,141 @@ _SEGMENTS = (
     "int dim, bool log, Scalar scale, Scalar temperature, ScalarType? dtype"
 )
 _SUMMED = ("bias", "second_bias", "row_temperature", "row_sink")
+_GRADIENTS = "(Tensor, Tensor, Tensor, Tensor, Tensor)"
+# By family: the forward operator's, and any backward one's.
+_SCHEMAS = {
+    "dense": (
+        f"softmax(Tensor x, {_DENSE}, bool keepdim, bool return_lse) -> (Tensor, Tensor)",
+        f"softmax_backward(Tensor grad, Tensor saved, Tensor? grad_lse, {_DENSE}, bool from_y, "
+        f"bool[] wanted) -> {_GRADIENTS}",
+    ),
+    "dropout_mask": (
+        "dropout_mask(Tensor like, Scalar p, Tensor? seed, SymInt[]? philox, bool packed) -> Tensor",
+    ),
+    "loss": (
+        f"loss({_LOSS}) -> (Tensor, Tensor, Tensor, Tensor)",
+        "loss_backward(Tensor? grad, Tensor? grad_entropy, Tensor? grad_lse, Tensor state, "
+        f"bool[] wanted, {_LOSS}) -> {_GRADIENTS}",
+    ),
+    "segments": (
+        f"segment_softmax(Tensor values, {_SEGMENTS}) -> Tensor",
+        f"segment_softmax_backward(Tensor grad, Tensor y, {_SEGMENTS}) -> Tensor",
+    ),
+}
+# A schema that lacks one of these options loses nothing by it.
+_IMPLIED = ("operation", "reduction", "keepdim", "return_lse", "inplace_backward")
 
 
-def _call(name: str, given: dict[str, Any], backward: bool = False) -> Call:
-    """Of those among `given` that have a name in the table."""
-    family = FAMILIES[name]
-    flags = given.get("wanted", [False] * len(_SUMMED))
-    call = Call(family, {}, {}, backward, tuple(_only(_SUMMED, flags)))
-    for key, value in given.items():
+def _table_names(family: str, operation: str | None, from_y: bool) -> dict[str, str]:
+    """Of the parameters that have other names in the table."""
+    if family == "loss":
+        target = "target" if operation == "cross_entropy" else "index"
+        return {"grad": "grad_loss", "entropy": "return_entropy", "target": target}
+    if operation == "logsumexp":
+        return {"grad": "grad_lse", "grad_lse": "", "saved": "y" if from_y else "x"}
+    return {"grad": "grad_y", "saved": "y" if from_y else "x"}
+
+
+def _result_names(call: Call, outputs: Sequence[str]) -> Sequence[str]:
+    if call.family.name in ("segments", "dropout_mask"):
+        return outputs
+    if call.backward:
+        return [gradient_of(name) for name in (call.family.first, *_SUMMED)]
+    if call.family.name == "loss":
+        return "loss", "entropy", "lse", "state"
+    return ("lse", "") if call.option("operation") == "logsumexp" else ("y", "lse")
+
+
+def _decomposed(name: str, backward: bool, given: dict[str, Any]) -> Any:
+    family, flags = FAMILIES[name], given.get("wanted", [False] * len(_SUMMED))
+    wanted = [each for each, flag in zip(_SUMMED, flags, strict=True) if flag]
+    if name == "loss":
+        operation = "cross_entropy" if given["is_cross_entropy"] else "log_probs"
+        given |= {"operation": operation, "reduction": "none"}
+        wanted += [] if backward else ["logits"]  # for the state
+    names = _table_names(name, given.get("operation"), given.get("from_y", False))
+    call = Call(family, {}, {}, backward, tuple(wanted))
+    for parameter, value in given.items():
+        key = names.get(parameter, parameter)
         kind = family.kinds.get(key)
-        if isinstance(value, Tensor):
+        if key and isinstance(value, Tensor):
             call.arrays[key] = operand(value, key, family.arrays[key].holds, value)
         elif kind is not None and value is not False and (value is not None or key == "dim"):
             convert: Any = {"dtype": dtype_name, "number": torch.sym_float}.get(kind, lambda v: v)
             call.options[key] = convert(value)
-    return call
-
-
-def _only(names: Sequence[str], flags: Sequence[bool]) -> list[str]:
-    return [name for name, flag in zip(names, flags, strict=True) if flag]
-
-
-def _run(call: Call, names: Sequence[str]) -> tuple[Tensor, ...]:
     outputs = [output.name for output in describe_traced(call).outputs]
-    found = dict(zip(outputs, call_operator(call), strict=True))
-    return tuple(found[name] if name in found else call.source().new_empty(0) for name in names)
+    found = dict(zip(outputs, call_operator(call, RULES[name].needs_host(call)), strict=True))
+    listed = _result_names(call, outputs)
+    return returned([found[at] if at in found else call.source().new_empty(0) for at in listed])
 
 
-def _softmax(**given: Any) -> tuple[Tensor, ...]:
-    names = ("lse", "") if given["operation"] == "logsumexp" else ("y", "lse")
-    return _run(_call("dense", given), names)
+def shown(call: Call) -> list[Tensor] | None:
+    """Makes the call below autograd as a default overload, so that a program's dispatch modes and
+    tensor subclasses see what they may name. None if there are none, or if no schema can spell it.
+    """
+    family, defaults = call.family, call.family.defaults
+    reduces = "target" in call.arrays and call.option("reduction") != "none"
+    if reduces or not _watchers(call):
+        return None
+    op, given = packet_of(family, call.backward).default, defaults | call.options | call.arrays
+    names = _table_names(family.name, given.get("operation"), "y" in given)
+    keys = [names.get(parameter, parameter) for parameter in private.parameter_names(op)]
+    others = (call.options | call.arrays).keys() - {*keys, *_IMPLIED}
+    outputs = [output.name for output in describe_traced(call).outputs]
+    listed = _result_names(call, outputs)
+    if {*outputs} - {*listed} or any(
+        at in call.arrays or given[at] != defaults[at] for at in others
+    ):
+        return None
+    given |= {
+        "dtype": DTYPES.get(given.get("dtype", "")),
+        "from_y": "y" in given,
+        "is_cross_entropy": given.get("operation") == "cross_entropy",
+        "wanted": [name in call.wanted for name in _SUMMED],
+    }
+    results = op(*map(given.get, keys))
+    return (
+        [results] if isinstance(results, Tensor) else [results[listed.index(at)] for at in outputs]
+    )
 
 
-def _softmax_backward(grad: Tensor, saved: Tensor, from_y: bool, **given: Any) -> Any:
-    given["y" if from_y else "x"] = saved
-    given["grad_lse" if given["operation"] == "logsumexp" else "grad_y"] = grad
-    return _run(_call("dense", given, True), [f"grad_{name}" for name in ("x", *_SUMMED)])
+def _watchers(call: Call) -> list[Any]:
+    return [] if private.in_transform() else private.watchers(call.arrays.values())
 
 
-def _loss_call(given: dict[str, Any], backward: bool) -> Call:
-    if not given["is_cross_entropy"]:
-        given |= {"operation": "log_probs", "index": given["target"], "target": None}
-    given |= {"reduction": "none", "return_entropy": given.pop("entropy")}
-    return _call("loss", given, backward)
+def is_expected(call: Call) -> bool:
+    """Whether a forward call should take a form that `shown` can spell, though it then saves other
+    tensors. A checkpoint's two runs must save the same, and a mode may be around just one of them.
+    """
+    found = _watchers(call)
+    in_both = (isinstance(each, Tensor) or saving.is_of_checkpoint(type(each)) for each in found)
+    return any(in_both) if saving.saves_through_hooks() else bool(found)
 
 
-def _loss(**given: Any) -> tuple[Tensor, ...]:
-    call = _loss_call(given, False)._replace(wanted=("logits",))
-    return _run(call, ("loss", "entropy", "lse", "state"))
+def is_expected_in_inference(call: Call) -> bool:
+    """No autograd kernel runs there, which would choose the overload."""
+    skips = torch.is_inference_mode_enabled() or all(map(Tensor.is_inference, call.arrays.values()))
+    return skips and bool(_watchers(call))
 
 
-def _loss_backward(grad: Tensor | None, **given: Any) -> tuple[Tensor, ...]:
-    call = _loss_call(given | {"grad_loss": grad}, True)
-    return _run(call, [f"grad_{name}" for name in ("logits", *_SUMMED)])
-
-
-def _segments(grad: Tensor | None = None, **given: Any) -> Tensor:
-    call = _call("segments", given | {"grad_y": grad}, grad is not None)
-    return call_operator(call, RULES["segments"].needs_host(call))[0]
-
-
-def _dropout_mask(**given: Any) -> Tensor:
-    return call_operator(_call("dropout_mask", given))[0]
-
-
-_OPERATORS: dict[str, Callable[..., Any]] = {
-    f"softmax(Tensor x, {_DENSE}, bool keepdim, bool return_lse) -> (Tensor, Tensor)": _softmax,
-    f"softmax_backward(Tensor grad, Tensor saved, Tensor? grad_lse, {_DENSE}, bool from_y, "
-    "bool[] wanted) -> (Tensor, Tensor, Tensor, Tensor, Tensor)": _softmax_backward,
-    "dropout_mask(Tensor like, Scalar p, Tensor? seed, SymInt[]? philox, bool packed) "
-    "-> Tensor": _dropout_mask,
-    f"loss({_LOSS}) -> (Tensor, Tensor, Tensor, Tensor)": _loss,
-    "loss_backward(Tensor? grad, Tensor? grad_entropy, Tensor? grad_lse, Tensor state, "
-    f"bool[] wanted, {_LOSS}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)": _loss_backward,
-    f"segment_softmax(Tensor values, {_SEGMENTS}) -> Tensor": _segments,
-    f"segment_softmax_backward(Tensor grad, Tensor y, {_SEGMENTS}) -> Tensor": _segments,
-}
-
-
-def _refuse(**given: Any) -> None:
+def _refuse(given: dict[str, Any]) -> None:
     raise next(unserved_device(each, name) for name, each in given.items() if torch.is_tensor(each))
 
 
 def _by_name(function: Callable[..., Any], names: Sequence[str], *arguments: Any) -> Any:
-    return function(**dict(zip(names, arguments, strict=True)))
+    return function(dict(zip(names, arguments, strict=True)))
 
 
-@functools.cache
 def define_all() -> None:
-    for schema, function in _OPERATORS.items():
-        op = getattr(torch.ops.softlight, library.define(schema, tags=torch.Tag.pt2_compliant_tag))
-        names = private.parameter_names(op.default)
-        kernel = functools.partial(_by_name, function, names)
-        for key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition"):
-            library.impl(op.default, private.hidden_from_dynamo(kernel), key)
-        for key in ("XPU", "MPS"):
-            library.impl(op.default, functools.partial(_by_name, _refuse, names), key)
+    for family, schemas in _SCHEMAS.items():
+        for backward, schema in zip((False, True), schemas, strict=False):
+            library.define(schema, tags=torch.Tag.pt2_compliant_tag)
+            op = packet_of(FAMILIES[family], backward).default
+            names = private.parameter_names(op)
+            kernel = functools.partial(
+                _by_name, functools.partial(_decomposed, family, backward), names
+            )
+            for key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition"):
+                library.impl(op, private.hidden_from_dynamo(kernel), key)
+            for key in ("XPU", "MPS"):
+                library.impl(op, functools.partial(_by_name, _refuse, names), key)

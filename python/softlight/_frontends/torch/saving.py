@@ -52,9 +52,13 @@ def saves_through_hooks() -> bool:
     return private.top_saving_hooks(False) is not None
 
 
+def is_of_checkpoint(function: Any) -> bool:
+    return getattr(function, "__module__", None) == "torch.utils.checkpoint"
+
+
 @private.hidden_from_dynamo
 def take_notes(tensors: Sequence[Tensor], hooks: Any) -> list[Note | None]:
-    in_checkpoint = getattr(hooks[0], "__module__", None) == "torch.utils.checkpoint"
+    in_checkpoint = is_of_checkpoint(hooks[0])
     with private.unseen_by_modes():
         return [Note(each, in_checkpoint) if _has_own_memory(each) else None for each in tensors]
 

@@ -93,18 +93,18 @@ def check_dense(tensor: Any, name: str) -> None:
     if tensor.layout != torch.strided or tensor.is_nested:
         layout = "nested" if tensor.is_nested else tensor.layout
         raise TypeError(f"{name} has layout {layout}; it must be a dense tensor (torch.strided)")
-    if type(tensor) is not Tensor and _is_dtensor(tensor):
+    if type(tensor) is not Tensor and _is_stray_dtensor(tensor):
         raise TypeError(
             f"{name} is a DTensor; softlight.distributed has the calls for sharded rows. Use "
             f"those, with x or the logits a DTensor, or give a plain tensor: {name}.full_tensor()"
         )
 
 
-def _is_dtensor(tensor: Any) -> bool:
+def _is_stray_dtensor(tensor: Any) -> bool:
     if torch.compiler.is_dynamo_compiling():
         return False
     dtensor = getattr(modules.get("torch.distributed.tensor"), "DTensor", ())
-    return isinstance(tensor, dtensor)
+    return isinstance(tensor, dtensor) and not private.has_sharding_rules(tensor)
 
 
 def _writable(out: Any) -> Any:

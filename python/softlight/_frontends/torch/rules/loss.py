@@ -69,7 +69,7 @@ class LossRules(Rules):
             gradient = gradient * along(weight, call.option("dim") % logits.ndim, logits.ndim)
         return {"target": gradient.to(call.arrays["target"].dtype)}
 
-    def in_transform(self, call: Call, run: Run) -> Sequence[Tensor]:
+    def row_by_row(self, call: Call, run: Run) -> Sequence[Tensor]:
         """Each example has its own mean, so PyTorch reduces the rows' losses."""
         if not _reduces(call):
             return run(call)

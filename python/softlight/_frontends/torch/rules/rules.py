@@ -24,8 +24,8 @@ class Rules:
         """For a backward call: the wanted gradients that the table leaves to the front end."""
         return {}
 
-    def in_transform(self, call: Call, run: Run) -> Sequence[Tensor]:
-        """Makes a call under torch.func, in a form that vmap can fold. Dynamo can trace this."""
+    def row_by_row(self, call: Call, run: Run) -> Sequence[Tensor]:
+        """Makes a call with no sum across rows, as vmap needs to fold it. Dynamo can trace this."""
         return run(call)
 
     def needs_host(self, call: Call) -> bool:
