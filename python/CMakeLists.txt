@@ -30,7 +30,6 @@ nanobind_add_module(softlight_python STABLE_ABI NOMINSIZE NB_DOMAIN softlight NB
   extension/framework.cpp
   extension/module.cpp
   extension/numpy.cpp
-  extension/numpy_types.cpp
   extension/options.cpp
   extension/parse.cpp
   extension/shutdown.cpp

@@ -3,7 +3,6 @@
 
 #include "core/dtype.hpp"
 #include "framework.hpp"
-#include "numpy_types.hpp"
 
 namespace softlight::python {
 namespace {
@@ -16,7 +15,6 @@ class CuPy final : public Framework {
  public:
   CuPy(const Hooks& hooks, nb::object current_stream, nb::object allocate_bytes)
       : Framework(hooks),
-        array_type_(hooks.array_type),
         current_stream_(std::move(current_stream)),
         allocate_bytes_(std::move(allocate_bytes)) {}
 
@@ -29,7 +27,7 @@ class CuPy final : public Framework {
   }
 
   std::optional<Array> describe(nb::handle array, const char* name) const override {
-    if (!nb::isinstance(array, array_type_)) return std::nullopt;
+    if (!nb::isinstance(array, array_type())) return std::nullopt;
     const std::optional<DType> dtype = from_numpy_dtype(array.attr("dtype"));
     if (!dtype) return std::nullopt;
     const nb::object shape = array.attr("shape");
@@ -46,7 +44,6 @@ class CuPy final : public Framework {
     return Array{nb::borrow(array), view, Device::cuda(nb::cast<int>(memory.attr("device_id")))};
   }
 
-  nb::object array_type_;
   nb::object current_stream_;
   nb::object allocate_bytes_;
 };

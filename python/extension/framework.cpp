@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <exception>
 #include <numeric>
 #include <string>
 
 #include "core/dtype.hpp"
+#include "core/on_demand.hpp"
 
 namespace softlight::python {
 namespace {
@@ -97,32 +97,13 @@ void Framework::run_on_cpu(const Array& source, const Job& job, const Context& c
 
 void Framework::run_on_gpu(const Array& source, const Job& job, void* stream,
                            const AllocateBytes& allocate) {
-  struct Allocation {
-    const AllocateBytes& allocate;
-    OwnedBytes scratch = {};
-    std::exception_ptr failure = nullptr;
-  } allocation{allocate};
-  const auto on_demand = [](void* user, std::size_t size) -> void* {
-    auto& [allocate, scratch, failure] = *static_cast<Allocation*>(user);
+  OwnedBytes scratch;
+  // Any call may have to compile its kernel, or wait for room in the stream.
+  const nb::gil_scoped_release released;
+  run_on_demand(source.device, stream, job, [&](std::size_t size) {
     const nb::gil_scoped_acquire acquired;
-    try {
-      return (scratch = allocate(size)).second;
-    } catch (...) {
-      failure = std::current_exception();
-      return nullptr;
-    }
-  };
-  try {
-    // Any call may have to compile its kernel, or wait for room in the stream.
-    const nb::gil_scoped_release released;
-    job({.device = source.device,
-         .stream = stream,
-         .workspace = {.allocate = on_demand, .user = &allocation}});
-  } catch (const Error&) {
-    // Callers catch their library's out-of-memory error by name.
-    if (allocation.failure) std::rethrow_exception(allocation.failure);
-    throw;
-  }
+    return (scratch = allocate(size)).second;
+  });
 }
 
 }  // namespace softlight::python

@@ -73,6 +73,7 @@ class Framework {
   /// Nothing, unless `array` is plain memory of a DType on a device that softlight serves.
   [[nodiscard]] virtual std::optional<Array> describe(nb::handle array, const char* name) const = 0;
 
+  [[nodiscard]] nb::handle array_type() const { return hooks_.array_type; }
   [[nodiscard]] nb::handle dtype_object(DType dtype) const {
     return hooks_.dtypes[static_cast<int>(dtype)];
   }
@@ -96,6 +97,8 @@ Dims dense_strides(const Dims& shape, const Dims& like_strides);
 
 nb::list to_list(const Dims& dims);
 Dims to_dims(nb::handle sequence);
+/// CuPy's dtypes are NumPy's. Nothing for a type that softlight lacks, or the other byte order.
+std::optional<DType> from_numpy_dtype(nb::handle dtype);
 
 std::unique_ptr<Framework> make_numpy(const Hooks& hooks);
 std::unique_ptr<Framework> make_torch(const Hooks& hooks);

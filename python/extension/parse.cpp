@@ -21,6 +21,7 @@ bool is_sequence(nb::handle value) {
   return PyTuple_Check(value.ptr()) || PyList_Check(value.ptr());
 }
 
+bool is_pair(nb::handle value) { return is_sequence(value) && nb::len(value) == 2; }
 bool is_array(nb::handle value) { return is_sequence(value) || nb::hasattr(value, "shape"); }
 
 /// A negative number stands for its two's complement, as it does in an int64 array.
@@ -95,8 +96,6 @@ int parse_choice(const char* name, nb::handle value, std::span<const std::string
   throw Error(ErrorKind::value,
               name + (" is " + std::string(nb::repr(value).c_str())) + "; it must be " + allowed);
 }
-
-bool is_pair(nb::handle value) { return is_sequence(value) && nb::len(value) == 2; }
 
 std::int64_t parse_axis(nb::handle value, const char* allowed) {
   if (!is_integer(value)) refuse_type("dim", value, allowed);

@@ -35,9 +35,6 @@ bool parse_flag(const char* name, nb::handle value);
 /// The place of a word among `choices`.
 int parse_choice(const char* name, nb::handle value, std::span<const std::string_view> choices);
 
-/// A tuple or a list of two.
-bool is_pair(nb::handle value);
-
 /// Both are for `dim`.
 std::int64_t parse_axis(nb::handle value, const char* allowed);
 Axes parse_axes(nb::handle value);

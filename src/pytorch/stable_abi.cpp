@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <bit>
-#include <exception>
 
+#include "core/on_demand.hpp"
 #include "cuda/jit/compile_only.hpp"
 
 namespace softlight::torch {
@@ -42,25 +42,6 @@ void parallel_for(void* /*user*/, std::int64_t count, ParallelFor::Body body, vo
   };
   run(0, count, 1, range, &job);
 }
-
-/// PyTorch's allocator hands freed workspace only to later work on the same stream.
-struct Scratch {
-  const StableAbi& abi;
-  Device device;
-  OwnedTensor tensor = nullptr;
-  std::exception_ptr failure = nullptr;
-
-  static void* allocate(void* user, std::size_t size) {
-    auto& [abi, device, tensor, failure] = *static_cast<Scratch*>(user);
-    try {
-      tensor = abi.empty({static_cast<std::int64_t>(size)}, {1}, DType::u8, device);
-      return abi.data_of(*tensor);
-    } catch (const std::exception&) {
-      failure = std::current_exception();
-      return nullptr;
-    }
-  }
-};
 
 }  // namespace
 
@@ -197,14 +178,12 @@ void* StableAbi::current_stream(int gpu) {
 void StableAbi::run(Device device, const std::function<void(const Context&)>& work) const {
   if (cuda::jit::is_preparing() && !cuda::jit::compile_only(work)) return;
   if (device == Device::cpu()) return work(cpu_context());
-  Scratch scratch{*this, device};
-  try {
-    work({device, current_stream(device.index), {nullptr, 0, Scratch::allocate, &scratch}});
-  } catch (const Error&) {
-    // Callers catch PyTorch's out-of-memory error by name.
-    if (scratch.failure) std::rethrow_exception(scratch.failure);
-    throw;
-  }
+  // PyTorch's allocator hands freed workspace only to later work on the same stream.
+  OwnedTensor scratch;
+  run_on_demand(device, current_stream(device.index), work, [&](std::size_t size) {
+    scratch = empty({static_cast<std::int64_t>(size)}, {1}, DType::u8, device);
+    return data_of(*scratch);
+  });
 }
 
 }  // namespace softlight::torch

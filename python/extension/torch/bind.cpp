@@ -8,7 +8,6 @@
 #include "torch/eager.hpp"
 #include "torch/overrides.hpp"
 #include "torch/routing.hpp"
-#include "torch/switched_loss.hpp"
 
 namespace softlight::python {
 namespace {
@@ -41,7 +40,7 @@ void bind_torch(nb::module_ module) {
                    "-> typing.Any"))
       .def("switched_loss", switched_loss, "logits"_a, "target"_a, "weight"_a = nb::none(),
            "reduction"_a = 1, "ignore_index"_a = -100, "label_smoothing"_a = 0.0);
-  module.def("join_node", join_node, nb::sig("def join_node(*given: object) -> typing.Any"));
+  module.def("node_forward", node_forward, "saving_hooks"_a, "take_notes"_a);
   module.def("has_internals", [] { return TorchInternals::get() != nullptr; });
   module.def("is_tested_release", is_tested_release, "version"_a);
   module.def("operator_schemas", torch::operator_schemas);

@@ -27,6 +27,28 @@ Slots given_outputs(const FamilyCall& call) {
   return slots;
 }
 
+/// `own` holds the arguments of `node_forward`. nanobind is slow to pass any number of them.
+PyObject* join_node(PyObject* own, PyObject* given) try {
+  // Setting these two is all that `save_for_backward` and `set_materialize_grads` do.
+  static const nb::handle to_save = interned("to_save");
+  static const nb::handle materialize_grads = interned("materialize_grads");
+  static const nb::handle call = interned("call");
+  const auto item = [](nb::handle tuple, Py_ssize_t place) -> nb::handle {
+    return PyTuple_GetItem(tuple.ptr(), place);
+  };
+  const nb::handle ctx = item(given, 0);
+  const nb::handle last = item(given, PyTuple_Size(given) - 1);
+  nb::object notes = TorchInternals::may_save_through_hooks() ? item(own, 0)(false) : nb::none();
+  if (!notes.is_none()) notes = item(own, 1)(item(last, 1), notes);
+  nb::setattr(ctx, to_save, item(last, 1));
+  nb::setattr(ctx, materialize_grads, Py_False);
+  nb::setattr(ctx, call, nb::make_tuple(item(last, 0), notes, item(last, 3)));
+  return item(last, 2).inc_ref().ptr();
+} catch (nb::python_error& error) {
+  error.restore();
+  return nullptr;
+}
+
 }  // namespace
 
 nb::tuple Recorded::describe() const {
@@ -41,22 +63,9 @@ nb::tuple Recorded::describe() const {
                         shard.is_valid() ? shard : nb::none());
 }
 
-nb::object join_node(nb::handle saving_hooks, nb::handle take_notes, nb::handle ctx,
-                     const nb::args& given) {
-  // Setting these two is all that `save_for_backward` and `set_materialize_grads` do.
-  static const nb::handle to_save = interned("to_save");
-  static const nb::handle materialize_grads = interned("materialize_grads");
-  static const nb::handle call = interned("call");
-  const auto last = nb::cast<nb::tuple>(given[given.size() - 1]);
-  const nb::object hooks =
-      TorchInternals::may_save_through_hooks() ? saving_hooks(false) : nb::none();
-  const nb::object notes = hooks.is_none() ? hooks : take_notes(last[1], hooks);
-  nb::setattr(ctx, to_save, last[1]);
-  nb::setattr(ctx, materialize_grads, Py_False);
-  nb::setattr(
-      ctx, call,
-      last.size() > 3 ? nb::make_tuple(last[0], notes, last[3]) : nb::make_tuple(last[0], notes));
-  return last[2];
+nb::object node_forward(nb::handle saving_hooks, nb::handle take_notes) {
+  static PyMethodDef method{"forward", join_node, METH_VARARGS, nullptr};
+  return nb::steal(PyCFunction_New(&method, nb::make_tuple(saving_hooks, take_notes).ptr()));
 }
 
 TorchEager::TorchEager(const Framework& framework, nb::handle hooks)
@@ -185,7 +194,7 @@ nb::object TorchEager::record(const BoundCall& call) const {
   }
   const auto [results, inputs] = results_and_inputs(family, tape.saved);
   const nb::object saved = call.owners(results) + call.owners(inputs);
-  const nb::tuple last = nb::make_tuple(std::move(tape), saved, call.returned());
+  const nb::tuple last = nb::make_tuple(std::move(tape), saved, call.returned(), nb::none());
 
   // A family that can write a gradient in place can also write it into the base of a slice.
   const Places& places = places_of(family);
@@ -223,11 +232,8 @@ nb::object TorchEager::backward(const Recorded& recorded, nb::handle saved,
       return nb::none();
     }
   }
-  const auto is_left_to_python = [&](int slot) {
-    return family.arrays[slot].gradient == Gradient::by_front_end;
-  };
   for (const int slot : each_slot(recorded.wanted)) {
-    if (is_left_to_python(slot)) return nb::none();
+    if (family.arrays[slot].gradient == Gradient::by_front_end) return nb::none();
   }
   if ((call.arrays.present() >> max_arrays).none()) return nb::none();
   call.run();

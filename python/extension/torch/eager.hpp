@@ -25,8 +25,7 @@ struct Recorded {
 };
 
 /// The `forward` of Softlight in softlight/_frontends/torch/autograd.py, spared a Python frame.
-nb::object join_node(nb::handle saving_hooks, nb::handle take_notes, nb::handle ctx,
-                     const nb::args& given);
+nb::object node_forward(nb::handle saving_hooks, nb::handle take_notes);
 
 class TorchEager final : public Eager {
  public:

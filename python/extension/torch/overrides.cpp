@@ -8,7 +8,6 @@
 #include "core/checks.hpp"
 #include "softlight/softlight.hpp"
 #include "torch/routing.hpp"
-#include "torch/switched_loss.hpp"
 
 namespace softlight::python {
 namespace {

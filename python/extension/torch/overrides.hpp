@@ -11,6 +11,11 @@ namespace softlight::python {
 nb::object override_dense(const char* key);
 nb::object override_loss(const char* key, const TorchEager& eager);
 
+/// The loss; or None, if it must be PyTorch's.
+nb::object switched_loss(const TorchEager& eager, nb::handle logits, nb::handle target,
+                         nb::handle weight, std::int64_t reduction, std::int64_t ignore_index,
+                         double label_smoothing);
+
 /// For each operator's name, how many calls softlight and PyTorch have run so far.
 nb::dict native_counts();
 

@@ -1,7 +1,7 @@
-#include "torch/switched_loss.hpp"
-
+// The switch's cross-entropy. It stands above autograd, since ATen composes that loss of others.
 #include "families/families.hpp"
 #include "softlight/loss.hpp"
+#include "torch/overrides.hpp"
 #include "torch/routing.hpp"
 
 namespace softlight::python {

@@ -46,7 +46,6 @@ class Torch final : public Framework {
       : Framework(hooks),
         exchange_(exchange_table(hooks.array_type)),
         internals_(TorchInternals::get()),
-        tensor_type_(hooks.array_type),
         parameter_type_(pytorch.attr("nn").attr("Parameter")),
         empty_like_(pytorch.attr("empty_like")),
         strided_(pytorch.attr("strided")),
@@ -54,7 +53,7 @@ class Torch final : public Framework {
         storage_offset_(hooks.array_type.attr("storage_offset")) {}
 
   bool is_own(nb::handle value) const override {
-    return value.type().is(tensor_type_) || value.type().is(parameter_type_);
+    return value.type().is(array_type()) || value.type().is(parameter_type_);
   }
 
   Array empty_like(const Array& like, DType dtype) const override {
@@ -81,9 +80,7 @@ class Torch final : public Framework {
   /// Skips PyTorch's argument parser and dispatcher. Nothing, if it must be asked the usual way.
   [[nodiscard]] std::optional<Array> direct(const Array& like, const Dims& shape,
                                             const Dims& strides, DType dtype) const {
-    if (internals_ == nullptr || !is_own(like.owner)) {
-      return std::nullopt;
-    }
+    if (internals_ == nullptr || !is_own(like.owner)) return std::nullopt;
     OwnedTensor tensor;
     try {
       tensor = internals_->empty(shape, strides, dtype, like.device);
@@ -170,7 +167,6 @@ class Torch final : public Framework {
   const DLPackExchangeAPI& exchange_;
   const torch::StableAbi& abi_ = torch::StableAbi::get();
   const TorchInternals* internals_;
-  nb::object tensor_type_;
   nb::object parameter_type_;
   nb::object empty_like_;
   nb::object strided_;

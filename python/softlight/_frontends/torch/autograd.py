@@ -1,6 +1,5 @@
 """Runs a call, in the extension or as an operator, and is its node in autograd's graph."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -62,18 +61,17 @@ class Tape(NamedTuple):
 class Softlight(private.SingleLevelNode):
     """Joins the results of a call that has run to its inputs.
 
-    It takes the inputs that get a gradient, and last (tape, tensors to save, results). If the
-    first input is a slice, the whole may come before that, and may then get the gradient instead.
+    It takes the inputs that get a gradient, and last (tape, tensors to save, results, None). If the
+    first input is a slice, the whole may come before that, with its shape in place of the None, and
+    may then get the gradient instead.
     """
 
-    # It saves them, and leaves (tape, notes) and any shape of the whole in `ctx.call`.
-    forward: Any = staticmethod(
-        functools.partial(_core.torch.join_node, private.top_saving_hooks, saving.take_notes)
-    )
+    # It saves them, and leaves (tape, notes, that shape) in `ctx.call`.
+    forward: Any = _core.torch.node_forward(private.top_saving_hooks, saving.take_notes)
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
-        (tape, notes, *whole_shape), saved = ctx.call, ctx.saved_tensors
+        (tape, notes, whole_shape), saved = ctx.call, ctx.saved_tensors
         if notes:
             saving.check(saved, notes)
         if type(tape) is not Tape:
@@ -81,15 +79,15 @@ class Softlight(private.SingleLevelNode):
             if gradients is not None:
                 return gradients
             tape = Tape(*tape.describe())
-        found, by_whole = _gradients(tape, saved, grads, notes is not None, *whole_shape)
-        return *map(found.get, tape.inputs), *[by_whole] * len(whole_shape), None
+        found, by_whole = _gradients(tape, saved, grads, notes is not None, whole_shape)
+        return *map(found.get, tape.inputs), *[by_whole] * bool(whole_shape), None
 
 
 def _record_view(source: Tensor, *given: Any) -> Any:
     whole = None if saving.saves_through_hooks() else grad_buffer.sliced_from(source)
     if whole is None:
         return Softlight.apply(source, *given)
-    return Softlight.apply(source, *given[:-1], whole, (*given[-1], whole.shape))
+    return Softlight.apply(source, *given[:-1], whole, (*given[-1][:-1], whole.shape))
 
 
 def _gradients(
@@ -97,7 +95,7 @@ def _gradients(
     saved: Sequence[Tensor],
     grads: Sequence[Any],
     hooked: bool,
-    whole_shape: Sequence[int] | None = None,
+    whole_shape: Sequence[int] | None,
 ) -> tuple[dict[str, Tensor], Tensor | None]:
     """Those of the inputs by name, and that of the whole."""
     family = FAMILIES[tape.family]

@@ -154,7 +154,7 @@ class SoftlightOperator(Softlight):
     def forward(ctx: Any, *given: Any) -> Any:
         tape, saved, ctx.inputs, ctx.lent = given[-1]
         ctx.wanted = ctx.lent[0].wanted
-        return Softlight.forward(ctx, (tape, tuple(saved), tuple(ctx.lent[1].values())))
+        return Softlight.forward(ctx, (tape, tuple(saved), tuple(ctx.lent[1].values()), None))
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
@@ -174,7 +174,7 @@ class SoftlightBackwardOperator(SoftlightOperator):
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
-        (tape, notes), saved = ctx.call, ctx.saved_tensors
+        (tape, notes, _), saved = ctx.call, ctx.saved_tensors
         if notes:
             saving.check(saved, notes)
         arrays = dict(zip(tape.saved, saved, strict=True))

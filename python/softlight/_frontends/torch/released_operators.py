@@ -24,8 +24,9 @@ _SCORES = (
     "Tensor? lengths, Scalar scale, Scalar? softcap, Scalar temperature, Scalar? sink, "
     "bool causal, SymInt[]? window, SymInt? diagonal"
 )
+_SEED = "Tensor? seed, SymInt[]? philox"
 _DENSE = (
-    f"{_SCORES}, Tensor? seed, SymInt[]? philox, Scalar dropout, str operation, int[]? dim, "
+    f"{_SCORES}, {_SEED}, Scalar dropout, str operation, int[]? dim, "
     "str empty, bool batch_invariant, ScalarType? dtype"
 )
 _LOSS = (
@@ -46,9 +47,7 @@ _SCHEMAS = {
         f"softmax_backward(Tensor grad, Tensor saved, Tensor? grad_lse, {_DENSE}, bool from_y, "
         f"bool[] wanted) -> {_GRADIENTS}",
     ),
-    "dropout_mask": (
-        "dropout_mask(Tensor like, Scalar p, Tensor? seed, SymInt[]? philox, bool packed) -> Tensor",
-    ),
+    "dropout_mask": (f"dropout_mask(Tensor like, Scalar p, {_SEED}, bool packed) -> Tensor",),
     "loss": (
         f"loss({_LOSS}) -> (Tensor, Tensor, Tensor, Tensor)",
         "loss_backward(Tensor? grad, Tensor? grad_entropy, Tensor? grad_lse, Tensor state, "

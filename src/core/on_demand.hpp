@@ -1,0 +1,36 @@
+// Workspace from an array library's allocator, for a call on a GPU.
+#pragma once
+
+#include <exception>
+
+#include "softlight/error.hpp"
+#include "softlight/options.hpp"
+
+namespace softlight {
+
+/// Calls `work(context)`, whose workspace `allocate(size)` gives when it is asked for. What that
+/// throws comes out of here unchanged, since callers catch their library's error by name.
+template <class Work, class Allocate>
+void run_on_demand(Device device, void* stream, const Work& work, const Allocate& allocate) {
+  struct Allocation {
+    const Allocate& allocate;
+    std::exception_ptr failure = nullptr;
+  } allocation{allocate};
+  const auto on_demand = [](void* user, std::size_t size) -> void* {
+    auto& own = *static_cast<Allocation*>(user);
+    try {
+      return own.allocate(size);
+    } catch (const std::exception&) {
+      own.failure = std::current_exception();
+      return nullptr;
+    }
+  };
+  try {
+    work(Context{device, stream, {.allocate = on_demand, .user = &allocation}});
+  } catch (const Error&) {
+    if (allocation.failure) std::rethrow_exception(allocation.failure);
+    throw;
+  }
+}
+
+}  // namespace softlight
