@@ -1,6 +1,7 @@
 // The same as linted_kernels.cpp, for the headers in src/families/sparse/device.
 #include "families/sparse/device/lookup.cuh"
 #include "families/sparse/device/offsets.cuh"
+#include "families/sparse/device/order.cuh"
 #include "families/sparse/device/pieces.cuh"
 #include "families/sparse/device/radix.cuh"
 #include "families/sparse/device/scatter.cuh"
@@ -38,12 +39,13 @@ constexpr Plan one_lane(Step step) {
 
 }  // namespace
 
-#define SOFTLIGHT_LINT(direction, step, Arguments)               \
-  SOFTLIGHT_ENTRY(linted_##direction##_##step, radix, Arguments, \
+#define SOFTLIGHT_LINT(direction, step, Arguments)                            \
+  SOFTLIGHT_ENTRY(linted_##direction##_##step, radix, Conditional<Arguments>, \
                   in_turn<step<direction(Step::step)>>)  // NOLINT(bugprone-macro-parentheses)
 
 SOFTLIGHT_LINT(forward, clear, ClearArguments)
 SOFTLIGHT_LINT(forward, mark_offsets, OffsetArguments)
+SOFTLIGHT_LINT(forward, check_order, OrderArguments)
 SOFTLIGHT_LINT(forward, segments, SegmentArguments)
 SOFTLIGHT_LINT(backward, segments, SegmentArguments)
 SOFTLIGHT_LINT(forward, merge_carries, MergeArguments)

@@ -31,8 +31,7 @@ class Backend {
   /// The bytes must work at another address too.
   virtual void group(const Keys& keys, void* groups, Scratch scratch) = 0;
 
-  /// Whether `normalise` takes this problem, whose keys are neither sorted nor grouped.
-  [[nodiscard]] virtual bool can_scatter(const SegmentProblem& problem) const = 0;
+  /// The keys need be neither sorted nor grouped.
   virtual void normalise(const SegmentProblem& problem, Scratch scratch) = 0;
   /// The dense kernels, for a problem with at least one row.
   virtual void dense(const Problem& problem, Scratch scratch) = 0;

@@ -168,6 +168,7 @@ void CheckedPattern::read_segment_ids() {
   }
   entry_shape_ = ids.shape;
   push(read_from(ids, Kind::stored, ids.strides[0], segments));
+  keys_.maybe_sorted = true;
 }
 
 const char* CheckedPattern::contents_name() const {

@@ -91,14 +91,11 @@ class SoftmaxCall {
       return backend.dense(dense_problem(numbers_, arrays, keys_.entries, lanes_, lane_axis_),
                            scratch);
     }
-    SegmentProblem problem{{segments_, groups_ ? groups_->data : nullptr},
-                           join(arrays, lanes_),
-                           numbers_.recipe,
-                           numbers_.real,
-                           numbers_.coefficients};
-    if (needs_groups(segments_) && !groups_ && !backend.can_scatter(problem)) {
-      problem.segments = group_in(scratch, segments_, backend);
-    }
+    const SegmentProblem problem{{segments_, groups_ ? groups_->data : nullptr},
+                                 join(arrays, lanes_),
+                                 numbers_.recipe,
+                                 numbers_.real,
+                                 numbers_.coefficients};
     backend.normalise(problem, scratch);
   }
 

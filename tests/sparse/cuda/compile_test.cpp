@@ -19,6 +19,7 @@ class Imagined {
   Pattern csr() {
     return Pattern::csr(array(DType::i32, {side + 1}), array(DType::i32, {entries}), shape());
   }
+  Pattern ids(DType type) { return Pattern::segment_ids(array(type, {entries}), side); }
 
   void forward(Operation operation, const Pattern& pattern, std::int64_t dim) {
     run(sparse::softmax_call(operation, pattern, {.x = values(), .out = values()}, {.dim = dim}));
@@ -64,8 +65,9 @@ TEST_F(SparseKernels, AllCompileForTheOldestGpu) {
   Imagined calls(devices.front(), DType::bf16, 6);
   calls.forward(Operation::log_softmax, calls.csr(), 1);
   calls.backward(Operation::softmax_backward, calls.coo(), false, {.dim = 0, .dense_grad = true});
+  calls.forward(Operation::softmax, calls.ids(DType::i32), 0);
   calls.coalesce();
-  EXPECT_EQ(calls.gpu.names.size(), 15U);  // but for buckets, which it lacks the shared memory for
+  EXPECT_EQ(calls.gpu.names.size(), 16U);  // but for buckets, which it lacks the shared memory for
 }
 
 TEST_F(SparseKernels, TheUsualOnesDoNotSpill) {
@@ -73,6 +75,14 @@ TEST_F(SparseKernels, TheUsualOnesDoNotSpill) {
   for (const std::int64_t dim : {0, 1}) calls.forward(Operation::softmax, calls.coo(), dim);
   EXPECT_TRUE(calls.gpu.names.contains("softlight_bucket_sums"));
   EXPECT_FALSE(calls.gpu.names.contains("softlight_move_digits"));
+  EXPECT_FALSE(calls.gpu.names.contains("softlight_check_order"));
+}
+
+TEST_F(SparseKernels, ThoseForIdsWithHeadsDoNotSpill) {
+  Imagined calls(h100, DType::f32, 8);
+  calls.forward(Operation::softmax, calls.ids(DType::i64), 0);
+  calls.backward(Operation::softmax_backward, calls.ids(DType::i64), false, {});
+  EXPECT_TRUE(calls.gpu.names.contains("softlight_check_order"));
 }
 
 TEST_F(SparseKernels, SeededOnesDoNotSpill) {

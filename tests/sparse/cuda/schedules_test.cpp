@@ -19,6 +19,7 @@ constexpr Tuning small_tiles{.threads = 128,
                              .finish_threads = 32,
                              .scatter_threads = 64,
                              .sort_run = 4,
+                             .checked_elements = 1,
                              .bucket_entries = 4000,
                              .fill_threads = 128,
                              .fill_run = 4,
@@ -56,6 +57,12 @@ class SparseSchedules : public ::testing::TestWithParam<std::string> {
     for (std::int64_t last = std::ssize(ids) - 1; last > 0; --last) {
       std::swap(ids[last], ids[random.between(0, last)]);
     }
+    return structure;
+  }
+
+  static Structure sorted(const Shape& lengths) {
+    Structure structure = segments_of(Storage::segment_ids, lengths);
+    std::ranges::sort(structure.positions[0]);
     return structure;
   }
 
@@ -140,6 +147,52 @@ TEST_P(SparseSchedules, ScattersThroughBuckets) {
     spoiled.positions[0].at(entry) = std::int64_t{1} << 32;
     EXPECT_TRUE(std::isnan(trial.run(*site, spoiled)[entry]));
     if (form.is_backward() && GetParam() != "gpu" && effort() == 1) break;
+  }
+}
+
+// Only the segments schedule gives the bits that offsets give. In place, so that the way for
+// unsorted ids would spoil them if it ran too.
+TEST_P(SparseSchedules, NoticesIdsThatAreSorted) {
+  Shape lengths(300, 7);
+  lengths[9] = 0;
+  lengths[100] = 700;
+  SparseCase scattered{.structure = sorted(lengths), .inner = {3}, .in_place = true};
+  SparseCase unbounded = scattered;
+  unbounded.structure.says_segments = false;
+  unbounded.structure.index_type = DType::i32;
+  unbounded.structure.step = 3;
+  unbounded.form = forms::softmax_from_y;
+  const SparseCase prepared{.structure = sorted(Shape(90, 50)), .prepared = true};
+  for (SparseCase call : {scattered, unbounded, prepared}) {
+    const SparseTrial trial(call);
+    const Values result = trial.run(*site);
+    EXPECT_EQ(trial.judge(result), "") << call.text();
+    call.structure.storage = Storage::segment_offsets;
+    EXPECT_TRUE(same_bits(SparseTrial(call).run(*site), result)) << call.text();
+  }
+}
+
+// The check's tiles have 2048 ids. Taken for sorted, these would give NaN.
+TEST_P(SparseSchedules, NoticesOneFallAnywhere) {
+  for (const int entry : {1, 32, 256, 2047, 2048, 2049, 4096, 4097}) {
+    Structure ids = sorted(Shape(683, 6));
+    std::ranges::rotate(ids.positions[0], ids.positions[0].end() - entry);
+    check({.structure = ids, .in_place = true});
+  }
+}
+
+TEST_P(SparseSchedules, SpoilsOnlyTheBadOnesOfSortedIds) {
+  for (const DType type : {DType::i32, DType::i64}) {
+    SparseCase call{.structure = sorted(Shape(100, 10)), .inner = {2}};
+    call.structure.index_type = type;
+    const SparseTrial trial(call);
+    Values expected = trial.run(*site);
+    Shape& ids = call.structure.positions[0];
+    std::fill_n(ids.begin(), 10, -1);
+    std::fill_n(ids.rbegin(), 10, 100);
+    std::fill_n(expected.begin(), 20, nan);
+    std::fill_n(expected.rbegin(), 20, nan);
+    EXPECT_TRUE(same_bits(trial.run(*site, call.structure), expected));
   }
 }
 

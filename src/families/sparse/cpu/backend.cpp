@@ -64,9 +64,6 @@ class CpuBackend : public Backend {
     sort_entries(executor_, keys, groups);
   }
 
-  /// The best way depends on the contents, which `normalise` can look at.
-  [[nodiscard]] bool can_scatter(const SegmentProblem& /*problem*/) const override { return true; }
-
   void normalise(const SegmentProblem& problem, Scratch scratch) override {
     if (scratch.is_dry()) return;
     const bool has_heads = problem.segments.keys.sorted && !heads_.empty();

@@ -10,6 +10,15 @@
 namespace softlight::cuda::segmented {
 namespace {
 
+void run_unsorted(const Launcher& launcher, sparse::SegmentProblem problem, Scratch scratch) {
+  if (suits_scatter(problem)) return run_scatter(launcher, problem, scratch);
+  const Keys& keys = problem.segments.keys;
+  void* const groups = scratch.take(GroupLayout(keys).size);
+  run_sort(launcher, keys, groups, scratch);
+  problem.segments.groups = groups;
+  run_segments(launcher, problem, scratch);
+}
+
 class GpuBackend final : public sparse::Backend {
  public:
   GpuBackend(Runner& runner, void* stream, const Tuning& tuning)
@@ -24,17 +33,21 @@ class GpuBackend final : public sparse::Backend {
     if (!scratch.is_dry()) prepare_ids(launcher_, keys, groups);
   }
 
-  [[nodiscard]] bool can_scatter(const sparse::SegmentProblem& problem) const override {
-    return suits_scatter(problem);
-  }
-
   void normalise(const sparse::SegmentProblem& problem, Scratch scratch) override {
-    const bool grouped = problem.segments.groups != nullptr;
-    if (grouped ? !scatter_beats_groups(launcher_, problem) : problem.segments.keys.sorted) {
-      run_segments(launcher_, problem, scratch);
-    } else {
-      run_scatter(launcher_, problem, scratch);
+    const auto& [keys, groups] = problem.segments;
+    if (groups != nullptr ? !scatter_beats_groups(launcher_, problem) : keys.sorted) {
+      return run_segments(launcher_, problem, scratch);
     }
+    if (!keys.maybe_sorted ||
+        keys.entries * problem.values.lane_count < launcher_.tuning.checked_elements) {
+      return run_unsorted(launcher_, problem, scratch);
+    }
+    // The host must not wait to learn the order, so it queues both ways, and the GPU skips one.
+    const char* const order = check_order(launcher_, keys, scratch);
+    sparse::SegmentProblem sorted = problem;
+    sorted.segments.groups = nullptr;
+    run_segments(launcher_.only_if(order, Order::sorted), sorted, scratch);
+    run_unsorted(launcher_.only_if(order, Order::unsorted), problem, scratch);
   }
 
   void dense(const Problem& problem, Scratch scratch) override {

@@ -16,16 +16,16 @@ struct Definition {
 
 /// In the order of Step.
 constexpr auto definitions = std::to_array<Definition>({
-    {"clear", "offsets", "Clear"},           {"mark_offsets", "offsets", "Offset"},
-    {"segments", "segments", "Segment"},     {"merge_carries", "carries", "Merge"},
-    {"finish_carries", "carries", "Finish"}, {"scatter", "scatter", "Scatter"},
-    {"count_buckets", "buckets", "Bucket"},  {"fill_buckets", "buckets", "Bucket"},
-    {"bucket_peaks", "pieces", "Bucket"},    {"bucket_sums", "pieces", "Bucket"},
-    {"pack_keys", "groups", "Pack"},         {"count_digits", "radix", "Digit"},
-    {"scan_rows", "scan", "Scan"},           {"move_digits", "radix", "Digit"},
-    {"mark_groups", "groups", "Mark"},       {"count_groups", "groups", "List"},
-    {"list_groups", "groups", "List"},       {"match", "lookup", "Match"},
-    {"gather", "lookup", "Gather"},
+    {"clear", "offsets", "Clear"},         {"mark_offsets", "offsets", "Offset"},
+    {"check_order", "order", "Order"},     {"segments", "segments", "Segment"},
+    {"merge_carries", "carries", "Merge"}, {"finish_carries", "carries", "Finish"},
+    {"scatter", "scatter", "Scatter"},     {"count_buckets", "buckets", "Bucket"},
+    {"fill_buckets", "buckets", "Bucket"}, {"bucket_peaks", "pieces", "Bucket"},
+    {"bucket_sums", "pieces", "Bucket"},   {"pack_keys", "groups", "Pack"},
+    {"count_digits", "radix", "Digit"},    {"scan_rows", "scan", "Scan"},
+    {"move_digits", "radix", "Digit"},     {"mark_groups", "groups", "Mark"},
+    {"count_groups", "groups", "List"},    {"list_groups", "groups", "List"},
+    {"match", "lookup", "Match"},          {"gather", "lookup", "Gather"},
 });
 static_assert(definitions.size() == static_cast<int>(Step::gather) + 1);
 
@@ -68,8 +68,8 @@ KernelSource kernel_source(const Plan& plan) {
                   ".cuh\"\n"
                   "namespace softlight::cuda::segmented {\n"
                   "constexpr Plan plan" +
-                  literal(plan) + ";\nSOFTLIGHT_ENTRY(" + name + ", plan.threads(), " + arguments +
-                  "Arguments, in_turn<" + function + "<plan>>)\n}\n",
+                  literal(plan) + ";\nSOFTLIGHT_ENTRY(" + name + ", plan.threads(), Conditional<" +
+                  arguments + "Arguments>, in_turn<" + function + "<plan>>)\n}\n",
           .threads = plan.threads(),
           .shared_bytes = SharedParts(plan).total,
           .min_blocks = plan.min_blocks,

@@ -18,10 +18,17 @@ struct Launcher {
   Registry& registry;
   void* stream;
   Tuning tuning;
+  Condition condition = {};
+
+  /// A launcher whose kernels do nothing unless they find `wanted` at `order`.
+  [[nodiscard]] Launcher only_if(const char* order, Order wanted) const {
+    return {registry, stream, tuning, {order, wanted}};
+  }
 
   template <class Arguments>
-  void launch(const Plan& plan, Index blocks, Arguments&& arguments) const {
-    launch(plan, blocks, &arguments, arguments.first_block);
+  void launch(const Plan& plan, Index blocks, const Arguments& arguments) const {
+    Conditional<Arguments> all{condition, arguments};
+    launch(plan, blocks, &all, all.arguments.first_block);
   }
 
   /// `data` starts a pack, and has room for a whole number of them.

@@ -82,6 +82,20 @@ void scan_rows(const Launcher& launcher, char* counts, Index rows, Index length)
   launcher.launch({.step = Step::scan_rows, .run = 4}, rows, ScanArguments{0, counts, length});
 }
 
+const char* check_order(const Launcher& launcher, const Keys& keys, Scratch& scratch) {
+  char* const order = take(scratch, 1, sizeof(Order));
+  if (scratch.is_dry()) return order;
+  const Coordinate& ids = keys.coordinates[0];
+  const Plan plan{.step = Step::check_order, .key = integer_type(ids.wide), .run = 8};
+  const Index tiles = ceil_divide(keys.entries, plan.tile());
+  // One tile goes first: shuffled ids show there, and the others are then never read.
+  launcher.launch(plan, 1, OrderArguments{0, ids, keys.entries, 0, order});
+  if (tiles == 1) return order;
+  launcher.only_if(order, Order::sorted)
+      .launch(plan, tiles - 1, OrderArguments{0, ids, keys.entries, 1, order});
+  return order;
+}
+
 void run_sort(const Launcher& launcher, const Keys& keys, void* groups, Scratch scratch) {
   const KeyWords words = cut_into_words(keys);
   const GroupLayout layout(keys);

@@ -26,6 +26,9 @@ void pack_word(const Launcher& launcher, PackArguments arguments);
 /// See ScanArguments.
 void scan_rows(const Launcher& launcher, char* counts, Index rows, Index length);
 
+/// Gives the address of the Order that the GPU will find, for keys that are `maybe_sorted`.
+const char* check_order(const Launcher& launcher, const Keys& keys, Scratch& scratch);
+
 void run_sort(const Launcher& launcher, const Keys& keys, void* groups, Scratch scratch);
 
 }  // namespace softlight::cuda::segmented

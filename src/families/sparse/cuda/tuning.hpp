@@ -23,6 +23,10 @@ struct Tuning {
 
   int sort_run = 16;  // for 4-byte keys and entry numbers; half of it for wider ones
 
+  /// From this many elements on, the GPU checks whether ids are sorted. Under it, the added
+  /// launches cost more than sorted ids would save.
+  int checked_elements = 1 << 22;
+
   // Buckets, which the scatter schedule takes from this many entries on.
   int bucket_entries = 1 << 20;
   int fill_threads = 1024;

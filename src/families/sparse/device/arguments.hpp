@@ -10,6 +10,21 @@ namespace softlight::cuda::segmented {
 using sparse::Coordinate;
 using sparse::Keys;
 
+enum class Order : unsigned { sorted, unsorted };
+
+/// A launch does nothing unless `order` is null or holds `wanted`.
+struct Condition {
+  const char* order;
+  Order wanted;
+};
+
+/// What every kernel gets.
+template <class Arguments>
+struct Conditional {
+  Condition condition;
+  Arguments arguments;
+};
+
 struct LaneAxis {
   Index size;
   Divider divider;
@@ -74,6 +89,14 @@ struct OffsetArguments {
   /// The least range that holds all entries with bad offsets: the entries from its start to the
   /// last of all, and its end. Both only rise, from 0.
   char* spoiled;
+};
+
+struct OrderArguments {
+  Index first_block;
+  Coordinate ids;
+  Index entries;
+  Index first_tile;  // tile 0 has a launch to itself, which gives `order` its first value
+  char* order;
 };
 
 struct SegmentArguments {

@@ -93,10 +93,11 @@ SOFTLIGHT_INLINE Index entry_at(const char* data, Index position, bool wanted = 
 
 /// A call is a chain of short kernels, so each is launched while the one before still runs.
 template <auto body, class Arguments>
-SOFTLIGHT_INLINE void in_turn(const Arguments& arguments) {
+SOFTLIGHT_INLINE void in_turn(const Conditional<Arguments>& launch) {
   ptx::await_earlier_kernels();
   ptx::let_later_kernels_start();
-  body(arguments);
+  const auto& [order, wanted] = launch.condition;
+  if (order == nullptr || read<Order>(order) == wanted) body(launch.arguments);
 }
 
 template <class Arguments>

@@ -11,6 +11,7 @@ enum class Step : unsigned char {
   clear,
   // Sorted entries.
   mark_offsets,
+  check_order,
   segments,
   merge_carries,
   finish_carries,

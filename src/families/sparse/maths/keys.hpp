@@ -55,6 +55,8 @@ struct Keys {
   /// The keys are said never to fall. They end in a compressed coordinate, after only counted ones
   /// (CSR rows, and segments by offsets), or they are all stored (coalesced COO).
   bool sorted = false;
+  /// They are one stored coordinate that may well never fall, though nobody says so: segment ids.
+  bool maybe_sorted = false;
 };
 
 }  // namespace softlight::sparse
