@@ -22,7 +22,7 @@ Plan piece_plan(const Launcher& launcher, const Plan& scatter, Step step) {
 }  // namespace
 
 bool fits_buckets(const Launcher& launcher, const ScatterArguments& arguments) {
-  constexpr Index few_segments = 16 * hot_slots;  // their cells stay in each L1 cache
+  constexpr Index few_segments = 1 << 13;  // their cells stay in each L1 cache
   constexpr Index most_entries = Index{1} << 30;
   const Index entries = arguments.values.entries;
   return entries >= launcher.tuning.bucket_entries && entries <= most_entries &&

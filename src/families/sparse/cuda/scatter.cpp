@@ -131,7 +131,7 @@ void run_scatter(const Launcher& launcher, const sparse::SegmentProblem& problem
   // Blocks take several tiles only where there are enough of them to fill the chip many times.
   const Index tiles = ceil_divide(values.entries, plan.tile());
   const Index filling = Index{4} * plan.min_blocks * launcher.registry.device().multiprocessors;
-  arguments.rounds = std::clamp<Index>(tiles * values.bundles / filling, 1, tuning.scatter_rounds);
+  arguments.rounds = std::clamp<Index>(tiles * values.bundles / filling, 1, plan.most_rounds());
   const auto launch = [&](ScatterPhase phase, Index blocks) {
     arguments.phase = phase;
     launcher.launch(plan, blocks, static_cast<ScatterArguments&>(arguments));

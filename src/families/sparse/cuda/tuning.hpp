@@ -19,7 +19,6 @@ struct Tuning {
   int scatter_threads = 256;
   int scatter_run = 4;
   int scatter_registers = 40;
-  int scatter_rounds = 2;  // at most
 
   int sort_run = 16;  // for 4-byte keys and entry numbers; half of it for wider ones
 

@@ -36,8 +36,7 @@ enum class Step : unsigned char {
 
 inline constexpr int radix = 256;  // also the threads in a block of the sort
 inline constexpr int radix_bits = 8;
-inline constexpr int carry_run = 8;    // states that a thread merges
-inline constexpr int hot_slots = 512;  // cells that a block of the scatter schedule keeps to itself
+inline constexpr int carry_run = 8;  // states that a thread merges
 inline constexpr int most_buckets = 1024;
 inline constexpr int most_bucket_bits = 12;  // log2 of the cells in a bucket
 inline constexpr int record_bytes = 8;       // an element in its bucket
@@ -70,6 +69,16 @@ struct Plan {
   [[nodiscard]] constexpr int members() const { return threads() / across(); }
   [[nodiscard]] constexpr int tile() const { return members() * run; }
 
+  /// Segments that a block of the scatter schedule keeps to itself: a power of two.
+  [[nodiscard]] constexpr int hot_slots() const {
+    int slots = 512;
+    while (slots * width > 1024) slots /= 2;
+    return slots;
+  }
+
+  /// Tiles that such a block takes at most.
+  [[nodiscard]] constexpr int most_rounds() const { return tile() < 1024 ? 1024 / tile() : 1; }
+
   /// A state as it lies in the workspace.
   [[nodiscard]] constexpr int state_bytes() const { return 4 * size_of(real); }
   /// What the first pass of the scatter schedule finds for each cell.
@@ -85,6 +94,7 @@ struct SharedParts {
   int keys = 0;
   int order = 0;
   int exchange = 0;  // what the warps tell each other
+  int places = 0;
   int total = 0;
 
   constexpr explicit SharedParts(const Plan& plan) {
@@ -102,8 +112,9 @@ struct SharedParts {
     if (plan.step == Step::segments || plan.step == Step::merge_carries) {
       exchange = take(plan.warps * (8 + 2 * plan.across() * plan.state_bytes()));
     } else if (plan.step == Step::scatter) {
-      keys = take(hot_slots * 4);
-      exchange = take(hot_slots * 8 * plan.words);
+      keys = take(plan.hot_slots() * 4);
+      exchange = take(plan.hot_slots() * plan.width * 8 * plan.words);
+      places = take(plan.most_rounds() * plan.tile() * 8);
     } else if (plan.step == Step::count_buckets) {
       keys = take(most_buckets * 4);
     } else if (plan.step == Step::fill_buckets) {
