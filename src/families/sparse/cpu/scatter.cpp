@@ -137,6 +137,8 @@ bool try_scatter(const Executor& executor, const SegmentProblem& problem) {
   if (words.limit() > 2 * static_cast<std::uint64_t>(keys.entries)) return false;
   const std::int64_t affordable =
       keys.entries / (least_entries_per_cell * static_cast<std::int64_t>(words.limit()));
+  // One sort serves all lanes, where each needs cells of its own.
+  if (affordable < problem.values.lane_count - 1) return false;
   // A ready order beats tables that are too large to be had several times.
   if (is_prepared && affordable < 2) return false;
   const std::int64_t parts =
