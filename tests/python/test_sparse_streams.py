@@ -91,6 +91,31 @@ def test_an_index_with_no_count_gives_the_same_bits_in_a_graph(log, shape):
         torch.testing.assert_close(captured, step(), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("heads", [1, 8])
+@pytest.mark.parametrize("count", [None, 1 << 15])
+def test_a_graph_follows_ids_in_and_out_of_order(heads, count):
+    values, grad = torch.randn(2, (1 << 22) // heads, heads, device="cuda")
+    shuffled = torch.randint(1 << 15, values.shape[:1], device="cuda", dtype=torch.int32)
+    rising = shuffled.sort().values
+    index = rising.clone()
+
+    def step():
+        y = sl.segment_softmax(values, index=index, num_segments=count)
+        return y, sl.segment_softmax_backward(grad, y, index=index, num_segments=count)
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = step()
+    for ids in (rising, shuffled, rising, rising.roll(-1)):
+        index.copy_(ids)
+        graph.replay()
+        torch.testing.assert_close(captured, step(), rtol=0, atol=0)
+        weights = values.double().exp()
+        y = weights / torch.zeros_like(weights).index_add_(0, ids, weights)[ids]
+        dx = y * (grad - torch.zeros_like(y).index_add_(0, ids, y * grad)[ids])
+        torch.testing.assert_close(captured, (y.float(), dx.float()))
+
+
 def test_a_capture_on_a_cold_cache(tmp_path):
     run_script(
         """

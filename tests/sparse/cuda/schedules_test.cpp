@@ -181,6 +181,16 @@ TEST_P(SparseSchedules, NoticesOneFallAnywhere) {
   }
 }
 
+// With tiles so large that the ids' bytes count against shared memory.
+TEST_P(SparseSchedules, GivesSortedIdsOfEitherTypeTheSameBits) {
+  site.emplace(GetParam() == "gpu" ? real_accelerator() : emulated_accelerator(h100),
+               Tuning{.checked_elements = 1});
+  SparseCase call{sorted(Shape(30, 200))};
+  const Values wide = SparseTrial(call).run(*site);
+  call.structure.index_type = DType::i32;
+  EXPECT_TRUE(same_bits(SparseTrial(call).run(*site), wide));
+}
+
 TEST_P(SparseSchedules, SpoilsOnlyTheBadOnesOfSortedIds) {
   for (const DType type : {DType::i32, DType::i64}) {
     SparseCase call{.structure = sorted(Shape(100, 10)), .inner = {2}};

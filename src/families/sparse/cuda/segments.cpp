@@ -11,7 +11,7 @@ namespace softlight::cuda::segmented {
 namespace {
 
 /// Shortens the run until registers and shared memory are enough for several blocks at once.
-void choose_tile(const Launcher& launcher, Plan& plan) {
+void choose_tile(const Launcher& launcher, const Keys& keys, Plan& plan) {
   const Tuning& tuning = launcher.tuning;
   const ops::Recipe& recipe = plan.recipe;
   const int held =
@@ -19,7 +19,11 @@ void choose_tile(const Launcher& launcher, Plan& plan) {
   const int most_shared = std::min(52 << 10, launcher.registry.device().shared_per_block / 2);
   plan.warps = tuning.threads / warp_size;
   plan.run = std::max(3, tuning.run * 8 / (held * size_of(plan.real)) | 1);
+  // The tile sets the order of the sums, and ids give the same bits whatever their type.
+  const Type key = plan.key;
+  if (keys.maybe_sorted && key != Type::absent) plan.key = Type::i64;
   while (plan.run > 3 && SharedParts(plan).total > most_shared) plan.run -= 2;
+  plan.key = key;
   launcher.occupy(plan, tuning.threads, tuning.registers);
 }
 
@@ -82,7 +86,7 @@ void run_segments(const Launcher& launcher, const sparse::SegmentProblem& proble
   SegmentArguments arguments{0, describe_values(problem, plan), {}, {}, {}, problem.segments.keys};
   const ValueArguments& values = arguments.values;
   find_ends(launcher, problem.segments, plan, arguments, scratch);
-  choose_tile(launcher, plan);
+  choose_tile(launcher, arguments.keys, plan);
 
   const Plan merging = merge_plan(launcher, plan);
   const Index tiles = ceil_divide(values.entries, plan.tile());
