@@ -116,6 +116,29 @@ TEST_P(SparseSchedules, ScattersTermsOfAnySize) {
   }
 }
 
+// Some threads have no lane, and a block's last round is short. The hub's slot is passed on whole.
+TEST_P(SparseSchedules, ScattersEntriesOfSeveralLanes) {
+  Shape lengths(400, 3);
+  lengths[7] = 901;
+  for (const auto& [lanes, form] :
+       {std::pair{6, forms::log_softmax}, {35, forms::softmax_from_y}}) {
+    const SparseCase call{
+        .structure = shuffled(lengths), .form = form, .inner = {lanes}, .in_place = true};
+    const SparseTrial trial(call);
+    const Values result = trial.run(*site);
+    EXPECT_EQ(trial.judge(result), "") << call.text();
+
+    Structure spoiled = call.structure;
+    const std::int64_t id = spoiled.positions[0].back();
+    std::ranges::replace(spoiled.positions[0], id, std::int64_t{400});
+    Values expected = result;
+    for (std::size_t place = 0; place < expected.size(); ++place) {
+      if (spoiled.positions[0][place / lanes] == 400) expected[place] = nan;
+    }
+    EXPECT_TRUE(same_bits(trial.run(*site, spoiled), expected)) << call.text();
+  }
+}
+
 // The hub's bucket falls into several pieces, some buckets are empty, and the last is short.
 TEST_P(SparseSchedules, ScattersThroughBuckets) {
   Shape lengths(9001);
