@@ -8,4 +8,5 @@ target_sources(softlight_internal PRIVATE
   recent.cpp
   registry.cpp
   runner.cpp
+  staging.cpp
   tuned.cpp)

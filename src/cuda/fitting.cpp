@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "cuda/device/shared_layout.hpp"
 #include "cuda/registers.hpp"
+#include "cuda/staging.hpp"
 
 namespace softlight::cuda {
 namespace {
@@ -14,17 +16,40 @@ constexpr int max_registers = 255;
 constexpr int max_resident_blocks = 16;  // the least of any supported architecture
 constexpr int max_parts = 1024;          // keeps the workspace in proportion to the rows
 
-/// Rounds up to `steps` sizes an octave, so that a range of widths shares one kernel.
+/// Rounds up to `steps` sizes an octave.
 int round_packs(int packs, int steps) {
   const int grain = std::max(1, static_cast<int>(std::bit_floor(unsigned(packs))) / steps);
   return (packs + grain - 1) / grain * grain;
 }
 
+/// Leaves room for indices a tile past the end, and for strides in bytes of any type.
+bool is_narrow(const Problem& problem) {
+  constexpr std::int64_t most_index = std::int64_t{1} << 30;
+  constexpr std::int64_t most_stride = std::int64_t{1} << 28;
+  const auto fits = [](const Axis& axis) {
+    return std::ranges::all_of(axis.stride, [](std::int64_t stride) {
+      return stride > -most_stride && stride < most_stride;
+    });
+  };
+  return problem.rows <= most_index && problem.width <= most_index && fits(problem.turns) &&
+         std::ranges::all_of(problem.row, fits) && std::ranges::all_of(problem.batch, fits);
+}
+
+/// The quick tanh's error grows with the cap. It stays far under the step of a 16-bit input, and
+/// wider ones leave time for the exact one.
+bool suits_quick_cap(const Plan& plan, const Problem& problem) {
+  constexpr double most_cap = 128;
+  constexpr double most_gain = 1e30;  // it is doubled
+  return plan.capped && plan.real == Type::f32 && size_of(plan.type[ops::source]) == 2 &&
+         problem.extras.softcap * problem.coefficients.sharpness <= most_cap &&
+         std::abs(problem.coefficients.gain) < most_gain;
+}
+
 bool has_legal_team(const Plan& plan) {
   const bool alone = plan.threads == plan.team_threads();
   if ((plan.split || plan.cluster > 1) && (!alone || plan.team_warps() == 1)) return false;
-  if (plan.split && (plan.cluster > 1 || plan.schedule == Schedule::staged)) return false;
-  if (plan.schedule != Schedule::columns && plan.across > 1) return false;
+  if (plan.split && plan.cluster > 1) return false;
+  if (plan.schedule == Schedule::resident && plan.across > 1) return false;
   if (plan.repeats > 1 && (plan.schedule != Schedule::staged || plan.team_warps() > 1))
     return false;
   // Each row of a team of several warps needs a thread to own it.
@@ -53,6 +78,8 @@ Fitting::Fitting(const Problem& problem, const DeviceInfo& device)
   if (problem.has(ops::keep) && work_.dropout != ops::Dropout::byte_mask)
     work_.type[ops::keep] = Type::counter;
   work_.capped = problem.extras.softcap != 0;
+  work_.quick_cap = suits_quick_cap(work_, problem);
+  work_.narrow = is_narrow(problem);
   // A bad temperature spoils its row through the gain.
   work_.scaled = problem.recipe.reads_scores() && !work_.capped &&
                  (problem.coefficients.gain != 1 || problem.has(ops::temperature));
@@ -65,7 +92,7 @@ Fitting::Fitting(const Problem& problem, const DeviceInfo& device)
 
 std::optional<Plan> Fitting::fit(const Geometry& geometry) const {
   const int team_threads = geometry.members * geometry.across;
-  if (team_threads > max_threads || geometry.across > warp_size ||
+  if (team_threads > max_threads || geometry.across > max_across ||
       geometry.cluster > device.max_cluster || geometry.vector > packing.full_vector) {
     return std::nullopt;
   }
@@ -73,39 +100,44 @@ std::optional<Plan> Fitting::fit(const Geometry& geometry) const {
   plan.schedule = geometry.schedule;
   plan.split = geometry.tile_packs > 0;
   plan.vector = geometry.vector;
-  plan.across = geometry.across;
+  plan.across = static_cast<short>(geometry.across);
   plan.cluster = geometry.cluster;
   plan.members = static_cast<short>(geometry.members);
-  plan.repeats = geometry.repeats;
+  plan.repeats = static_cast<short>(geometry.repeats);
   const bool own_block =
       plan.split || plan.cluster > 1 || (plan.team_warps() > 1 && plan.team_rows() > 1);
   plan.threads =
       static_cast<short>(own_block ? team_threads : std::max(team_threads, geometry.threads));
 
-  if (!has_legal_team(plan) || !choose_access(plan) || !choose_packs(plan, geometry))
-    return std::nullopt;
+  if (!has_legal_team(plan)) return std::nullopt;
+  const auto completes = [&] {
+    return choose_packs(plan, geometry) && choose_access(plan, geometry) && choose_occupancy(plan);
+  };
   // Without turning, the runner launches the kernel once for each turn.
-  plan.turning = problem.turns.size > 1 && plan.schedule != Schedule::staged && !plan.split &&
-                 !plan.ragged && plan.cluster == 1;
-  plan.turning = plan.turning && choose_occupancy(plan);
-  if (!plan.turning && !choose_occupancy(plan)) return std::nullopt;
+  plan.turning = problem.turns.size > 1 && plan.holds_whole_rows() && plan.repeats == 1;
+  plan.turning = plan.turning && completes() && !plan.ragged;
+  if (!plan.turning && !completes()) return std::nullopt;
   if (plan.split) plan.parts = choose_parts(plan, geometry.split_blocks);
   return plan;
 }
 
-bool Fitting::choose_access(Plan& plan) const {
+bool Fitting::choose_access(Plan& plan, const Geometry& geometry) const {
   const bool columns = plan.schedule == Schedule::columns;
   for (int operand = 0; operand < ops::element_operand_count; ++operand) {
     plan.packed[operand] = packing.is_packed(operand, plan.vector, columns);
+    plan.repeated[operand] = plan.vector > 1 && problem.buffers[operand].present &&
+                             (columns || problem.row.size() == 1) &&
+                             (columns ? problem.batch : problem.row)[0].stride[operand] == 0;
   }
   if (columns) return plan.vector <= packing.column_vector;
   if (plan.schedule == Schedule::staged) {
-    // Where a row has its block to itself, shared memory decides how many blocks run at once.
-    plan.overwrites =
-        plan.block_rows() == 1 && !plan.accumulate &&
-        size_of(plan.type[ops::out]) == size_of(plan.type[ops::source]) &&
-        packing.is_packed(ops::source, pack_bytes / size_of(plan.type[ops::source]), false);
-    return plan.vector == 1 && (plan.block_rows() == 1 ? packing.contiguous_rows : packing.flat);
+    choose_staging(problem, plan, geometry.unstaged);
+    const auto is_staged = [&](ops::Operand operand) {
+      return plan.is_staged(operand) || !plan.has(operand);
+    };
+    // Parked elements wait in the tile.
+    if (plan.parked > 0 && !(is_staged(ops::source) && is_staged(ops::grad))) return false;
+    return plan.vector == 1 && plan.stages_anything();
   }
   if (plan.vector <= packing.aligned_vector) return true;
   if (problem.batch_invariant) {
@@ -126,7 +158,7 @@ bool Fitting::choose_packs(Plan& plan, const Geometry& geometry) const {
   if (needed > (several_sums ? 2 : 1) * max_packs) return false;
   // Large tiles take finer steps, since their unused part would cost occupancy.
   const bool large = needed * plan.threads >= 2048;
-  plan.packs = round_packs(std::max(static_cast<int>(needed), 1), large ? 4 : 2);
+  plan.packs = round_packs(std::max(static_cast<int>(needed), 1), large ? 4 : plan.pack_steps());
   if (parks) plan.parked = std::max(0, plan.packs - geometry.kept);
   return true;
 }
@@ -140,7 +172,7 @@ int Fitting::choose_parts(const Plan& plan, int split_blocks) const {
     return static_cast<int>(ceil_divide(tiles, ceil_divide(tiles, parts)));
   }
   const std::int64_t groups =
-      problem.batch_invariant ? 1 : ceil_divide(problem.rows, plan.team_rows());
+      problem.batch_invariant ? 1 : row_groups(problem, plan);
   const std::int64_t wanted = std::int64_t{device.multiprocessors} * split_blocks / groups;
   const std::int64_t parts =
       std::clamp<std::int64_t>(wanted, 1, std::min(max_parts, max_packs * plan.members));

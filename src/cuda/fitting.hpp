@@ -27,7 +27,7 @@ class Fitting {
   const Packing packing;
 
  private:
-  [[nodiscard]] bool choose_access(Plan& plan) const;
+  [[nodiscard]] bool choose_access(Plan& plan, const Geometry& geometry) const;
   [[nodiscard]] bool choose_packs(Plan& plan, const Geometry& geometry) const;
   [[nodiscard]] int choose_parts(const Plan& plan, int split_blocks) const;
   [[nodiscard]] bool choose_occupancy(Plan& plan) const;

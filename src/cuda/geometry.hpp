@@ -7,6 +7,7 @@ namespace softlight::cuda {
 
 inline constexpr int max_packs = 32;  // also bounds the additions that a thread makes in a row
 inline constexpr int max_threads = 1024;
+inline constexpr int max_across = 128;
 
 /// See Plan for the terms. All numbers but `kept` and `tile_packs` are powers of two.
 struct Geometry {
@@ -22,6 +23,7 @@ struct Geometry {
   /// launch for each multiprocessor; or in the finish stage, the tiles for each block.
   int tile_packs = 0;
   int split_blocks = 0;
+  unsigned unstaged = 0;  // probe
 
   bool operator==(const Geometry&) const = default;
 };

@@ -18,6 +18,7 @@ std::string literal(Type type) { return "Type{" + literal(static_cast<int>(type)
 std::string literal(Schedule schedule) {
   return "Schedule{" + literal(static_cast<int>(schedule)) + "}";
 }
+std::string literal(Staging runs) { return "Staging{" + literal(static_cast<int>(runs)) + "}"; }
 std::string literal(ops::Dropout kind) {
   return "softlight::ops::Dropout{" + literal(static_cast<int>(kind)) + "}";
 }
@@ -48,12 +49,12 @@ std::string literal(const ops::Recipe& recipe) {
 
 std::string literal(const Plan& plan) {
   // A structured binding, so that a field added to Plan cannot be left out of the source.
-  const auto& [recipe, real, type, packed, scaled, capped, chained, sinks, dropout, accumulate,
+  const auto& [recipe, real, type, packed, repeated, staging, narrow, scaled, capped, quick_cap, chained, sinks, dropout, accumulate,
                row_axes, batch_axes, schedule, split, ragged, turning, overwrites, vector, packs,
-               parked, across, cluster, repeats, members, threads, min_blocks, parts] = plan;
-  return braced(recipe, real, type, packed, scaled, capped, chained, sinks, dropout, accumulate,
+               parked, cluster, across, repeats, members, threads, min_blocks, parts] = plan;
+  return braced(recipe, real, type, packed, repeated, staging, narrow, scaled, capped, quick_cap, chained, sinks, dropout, accumulate,
                 row_axes, batch_axes, schedule, split, ragged, turning, overwrites, vector, packs,
-                parked, across, cluster, repeats, members, threads, min_blocks);
+                parked, cluster, across, repeats, members, threads, min_blocks);
 }
 
 }  // namespace
@@ -63,6 +64,10 @@ std::string to_string(const Plan& plan) {
   const auto mention = [&text](const char* name, int value, int usual) {
     if (value != usual) text += std::string(" ") + name + "=" + std::to_string(value);
   };
+  for (const Staging runs : {Staging::slabs, Staging::loose_slabs, Staging::rows, Staging::positions}) {
+    const std::array names{"", "", " by slabs", " by loose slabs", " by rows", " by positions"};
+    if (plan.stages_by(runs)) text += names[static_cast<int>(runs)];
+  }
   if (plan.ragged) text += " ragged";
   if (plan.turning) text += " turning";
   if (plan.split) text += " split parts=" + std::to_string(plan.parts);

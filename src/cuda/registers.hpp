@@ -24,11 +24,15 @@ constexpr int registers_needed(const Plan& plan) {
   for (const ops::Operand operand : {ops::bias, ops::second_bias, ops::mask, ops::class_weight}) {
     if (!plan.has(operand)) continue;
     const int size = size_of(plan.type[operand]);
+    if (plan.is_staged(operand)) {
+      registers += 2;
+      continue;
+    }
     registers += 2 + (plan.packed[operand] ? held * size / 8 : held * (size + 3) / 4 / 2);
   }
-  if (plan.excludes()) registers += plan.packs + (plan.has_range() ? 2 * plan.lanes() : 0);
+  if (plan.excludes()) registers += (plan.vector > 1 ? plan.packs : plan.packs / 4) + (plan.has_range() ? 2 * plan.lanes() : 0);
   if (plan.recipe.is_loss()) registers += 4 + words * plan.lanes() * 2;
-  if (plan.has(ops::keep)) registers += 24;
+  if (plan.has(ops::keep)) registers += plan.is_staged(ops::keep) ? 2 : 24;
   if (plan.has(ops::side)) registers += words * (plan.turning ? held + 12 : plan.vector);
   if (plan.capped) registers += words * (4 + (plan.recipe.is_backward() ? held : 0));
   if (plan.has(ops::temperature)) registers += 3 * words * plan.lanes();
@@ -36,7 +40,7 @@ constexpr int registers_needed(const Plan& plan) {
   // Addresses that are not a constant away from one another.
   bool gathers = plan.row_axes > 1;
   for (int operand = 0; operand < ops::main_operand_count; ++operand) {
-    gathers = gathers || (plan.has(static_cast<ops::Operand>(operand)) && !plan.packed[operand]);
+    gathers = gathers || (plan.has(static_cast<ops::Operand>(operand)) && !plan.packed[operand] && !plan.is_staged(operand));
   }
   if (gathers) registers += 16 + 2 * plan.vector;
   if (plan.row_axes > 1) registers += held;

@@ -8,6 +8,7 @@
 #include "cuda/device/arguments.hpp"
 #include "cuda/fitting.hpp"
 #include "cuda/kernel_source.hpp"
+#include "cuda/staging.hpp"
 
 namespace softlight::cuda {
 namespace {
@@ -31,7 +32,7 @@ std::int64_t piece_length(const Problem& problem, const Plan& plan) {
   }
   if (plan.cluster == 1) return plan.tile();
   // Even pieces that start on cache lines. Any team in a cluster holds a multiple of the grain.
-  const int grain = plan.schedule == Schedule::columns ? 1 : 64;
+  const int grain = plan.schedule == Schedule::columns || plan.across > 1 ? 1 : 64;
   const std::int64_t in_packs = problem.width - problem.width % plan.pack_positions();
   // Never 0, or every block would take itself for the first, which holds a ragged row's ends.
   return std::max<std::int64_t>(1, ceil_divide(in_packs, std::int64_t{plan.cluster} * grain)) *
@@ -69,6 +70,11 @@ void describe(const Problem& problem, const Plan& plan, HostArguments& arguments
   arguments.width = problem.width;
   arguments.piece = piece_length(problem, plan);
   arguments.parts = plan.parts;
+  if (plan.has_stretches()) {
+    arguments.stretch = stretch_of(problem, plan);
+    arguments.tiles = ceil_divide(arguments.stretch, plan.block_rows());
+    arguments.by_tiles = make_divider(arguments.tiles);
+  }
   AxisArguments* turns = describe(problem.batch, describe(problem.row, arguments.axes));
   if (plan.turning) describe(std::span(&problem.turns, 1), turns);
 }
@@ -85,7 +91,7 @@ Divider make_divider(std::int64_t divisor) {
 
 std::size_t Runner::workspace_size(const Problem& problem, const Plan& plan) {
   if (plan.parts == 1 || !plan.summarises()) return 0;
-  const std::int64_t rows = ceil_divide(problem.rows, plan.team_rows()) * plan.team_rows();
+  const std::int64_t rows = row_groups(problem, plan) * plan.team_rows();
   return static_cast<std::size_t>(rows) * plan.parts * plan.wire_bytes();
 }
 
@@ -133,7 +139,7 @@ void Runner::launch(const Problem& problem, const Plan& plan, void* workspace, v
     arguments.phase = phase;
     arguments.pieces = pieces;
     arguments.by_pieces = make_divider(plan.split ? pieces : 1);
-    const std::int64_t blocks = ceil_divide(problem.rows, plan.block_rows()) * pieces;
+    const std::int64_t blocks = row_groups(problem, plan) * pieces;
     const std::int64_t most = device_.max_grid & -std::int64_t{plan.cluster};
     for (std::int64_t first = 0; first < blocks; first += most) {
       arguments.first_block = first;

@@ -13,6 +13,7 @@ softlight_test(dense_tests
     options_test.cpp
     property_test.cpp
     sink_test.cpp
+    staged_test.cpp
     summed_test.cpp
     threshold_test.cpp
     types_test.cpp

@@ -51,6 +51,9 @@ constexpr Plan turning = with({.recipe = {ops::Formula::softmax_grad_from_x, fal
 
 constexpr Plan staged = with({.recipe = {ops::Formula::softmax},
                               .packed = {true, true, true},
+                              .staging = {Staging::rows, Staging::none, Staging::flat,
+                                          Staging::positions},
+                              .narrow = true,
                               .dropout = ops::Dropout::bit_mask,
                               .accumulate = true,
                               .schedule = Schedule::staged},

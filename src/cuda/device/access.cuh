@@ -6,36 +6,50 @@
 
 namespace softlight::cuda {
 
-/// The offset in elements of item `index` of the `count` axes from `axes` on.
-template <int count>
-SOFTLIGHT_INLINE Index offset_of(Index index, const AxisArguments* axes, ops::Operand operand) {
+/// The bytes that `steps` along an axis move an operand by.
+template <Plan plan, ops::Operand operand>
+SOFTLIGHT_INLINE Index bytes_along(const AxisArguments& axis, IntegerOf<plan> steps) {
+  constexpr int size = size_of(plan.type[operand]);
+  const IntegerOf<plan> stride = static_cast<IntegerOf<plan>>(axis.stride[operand]) * size;
+  // The compiler would see through a bare cast, and multiply all 64 bits.
+  if constexpr (plan.narrow && size == 1) return ptx::multiply_signed(steps, stride);
+  return Index{steps} * stride;
+}
+
+/// The offset in bytes of item `index` of the `count` axes from `axes` on.
+template <Plan plan, ops::Operand operand, int count>
+SOFTLIGHT_INLINE Index offset_of(IntegerOf<plan> index, const AxisArguments* axes) {
+  using Integer = IntegerOf<plan>;
   Index offset = 0;
   SOFTLIGHT_UNROLL
   for (int axis = 0; axis < count - 1; ++axis) {
-    const Index outer = divide(index, axes[axis].divider);
-    offset += (index - outer * axes[axis].size) * axes[axis].stride[operand];
+    const Integer outer = divide(index, axes[axis].divider);
+    offset += bytes_along<plan, operand>(axes[axis],
+                                         index - outer * static_cast<Integer>(axes[axis].size));
     index = outer;
   }
-  return offset + index * axes[count - 1].stride[operand];
+  return offset + bytes_along<plan, operand>(axes[count - 1], index);
 }
 
 /// One operand, seen from one position of a thread's row. Offsets count positions from there.
 template <Plan plan, ops::Operand operand>
 class GlobalCursor {
  public:
+  using Integer = IntegerOf<plan>;
+
   SOFTLIGHT_INLINE GlobalCursor(const ArgumentsOf<plan>& arguments, char* row_start, Index position)
       : axes_(arguments.axes),
-        position_(position),
-        origin_(ptx::pin(row_start + (is_linear ? position * stride() : 0))) {}
+        position_(static_cast<Integer>(position)),
+        origin_(ptx::pin(row_start + (is_linear ? along(position_) : 0))) {}
 
   /// Of element `index` of the pack at `offset`.
   [[nodiscard]] SOFTLIGHT_INLINE char* address(int offset, int index = 0) const {
     constexpr bool columns = plan.schedule == Schedule::columns;
-    char* origin = origin_ + (columns ? index * axes_[plan.row_axes].stride[operand] * size : 0);
-    const Index along = Index{offset} + (columns ? 0 : index);
-    if constexpr (is_linear) return origin + along * stride();
+    char* origin = origin_ + (columns ? bytes_along<plan, operand>(axes_[row_axes], index) : 0);
+    const int steps = offset + (columns ? 0 : index);
+    if constexpr (is_linear) return origin + along(steps);
     // Pinned, or the quotients of every load would sit in registers until its store.
-    return origin + offset_of<plan.row_axes>(ptx::pin(position_) + along, axes_, operand) * size;
+    return origin + offset_of<plan, operand, row_axes>(ptx::pin(position_) + steps, axes_);
   }
 
   /// Unless `wanted`, it returns `fallback`.
@@ -45,10 +59,12 @@ class GlobalCursor {
     if constexpr (is_packed) {
       return {load_words(address(offset), wanted, fallback.words)};
     } else {
-      const Words<size> one = fallback.element(0);
+      const Words<size> absent = fallback.element(0);
+      Words<size> one = absent;
       SOFTLIGHT_UNROLL
       for (int index = 0; index < count; ++index) {
-        fallback.set_element(index, ptx::load(address(offset, index), wanted, one));
+        if (index == 0 || !is_repeated) one = ptx::load(address(offset, index), wanted, absent);
+        fallback.set_element(index, one);
       }
       return fallback;
     }
@@ -80,16 +96,18 @@ class GlobalCursor {
  private:
   static constexpr int size = size_of(plan.type[operand]);
   static constexpr bool is_packed = plan.packed[operand];
-  static constexpr bool is_linear = plan.row_axes == 1;
+  static constexpr bool is_repeated = plan.repeated[operand];
+  static constexpr int row_axes = plan.row_axes;
+  static constexpr bool is_linear = row_axes == 1;
 
   /// In bytes, along a row of one axis.
-  [[nodiscard]] SOFTLIGHT_INLINE Index stride() const {
+  [[nodiscard]] SOFTLIGHT_INLINE Index along(Integer steps) const {
     constexpr bool is_unit = is_packed && plan.schedule != Schedule::columns;
-    return (is_unit ? 1 : axes_[0].stride[operand]) * size;
+    return is_unit ? Index{steps} * size : bytes_along<plan, operand>(axes_[0], steps);
   }
 
   const AxisArguments* axes_;
-  Index position_;
+  Integer position_;
   char* origin_;
 };
 
@@ -143,11 +161,12 @@ class GlobalAccess {
   /// A pack of rows never crosses the end of the fastest batch axis.
   template <ops::Operand operand>
   [[nodiscard]] SOFTLIGHT_INLINE char* start(int lane = 0) const {
-    constexpr int size = size_of(plan.type[operand]);
+    constexpr int batch_axes = plan.batch_axes;
     const AxisArguments* axes = arguments_.axes + plan.row_axes;
-    Index offset = offset_of<plan.batch_axes>(row_, axes, operand) + lane * axes[0].stride[operand];
-    if constexpr (plan.turning) offset += turn_ * axes[plan.batch_axes].stride[operand];
-    return static_cast<char*>(arguments_.data[operand]) + offset * size;
+    Index offset = offset_of<plan, operand, batch_axes>(static_cast<IntegerOf<plan>>(row_), axes) +
+                   bytes_along<plan, operand>(axes[0], lane);
+    if constexpr (plan.turning) offset += bytes_along<plan, operand>(axes[batch_axes], turn_);
+    return static_cast<char*>(arguments_.data[operand]) + offset;
   }
 
  private:

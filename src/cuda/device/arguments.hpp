@@ -66,6 +66,9 @@ struct Arguments {
   Index width;
   Index first_block;  // a grid too large for one launch takes several
   Index piece;        // positions of a row that go to one block
+  Index stretch;      // see Plan::has_stretches: rows in one,
+  Index tiles;        // and groups of rows
+  Divider by_tiles;
   Divider by_pieces;  // split: divides by `pieces`
   int pieces;         // split: blocks for each group of rows in this launch
   int parts;          // split: states for each row in the workspace

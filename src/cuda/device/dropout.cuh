@@ -37,6 +37,12 @@ class Generator {
   ops::PhiloxKeys keys_{};
 };
 
+/// From a cursor of staged draws. Beyond a row's end it gives any number.
+template <class Cursor>
+SOFTLIGHT_INLINE unsigned draw_at(const Cursor& keep, int offset) {
+  return keep.peek(offset).words.word[0];
+}
+
 /// Whether each element of a pack is kept. `keep` is a cursor of that operand.
 template <Plan plan, int count, class Cursor>
 SOFTLIGHT_INLINE PerLane<bool, count> kept_elements(const Cursor& keep, int offset, bool exists,

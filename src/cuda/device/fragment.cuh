@@ -14,6 +14,16 @@ struct FragmentBounds {
   bool has_edge = false;
 };
 
+/// A row's single elements in shared memory.
+struct StagedLine {
+  SharedAddress origin = 0;
+  int pitch = 0;
+
+  [[nodiscard]] SOFTLIGHT_INLINE SharedAddress address(int offset) const {
+    return origin + offset * pitch;
+  }
+};
+
 template <Plan plan>
 class Fragment {
  public:
@@ -29,14 +39,16 @@ class Fragment {
     if (!plan.recipe.writes_elements() && !rows.are_read()) bounds_.left = 0;
     const Inputs<Access> inputs(access, rows, bounds.first);
     Raw<vector> raw[kept_slots];
+    if constexpr (has_single_range) included_ = ptx::pin(inputs.singles_in_range(bounds_.left));
     SOFTLIGHT_UNROLL
     for (int pack = 0; pack < kept; ++pack) {
-      raw[pack] = inputs.template fetch<vector>(pack * step, has(pack));
+      raw[pack] = has_single_range
+                      ? inputs.template fetch<vector>(pack * step, has(pack), included_ >> pack & 1U)
+                      : inputs.template fetch<vector>(pack * step, has(pack));
     }
     if constexpr (plan.parked > 0 && is_staged) {  // They wait where they are.
-      parked_at_ = access.template at<ops::source>(bounds.first).origin;
-      if constexpr (reads_grad)
-        grad_parked_at_ = access.template at<ops::grad>(bounds.first).origin;
+      staged_[ops::source] = access.template at<ops::source>(bounds.first);
+      if constexpr (reads_grad) staged_[ops::grad] = access.template at<ops::grad>(bounds.first);
     } else if constexpr (plan.parked > 0) {
       parked_at_ = ptx::pin(ptx::shared_base() + ptx::thread_index<plan.threads>() * parking_pitch);
       SOFTLIGHT_UNROLL
@@ -50,6 +62,13 @@ class Fragment {
       edge.finish_fetch(edge_, edge.template fetch<1>(0, bounds.has_edge), 0);
     }
     finish_fetches(inputs, raw);
+    if constexpr (vector == 1 && plan.has(ops::mask)) {
+      included_ = 0;
+      SOFTLIGHT_UNROLL
+      for (int pack = 0; pack < kept; ++pack) {
+        if (kept_[pack].included != 0) included_ |= 1U << pack;
+      }
+    }
     if constexpr (plan.parked > 0) ptx::await_copies();
   }
 
@@ -59,6 +78,11 @@ class Fragment {
   /// group that does not exist holds padding.
   template <class Visitor>
   SOFTLIGHT_INLINE void visit_packs(const Visitor& visitor) {
+    if constexpr (vector == 1 && plan.excludes()) {
+      included_ = ptx::pin(included_);
+      SOFTLIGHT_UNROLL
+      for (int pack = 0; pack < kept; ++pack) kept_[pack].included = included_ >> pack & 1U;
+    }
     SOFTLIGHT_UNROLL
     for (int pack = 0; pack < kept; ++pack) visitor(kept_[pack], pack * step, has(pack));
     visit_parked([&]<int sum>(const Raw<vector>& raw, int offset) SOFTLIGHT_LAMBDA {
@@ -110,6 +134,7 @@ class Fragment {
   static constexpr int kept_slots = kept > 0 ? kept : 1;
   static constexpr bool reads_grad = plan.recipe.reads_grad();
 
+  static constexpr bool has_single_range = vector == 1 && plan.has_range();
   static constexpr bool is_staged = plan.schedule == Schedule::staged;
   /// Stored values that are the scores themselves can be compared two at a time.
   static constexpr bool compares_pairs = ptx::has_bf16 && size_of(plan.type[ops::source]) == 2 &&
@@ -132,7 +157,10 @@ class Fragment {
     }
   }
 
-  [[nodiscard]] SOFTLIGHT_INLINE bool has(int pack) const { return pack * step < bounds_.left; }
+  [[nodiscard]] SOFTLIGHT_INLINE bool has(int pack) const {
+    constexpr int certain = plan.certain_packs();
+    return (pack < certain ? 0 : pack * step) < bounds_.left;
+  }
 
   /// Calls `visitor<sum>(raw, offset)` for each parked pack that exists.
   template <class Visitor>
@@ -168,16 +196,16 @@ class Fragment {
                                                                       int offset) const {
     constexpr int bytes = PackOf<plan, operand, vector>::bytes;
     constexpr int buffer = SharedLayout(plan).buffer[operand];
-    const SharedAddress staged =
-        (operand == ops::source ? parked_at_ : grad_parked_at_) + offset * bytes;
-    return {ptx::load<bytes>(is_staged ? staged : place + buffer)};
+    return {ptx::load<bytes>(is_staged ? staged_[operand].address(offset) : place + buffer)};
   }
 
   const Rows<plan>& rows_;
   FragmentBounds bounds_;
   /// A thread reads back only what it parked itself, so parking needs no barrier.
   SharedAddress parked_at_ = 0;
-  SharedAddress grad_parked_at_ = 0;  // staged
+  StagedLine staged_[2];  // of `source` and `grad`
+  /// A bit for each single element. Left to itself, the compiler juggles as many predicates.
+  unsigned included_ = 0;
   Group<Real, vector, true> kept_[kept_slots];
   Group<Real, 1, true> edge_;
 };

@@ -33,18 +33,24 @@ struct Group {
     Real class_weight;
   } at[count];
   unsigned included;  // a bit for each element
+  unsigned draw;      // of a single element, where dropout's draws are staged
 
   /// Calls `exclude(index)` for each excluded element. Most packs have none, and branch past it.
   template <class Exclude>
   SOFTLIGHT_INLINE void for_each_excluded(const Exclude& exclude) const {
-    if (included == (1U << count) - 1) return;
-    const unsigned bits = ptx::pin(included);
+    if (count > 1 && included == (1U << count) - 1) return;
+    const unsigned bits = count > 1 ? ptx::pin(included) : included;
     SOFTLIGHT_UNROLL
     for (int index = 0; index < count; ++index) {
       if ((bits >> index & 1U) == 0) exclude(index);
     }
   }
 };
+
+/// Within 3 ulp of 1, in a third of the instructions.
+SOFTLIGHT_INLINE float quick_tanh(float value, float gain) {
+  return ptx::fma(ptx::reciprocal(Math<float>::exp(value, 2 * gain) + 1), -2.0F, 1.0F);
+}
 
 /// Padding and excluded elements become values that add nothing to a row, so that the maths needs
 /// no tests.
@@ -56,6 +62,11 @@ SOFTLIGHT_INLINE void decode(Group<RealOf<plan>, count, stays, sum>& group,
   // No stored value times any gain is -inf, so scaled padding gets there by this addend.
   [[maybe_unused]] const Real addend = raw.in_range != 0 ? Real{-0.0F} : -Math<Real>::infinity();
   group.included = raw.in_range;
+  if (plan.capped && plan.has_range() && count > 1 && raw.in_range == 0) {  // spares the tanh
+    SOFTLIGHT_UNROLL
+    for (auto& element : group.at) element = {addend, 0, 0, 0, 0};
+    return;
+  }
   SOFTLIGHT_UNROLL
   for (int index = 0; index < count; ++index) {
     auto& [value, grad, weight, cap_slope, class_weight] = group.at[index];
@@ -67,7 +78,12 @@ SOFTLIGHT_INLINE void decode(Group<RealOf<plan>, count, stays, sum>& group,
     Real gain = rows.numbers(index % lanes).gain;
     if (plan.has(ops::temperature) && raw.in_range == 0) gain = 0;  // it may be NaN
     if constexpr (plan.capped) {
-      const Real bent = ptx::tanh(value * gain);
+      Real bent;
+      if constexpr (plan.quick_cap) {
+        bent = quick_tanh(value, gain);
+      } else {
+        bent = ptx::tanh(value * gain);
+      }
       value = ptx::fma(bent, rows.extras().softcap, addend);
       cap_slope = ptx::fma(-bent, bent, Real{1});
     } else if constexpr (plan.scaled) {
@@ -80,7 +96,8 @@ SOFTLIGHT_INLINE void decode(Group<RealOf<plan>, count, stays, sum>& group,
     }
   }
   if constexpr (plan.excludes()) {
-    if (raw.in_range == 0) return;  // it was not read, so it is padding already
+    // What was not read is padding already.
+    if (count > 1 ? raw.in_range == 0 : !plan.has(ops::mask)) return;
     group.for_each_excluded([&](int index) SOFTLIGHT_LAMBDA {
       group.at[index].value = RowOf<plan>::padding();
       group.at[index].grad = 0;
@@ -88,7 +105,7 @@ SOFTLIGHT_INLINE void decode(Group<RealOf<plan>, count, stays, sum>& group,
   }
 }
 
-/// The inputs, seen from one position. The main ones come through `Access`.
+/// The inputs, seen from one position.
 template <Plan plan, class Access>
 class InputCursors {
  public:
@@ -97,25 +114,43 @@ class InputCursors {
         source_(access.template at<ops::source>(position)),
         grad_(cursor_if<reads_grad, ops::grad>(access, position)),
         out_(cursor_if<plan.accumulate, ops::out>(access, position)),
-        bias_(cursor_if<plan.has(ops::bias), ops::bias>(rows, position)),
-        second_bias_(cursor_if<plan.has(ops::second_bias), ops::second_bias>(rows, position)),
-        mask_(cursor_if<plan.has(ops::mask), ops::mask>(rows, position)),
-        class_weight_(cursor_if<plan.has(ops::class_weight), ops::class_weight>(rows, position)),
-        keep_(cursor_if<drops_grad, ops::keep>(rows, position)) {
-    constexpr Index far = 1 << 30;  // beyond any tile
+        bias_(cursor_if<plan.has(ops::bias), ops::bias>(access, position)),
+        second_bias_(cursor_if<plan.has(ops::second_bias), ops::second_bias>(access, position)),
+        mask_(cursor_if<plan.has(ops::mask), ops::mask>(access, position)),
+        class_weight_(cursor_if<plan.has(ops::class_weight), ops::class_weight>(access, position)),
+        keep_(cursor_if<drops_grad, ops::keep>(access, position)) {
+    using Integer = IntegerOf<plan>;
+    constexpr Integer far = 1 << 30;  // beyond any tile
+    const auto here = static_cast<Integer>(position);
     SOFTLIGHT_UNROLL
     for (int lane = 0; lane < lanes; ++lane) {
-      begin_[lane] = static_cast<int>(clamp<Index>(rows.range(lane).begin - position, 0, far));
-      end_[lane] = static_cast<int>(clamp<Index>(rows.range(lane).end - position, 0, far));
+      begin_[lane] = static_cast<int>(clamp<Integer>(rows.range(lane).begin - here, 0, far));
+      end_[lane] = static_cast<int>(clamp<Integer>(rows.range(lane).end - here, 0, far));
     }
+  }
+
+  /// A bit for each of a thread's single elements that is in range, and under `left`.
+  [[nodiscard]] SOFTLIGHT_INLINE unsigned singles_in_range(int left) const {
+    const auto before = [](int bound) {
+      constexpr int step = plan.step();
+      constexpr int tile = plan.tile();
+      return static_cast<unsigned>((1ULL << (clamp(bound, 0, tile) + step - 1U) / step) - 1);
+    };
+    return rows_.are_read() ? before(lesser(end_[0], left)) & ~before(begin_[0]) : 0;
   }
 
   /// A pack with no element in range is not read.
   template <int count>
   [[nodiscard]] SOFTLIGHT_INLINE RawPacks<plan, count> fetch(int offset, bool exists) const {
+    return fetch<count>(offset, exists, exists && rows_.are_read() ? in_range<count>(offset) : 0U);
+  }
+
+  template <int count>
+  [[nodiscard]] SOFTLIGHT_INLINE RawPacks<plan, count> fetch(int offset, bool exists,
+                                                             unsigned in_range) const {
     constexpr bool pads_with_zero = plan.scaled || plan.capped || RowOf<plan>::pads_with_zero;
     RawPacks<plan, count> raw{};
-    raw.in_range = exists && rows_.are_read() ? in_range<count>(offset) : 0U;
+    raw.in_range = in_range;
     const bool wanted = raw.in_range != 0;
     raw.source = source_.template load<count>(offset, wanted, raw.source.filled(!pads_with_zero));
     if constexpr (reads_grad) raw.grad = grad_.template load<count>(offset, wanted);
@@ -135,7 +170,8 @@ class InputCursors {
                                      [[maybe_unused]] int offset) const {
     decode(group, raw, rows_);
     if constexpr (drops_grad) {
-      const auto kept = rows_.template kept<count>(keep_, offset, raw.in_range != 0);
+      if constexpr (plan.stages_draws()) group.draw = draw_at(keep_, offset);
+      const auto kept = rows_.kept(group, keep_, offset, raw.in_range != 0);
       SOFTLIGHT_UNROLL
       for (int index = 0; index < count; ++index) {
         auto& grad = group.at[index].grad;
@@ -157,13 +193,13 @@ class InputCursors {
   static constexpr bool drops_grad = reads_grad && plan.has(ops::keep);
 
   template <ops::Operand operand, bool used = plan.has(operand)>
-  using GlobalCursorOf = CursorIf<used, operand, Rows<plan>>;
+  using CursorOf = CursorIf<used, operand, Access>;
 
   template <int count>
   [[nodiscard]] SOFTLIGHT_INLINE unsigned in_range([[maybe_unused]] int offset) const {
     if constexpr (!plan.has_range()) {
       return (1U << count) - 1;
-    } else if constexpr (lanes == 1) {
+    } else if constexpr (lanes == 1 && count > 1) {
       const auto before = [offset](int bound) {
         return (1U << clamp(bound - offset, 0, count)) - 1;
       };
@@ -184,14 +220,14 @@ class InputCursors {
   }
 
   const Rows<plan>& rows_;
-  CursorIf<true, ops::source, Access> source_;
-  CursorIf<reads_grad, ops::grad, Access> grad_;
-  CursorIf<plan.accumulate, ops::out, Access> out_;
-  GlobalCursorOf<ops::bias> bias_;
-  GlobalCursorOf<ops::second_bias> second_bias_;
-  GlobalCursorOf<ops::mask> mask_;
-  GlobalCursorOf<ops::class_weight> class_weight_;
-  GlobalCursorOf<ops::keep, drops_grad> keep_;
+  CursorOf<ops::source> source_;
+  CursorOf<ops::grad, reads_grad> grad_;
+  CursorOf<ops::out, plan.accumulate> out_;
+  CursorOf<ops::bias> bias_;
+  CursorOf<ops::second_bias> second_bias_;
+  CursorOf<ops::mask> mask_;
+  CursorOf<ops::class_weight> class_weight_;
+  CursorOf<ops::keep, drops_grad> keep_;
   int begin_[lanes];  // of the range, as offsets
   int end_[lanes];
 };

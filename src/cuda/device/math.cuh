@@ -72,6 +72,28 @@ SOFTLIGHT_INLINE Index divide(Index number, const Divider& divider) {
   return static_cast<Index>((ptx::multiply_high(value, divider.magic) + value) >> divider.shift);
 }
 
+/// For a number from 0 to before 2^31.
+SOFTLIGHT_INLINE int divide(int number, const Divider& divider) {
+  const auto value = static_cast<unsigned>(number);
+  const auto magic = static_cast<unsigned>(divider.magic >> 32) + 1;
+  const auto high = static_cast<unsigned>(ptx::multiply_wide(value, magic) >> 32);
+  return static_cast<int>((high + value) >> divider.shift);
+}
+
+template <bool narrow>
+struct Indexing {
+  using Integer = Index;
+};
+
+template <>
+struct Indexing<true> {
+  using Integer = int;
+};
+
+/// Of indices and strides. Their products always have 64 bits.
+template <Plan plan>
+using IntegerOf = typename Indexing<plan.narrow>::Integer;
+
 template <class Number>
 SOFTLIGHT_INLINE constexpr Number lesser(Number left, Number right) {
   return left < right ? left : right;

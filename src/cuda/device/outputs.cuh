@@ -14,7 +14,7 @@ struct SideSums {
   RealOf<plan> of_pack[plan.turning ? plan.packs : 1][plan.vector] = {};
 };
 
-/// The outputs, seen from one position. `out` goes through `Access`.
+/// The outputs, seen from one position.
 template <Plan plan, class Access>
 class OutputCursors {
  public:
@@ -24,9 +24,16 @@ class OutputCursors {
   SOFTLIGHT_INLINE OutputCursors(const Access& access, const Rows<plan>& rows, Index position)
       : rows_(rows),
         out_(access.template at<ops::out>(position)),
-        side_(cursor_if<stores_side, ops::side>(rows, position)),
-        keep_(cursor_if<drops, ops::keep>(rows, position)),
+        side_(cursor_if<stores_side, ops::side>(access, position)),
+        keep_(cursor_if<drops, ops::keep>(access, position)),
         picks_(rows, position) {}
+
+  /// A load from shared memory would wait for each store before it, so these all come first.
+  template <class Group>
+  SOFTLIGHT_INLINE void fetch_draw([[maybe_unused]] Group& group,
+                                   [[maybe_unused]] int offset) const {
+    if constexpr (drops && plan.stages_draws()) group.draw = draw_at(keep_, offset);
+  }
 
   /// `weighted` says that the group holds its weights.
   template <bool weighted, class Group>
@@ -71,7 +78,7 @@ class OutputCursors {
     store_side(sides, offset, sums);
 
     if constexpr (drops) {
-      const auto kept = rows_.template kept<count>(keep_, offset, true);
+      const auto kept = rows_.kept(group, keep_, offset, true);
       SOFTLIGHT_UNROLL
       for (int index = 0; index < count; ++index) {
         results[index] = kept.lane[index] ? results[index] * rows_.extras().keep_scale : 0;
@@ -113,8 +120,8 @@ class OutputCursors {
 
   const Rows<plan>& rows_;
   CursorIf<true, ops::out, Access> out_;
-  CursorIf<stores_side, ops::side, Rows<plan>> side_;
-  CursorIf<drops, ops::keep, Rows<plan>> keep_;
+  CursorIf<stores_side, ops::side, Access> side_;
+  CursorIf<drops, ops::keep, Access> keep_;
   PickFactors<plan> picks_;
 };
 

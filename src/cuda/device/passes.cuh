@@ -124,6 +124,10 @@ SOFTLIGHT_INLINE void store_results(Fragment<plan>& fragment, const Access& acce
                                     const Rows<plan>& rows, const FinishesOf<plan>& finishes,
                                     SideSums<plan>& sums) {
   const OutputCursors<plan, Access> outputs(access, rows, fragment.bounds().first);
+  if constexpr (plan.stages_draws()) {
+    fragment.visit_packs([&](auto& group, int offset, bool /*exists*/)
+                             SOFTLIGHT_LAMBDA { outputs.fetch_draw(group, offset); });
+  }
   fragment.visit_packs([&]<class Group>(Group& group, int offset, bool exists) SOFTLIGHT_LAMBDA {
     if (exists) outputs.template store<(weighted && Group::stays)>(group, offset, finishes, sums);
   });
@@ -134,7 +138,28 @@ SOFTLIGHT_INLINE void store_results(Fragment<plan>& fragment, const Access& acce
   });
 }
 
-/// The stage's passes over rows that the team holds whole. The main operands move through `access`.
+template <Plan plan>
+SOFTLIGHT_INLINE void store_side_sums(const SideSums<plan>& sums, const GlobalAccess<plan>& access,
+                                      const FragmentBounds& bounds) {
+  constexpr int step = plan.step();
+  const auto side = access.template at<ops::side>(bounds.first);
+  SOFTLIGHT_UNROLL
+  for (int pack = 0; pack < plan.packs; ++pack) {
+    if (pack * step < bounds.left) {
+      side.store(pack * step, PackOf<plan, ops::side, plan.vector>::rounded(sums.of_pack[pack]));
+    }
+  }
+}
+
+template <Plan plan>
+SOFTLIGHT_INLINE int turn_count([[maybe_unused]] const ArgumentsOf<plan>& arguments) {
+  if constexpr (plan.turning) {
+    return static_cast<int>(arguments.axes[plan.row_axes + plan.batch_axes].size);
+  }
+  return 1;
+}
+
+/// The stage's passes over rows that the team holds whole. The operands move through `access`.
 template <Plan plan, class Access>
 SOFTLIGHT_INLINE void run_held(Team<plan>& team, const Access& access, const Rows<plan>& rows,
                                const FragmentBounds& bounds, bool first_block,

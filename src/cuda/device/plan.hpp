@@ -23,8 +23,18 @@ constexpr int size_of(Type type) {
 
 enum class Schedule : unsigned char {
   resident,  // neighbouring threads hold neighbouring packs of one row
-  staged,    // a block moves one flat run through shared memory, whatever its rows' alignment
+  staged,    // a block moves its tile through shared memory, whatever the operands' alignment
   columns,   // neighbouring threads, and the elements of a pack, belong to neighbouring rows
+};
+
+/// The unbroken runs of memory that a staged operand has in a block's tile.
+enum class Staging : unsigned char {
+  none,       // threads reach it in global memory
+  flat,       // one, of rows that follow one another
+  slabs,      // one, of whole (row, fastest batch axis) matrices
+  loose_slabs,  // the same, with gaps in it
+  rows,       // one for each row
+  positions,  // one for each position, across the rows
 };
 
 /// A *pack* is `vector` elements that move in one access. The `members` threads of a block that
@@ -37,9 +47,13 @@ struct Plan {
 
   // The access.
   Type type[ops::operand_count] = {};
-  bool packed[ops::element_operand_count] = {};  // a pack is contiguous and aligned
-  bool scaled = false;                           // the gain is not 1
+  bool packed[ops::element_operand_count] = {};    // a pack is contiguous and aligned
+  bool repeated[ops::element_operand_count] = {};  // a pack is one element over and over
+  Staging staging[ops::element_operand_count] = {};
+  bool narrow = false;  // 32 bits hold each index, and each stride in bytes
+  bool scaled = false;  // the gain is not 1
   bool capped = false;
+  bool quick_cap = false;  // its tanh may have an absolute error
   bool chained = false;  // Extras::chain is not 1
   bool sinks = false;
   ops::Dropout dropout = ops::Dropout::none;
@@ -56,9 +70,9 @@ struct Plan {
   unsigned char vector = 1;
   unsigned char packs = 1;
   unsigned char parked = 0;  // how many of the packs wait in shared memory, not in registers
-  unsigned char across = 1;
   unsigned char cluster = 1;  // blocks that share a row
-  unsigned char repeats = 1;  // staged: rows that a team takes in turn
+  short across = 1;
+  short repeats = 1;  // staged: rows that a team takes in turn
   short members = 1;
   short threads = warp_size;  // in a block
   short min_blocks = 1;       // in a multiprocessor: caps the registers
@@ -77,12 +91,40 @@ struct Plan {
   [[nodiscard]] constexpr bool has_element_options() const {
     return ops::has_element_options(*this, capped);
   }
+  [[nodiscard]] constexpr bool draws() const { return dropout == ops::Dropout::drawn; }
+  [[nodiscard]] constexpr bool is_staged(int operand) const {
+    return staging[operand] != Staging::none;
+  }
+  [[nodiscard]] constexpr bool stages_draws() const { return draws() && is_staged(ops::keep); }
+  [[nodiscard]] constexpr bool stages_by(Staging runs) const {
+    for (const Staging own : staging) {
+      if (own == runs) return true;
+    }
+    return false;
+  }
+  [[nodiscard]] constexpr bool stages_anything() const {
+    return stages_by(Staging::flat) || stages_by(Staging::rows) || has_stretches();
+  }
+  /// Whether a block's rows must not cross from one stretch of `Arguments::stretch` to the next.
+  [[nodiscard]] constexpr bool has_stretches() const {
+    return stages_by(Staging::slabs) || stages_by(Staging::loose_slabs) || stages_by(Staging::positions);
+  }
   [[nodiscard]] constexpr bool summarises() const { return recipe.stage != ops::Stage::finish; }
   /// Whether a row may turn out not to be worth reading.
   [[nodiscard]] constexpr bool skips_rows() const {
     return recipe.formula == ops::Formula::loss_grad || has(ops::classes);
   }
+  [[nodiscard]] constexpr bool holds_whole_rows() const { return cluster == 1 && !split; }
   [[nodiscard]] constexpr int kept() const { return packs - parked; }
+  /// `packs` is rounded up to this many sizes an octave, so that a range of widths shares one
+  /// kernel. With options an unused pack costs instructions that are short, so the steps are finer.
+  [[nodiscard]] constexpr int pack_steps() const { return has_element_options() ? 4 : 2; }
+  /// Single elements that every thread of a row has.
+  [[nodiscard]] constexpr int certain_packs() const {
+    int grain = 1;
+    while (2 * grain * pack_steps() < packs) grain *= 2;
+    return vector == 1 && holds_whole_rows() ? packs - grain : 0;
+  }
   /// Parked packs that a loop takes at a time. Each has its own running sum.
   [[nodiscard]] constexpr int parked_at_once() const { return parked > 0 && vector == 1 ? 4 : 1; }
   /// Rows in a pack.
@@ -95,6 +137,10 @@ struct Plan {
   [[nodiscard]] constexpr int tile() const { return step() * packs; }
   [[nodiscard]] constexpr int team_threads() const { return members * across; }
   [[nodiscard]] constexpr int team_warps() const { return (team_threads() - 1) / warp_size + 1; }
+  /// The threads that share their states by shuffles, or have none to share.
+  [[nodiscard]] constexpr int squad_threads() const {
+    return across > warp_size ? across : warp_size;
+  }
   [[nodiscard]] constexpr int team_rows() const { return across * lanes(); }
   /// Rows that a block works on at once.
   [[nodiscard]] constexpr int rows_at_once() const { return threads / members * lanes(); }

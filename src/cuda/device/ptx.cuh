@@ -185,6 +185,18 @@ SOFTLIGHT_INLINE void copy_async(SharedAddress to, const char* from) {
   }
 }
 
+/// The same for the first 1 to 16 `bytes` of a pack. The rest of its copy may be overwritten.
+SOFTLIGHT_INLINE void copy_start_async(SharedAddress to, const char* from, int bytes) {
+  if constexpr (__CUDA_ARCH__ >= 800) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes));
+  } else if (bytes == 16) {
+    copy_async<16>(to, from);
+  } else {
+    SOFTLIGHT_UNROLL_BY(1)
+    for (int byte = 0; byte < bytes; ++byte) copy_async<1>(to + byte, from + byte);
+  }
+}
+
 SOFTLIGHT_INLINE void await_copies() {
   if constexpr (__CUDA_ARCH__ >= 800) asm volatile("cp.async.wait_all;" ::: "memory");
 }
@@ -359,6 +371,12 @@ SOFTLIGHT_INLINE double fma(double a, double b, double c) { return __fma_rn(a, b
 SOFTLIGHT_INLINE unsigned long long multiply_wide(unsigned a, unsigned b) {
   unsigned long long product;
   asm("mul.wide.u32 %0, %1, %2;" : "=l"(product) : "r"(a), "r"(b));
+  return product;
+}
+
+SOFTLIGHT_INLINE long long multiply_signed(int a, int b) {
+  long long product;
+  asm("mul.wide.s32 %0, %1, %2;" : "=l"(product) : "r"(a), "r"(b));
   return product;
 }
 

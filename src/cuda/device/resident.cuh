@@ -7,19 +7,6 @@
 namespace softlight::cuda {
 
 template <Plan plan>
-SOFTLIGHT_INLINE void store_side_sums(const SideSums<plan>& sums, const GlobalAccess<plan>& access,
-                                      const FragmentBounds& bounds) {
-  constexpr int step = plan.step();
-  const auto side = access.template at<ops::side>(bounds.first);
-  SOFTLIGHT_UNROLL
-  for (int pack = 0; pack < plan.packs; ++pack) {
-    if (pack * step < bounds.left) {
-      side.store(pack * step, PackOf<plan, ops::side, plan.vector>::rounded(sums.of_pack[pack]));
-    }
-  }
-}
-
-template <Plan plan>
 SOFTLIGHT_INLINE void run_resident(const ArgumentsOf<plan>& arguments) {
   constexpr unsigned cluster = plan.cluster;
   constexpr int block_rows = plan.block_rows();
@@ -32,9 +19,7 @@ SOFTLIGHT_INLINE void run_resident(const ArgumentsOf<plan>& arguments) {
   const auto piece = static_cast<int>(arguments.piece);
   const FragmentBounds bounds = RowBody<plan>(access, arguments.width).bounds(rank * piece, piece);
 
-  int turns = 1;
-  if constexpr (plan.turning)
-    turns = static_cast<int>(arguments.axes[plan.row_axes + plan.batch_axes].size);
+  const int turns = turn_count<plan>(arguments);
   SideSums<plan> sums;
   SOFTLIGHT_UNROLL_BY(1)
   for (int turn = 0; turn < turns; ++turn) {

@@ -7,27 +7,28 @@
 namespace softlight::cuda {
 
 /// The positions of a row that its length and the band include: from `begin` to before `end`.
+/// Both are from 0 to the width.
+template <class Integer>
 struct Range {
-  Index begin;
-  Index end;
+  Integer begin;
+  Integer end;
 };
 
 template <Plan plan>
 class Rows : public GlobalAccess<plan> {
  public:
   using Real = RealOf<plan>;
+  using Integer = IntegerOf<plan>;
   using Coefficients = ops::Coefficients<Real>;
 
   SOFTLIGHT_INLINE Rows(const ArgumentsOf<plan>& arguments, Index row, int turn = 0)
       : GlobalAccess<plan>(arguments, row, turn),
-        generator_(arguments.dropout,
-                   plan.dropout == ops::Dropout::drawn && arguments.dropout.data != nullptr) {
-    if constexpr (plan.dropout == ops::Dropout::drawn) generator_.pin_keys();
+        generator_(arguments.dropout, draws && arguments.dropout.data != nullptr) {
+    if constexpr (draws) generator_.pin_keys();
     SOFTLIGHT_UNROLL
     for (int lane = 0; lane < lanes; ++lane) {
       numbers_[lane] = load_numbers(lane);
-      Range& range = ranges_[lane];
-      range = {0, this->template row_value<ops::lengths>(lane, arguments.width)};
+      Range<Index> range{0, this->template row_value<ops::lengths>(lane, arguments.width)};
       if constexpr (plan.has(ops::lengths) && plan.recipe.stage != ops::Stage::whole) {
         range.end = greater<Index>(range.end, 0) - arguments.start;
       }
@@ -35,7 +36,8 @@ class Rows : public GlobalAccess<plan> {
         const auto query = reinterpret_cast<Index>(this->template start<ops::query>(lane));
         range = {query + arguments.lower, lesser(range.end, query + arguments.upper)};
       }
-      range.end = greater<Index>(range.end, 0);  // so that nothing overflows when it is shifted
+      ranges_[lane] = {static_cast<Integer>(clamp<Index>(range.begin, 0, arguments.width)),
+                       static_cast<Integer>(clamp<Index>(range.end, 0, arguments.width))};
     }
     if constexpr (plan.skips_rows()) {
       are_read_ = false;
@@ -70,16 +72,24 @@ class Rows : public GlobalAccess<plan> {
   [[nodiscard]] SOFTLIGHT_INLINE const ops::Extras<Real>& extras() const {
     return numbers_of<Real>(this->arguments()).extras;
   }
-  [[nodiscard]] SOFTLIGHT_INLINE const Range& range(int lane) const { return ranges_[lane]; }
+  [[nodiscard]] SOFTLIGHT_INLINE const Range<Integer>& range(int lane) const { return ranges_[lane]; }
 
-  template <int count, class Cursor>
-  [[nodiscard]] SOFTLIGHT_INLINE PerLane<bool, count> kept(const Cursor& keep, int offset,
-                                                           bool exists) const {
-    return kept_elements<plan, count>(keep, offset, exists, generator_, this->arguments().dropout);
+  /// Which elements of a group dropout keeps.
+  template <class Group, class Cursor>
+  [[nodiscard]] SOFTLIGHT_INLINE PerLane<bool, Group::count> kept(const Group& group,
+                                                                  const Cursor& keep, int offset,
+                                                                  bool exists) const {
+    const DropoutArguments& dropout = this->arguments().dropout;
+    if constexpr (plan.stages_draws()) {
+      return {{group.draw >= dropout.threshold}};
+    } else {
+      return kept_elements<plan, Group::count>(keep, offset, exists, generator_, dropout);
+    }
   }
 
  private:
   static constexpr int lanes = plan.lanes();
+  static constexpr bool draws = plan.draws() && !plan.is_staged(ops::keep);
 
   [[nodiscard]] SOFTLIGHT_INLINE Index class_of(int lane, Index pick) const {
     const Index place = pick * this->arguments().picks.stride;
@@ -102,7 +112,7 @@ class Rows : public GlobalAccess<plan> {
   bool are_read_ = true;
   Generator generator_;
   Coefficients numbers_[lanes];
-  Range ranges_[lanes];
+  Range<Integer> ranges_[lanes];
 };
 
 }  // namespace softlight::cuda

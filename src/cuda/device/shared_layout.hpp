@@ -6,8 +6,8 @@
 namespace softlight::cuda {
 
 struct SharedLayout {
-  /// Staged: each operand's run. Otherwise: each input's parked packs.
-  int buffer[ops::main_operand_count] = {};
+  /// Staged: each operand's runs. Otherwise: each main input's parked packs.
+  int buffer[ops::element_operand_count] = {};
   int warp_states = 0;  // a state for each warp and row; a loop alternates between two tables
   int row_states = 0;   // a state for each row
   int inbox = 0;        // a state for each block of the cluster and row
@@ -16,13 +16,13 @@ struct SharedLayout {
   int total = 0;
 
   constexpr explicit SharedLayout(const Plan& plan) {
-    for (int operand = 0; operand < ops::main_operand_count; ++operand) {
+    for (int operand = 0; operand < ops::element_operand_count; ++operand) {
       buffer[operand] = take(buffer_bytes(plan, static_cast<ops::Operand>(operand)));
     }
     if (plan.overwrites) buffer[ops::out] = buffer[ops::source];
     if (plan.team_warps() == 1) return;
     const int team_bytes = plan.team_rows() * plan.wire_bytes();
-    warp_table_bytes = plan.threads / warp_size * team_bytes;
+    warp_table_bytes = plan.threads / plan.squad_threads() * team_bytes;
     warp_states = take(warp_table_bytes * (plan.split || plan.turning ? 2 : 1));
     row_states = take(team_bytes);
     if (plan.cluster == 1) return;
@@ -37,15 +37,44 @@ struct SharedLayout {
     return plan.vector * (source > grad ? source : grad);
   }
 
+  /// Of a staged element. Dropout's draws have 16 bits.
+  static constexpr int staged_size(const Plan& plan, int operand) {
+    return plan.type[operand] == Type::counter ? 2 : size_of(plan.type[operand]);
+  }
+
+  static constexpr int loose_elements(const Plan& plan) {
+    return plan.block_rows() * plan.tile() * 3 / 2;
+  }
+
+  /// The packs that one run may touch. It keeps its offset from a pack boundary, which takes one.
+  static constexpr int run_packs(const Plan& plan, int operand) {
+    const int rows = plan.staging[operand] == Staging::rows ? 1 : plan.block_rows();
+    const int positions = plan.staging[operand] == Staging::positions ? 1 : plan.tile();
+    const bool is_loose = plan.staging[operand] == Staging::loose_slabs;
+    return ((is_loose ? loose_elements(plan) : rows * positions) * staged_size(plan, operand) - 1) / pack_bytes + 2;
+  }
+
+  /// From one row's run to the next. An odd number of packs spreads the rows over the banks.
+  static constexpr int row_pitch(const Plan& plan, int operand) {
+    return (run_packs(plan, operand) | 1) * pack_bytes;
+  }
+
  private:
   static constexpr int buffer_bytes(const Plan& plan, ops::Operand operand) {
-    const int size = size_of(plan.type[operand]);
-    if (size == 0 || (plan.overwrites && operand == ops::out)) return 0;
+    if (!plan.has(operand) || (plan.overwrites && operand == ops::out)) return 0;
     if (plan.schedule != Schedule::staged) {
-      return operand == ops::out ? 0 : plan.parked * plan.threads * parking_pitch(plan);
+      return operand >= ops::out ? 0 : plan.parked * plan.threads * parking_pitch(plan);
     }
-    // One more pack lets the run keep its offset from a pack boundary.
-    return plan.block_rows() * plan.tile() * size + pack_bytes;
+    switch (plan.staging[operand]) {
+      case Staging::none:
+        return 0;
+      case Staging::rows:
+        return plan.block_rows() * row_pitch(plan, operand);
+      case Staging::positions:  // each run may start up to a pack later than the last
+        return plan.tile() * (run_packs(plan, operand) + 1) * pack_bytes;
+      default:
+        return run_packs(plan, operand) * pack_bytes;
+    }
   }
 
   constexpr int take(int bytes) {

@@ -1,10 +1,11 @@
 // The split schedule, for rows that the chip cannot hold or that are too few to fill it. Each block
 // takes one part of its rows: it leaves the part's state in the workspace, and in a second launch
-// merges all the parts' states and reads its part again. Packs may point either way. A call
-// of one stage makes only one of the two passes.
+// merges all the parts' states and reads its part again. Packs may point either way, and
+// tiles may be staged. A call of one stage makes only one of the two passes.
 #pragma once
 
 #include "cuda/device/row_body.cuh"
+#include "cuda/device/tile.cuh"
 
 namespace softlight::cuda {
 
@@ -15,7 +16,7 @@ class Split {
       : arguments_(arguments),
         group_(divide(block(), arguments.by_pieces)),
         part_(static_cast<int>(block() - group_ * arguments.pieces)),
-        rows_(arguments, group_ * rows + team_.row()),
+        rows_(arguments, RowGroup<plan>(arguments, group_)[team_.row()]),
         body_(rows_, arguments.width) {}
 
   SOFTLIGHT_INLINE void run() {
@@ -77,14 +78,34 @@ class Split {
     return converted;
   }
 
+  /// Calls `pass(fragment, access)` on the tile at `position`.
+  template <bool for_results, class Pass>
+  SOFTLIGHT_INLINE void on_tile(Index position, const Pass& pass) {
+    const auto through = [&](const auto& access) SOFTLIGHT_LAMBDA {
+      Fragment<plan> fragment(access, rows_, body_.bounds(position, tile));
+      pass(fragment, access);
+    };
+    if constexpr (plan.schedule == Schedule::staged) {
+      const auto length = static_cast<int>(lesser<Index>(tile, end() - position));
+      const Tile<plan> staged(arguments_, {arguments_, group_}, position, length);
+      staged.template load<for_results>(rows_);
+      through(TileAccess<plan>{staged, rows_, team_.row()});
+      if constexpr (for_results) staged.store(rows_);
+    } else {
+      through(rows_);
+    }
+  }
+
   /// A part has any number of tiles, so their states add up in f64.
   SOFTLIGHT_INLINE State summarise_part() {
     using WideRow = ops::RowFor<Math<double>, plan.recipe>;
     const auto numbers = team_.owned_numbers(rows_);
     ops::State<double> total = WideRow::start();
     for (Index position = begin(); position < end(); position += tile) {
-      Fragment<plan> fragment(rows_, rows_, body_.bounds(position, tile));
-      const State state = team_.gather(summarise(fragment, rows_), numbers);
+      State state;
+      on_tile<false>(position, [&](auto& fragment, const auto& /*access*/) SOFTLIGHT_LAMBDA {
+        state = team_.gather(summarise(fragment, rows_), numbers);
+      });
       if (team_.is_owner())
         total = WideRow::merge(total, convert<double>(state), {1, numbers.sharpness, 1, 0});
     }
@@ -113,8 +134,9 @@ class Split {
       // Backwards, since the tiles that were read last may still be in the cache.
       const Index tiles = (end() - begin() + tile - 1) / tile;
       for (Index position = begin() + (tiles - 1) * tile; position >= begin(); position -= tile) {
-        Fragment<plan> fragment(rows_, rows_, body_.bounds(position, tile));
-        store_results<false>(fragment, rows_, rows_, finishes, no_sums);
+        on_tile<true>(position, [&](auto& fragment, const auto& access) SOFTLIGHT_LAMBDA {
+          store_results<false>(fragment, access, rows_, finishes, no_sums);
+        });
       }
     }
   }

@@ -72,7 +72,7 @@ class Team {
     if (thread() % warp_size < across) {
       SOFTLIGHT_UNROLL
       for (int lane = 0; lane < lanes; ++lane) {
-        const int entry = thread() / warp_size * rows + owner_of(lane);
+        const int entry = thread() / squad_threads * rows + owner_of(lane);
         Wire<plan>::store(table + entry * wire_bytes, of_warp.lane[lane]);
       }
     }
@@ -91,7 +91,7 @@ class Team {
     } else {
       if (!is_owner()) return Row::start();
       const int own = thread() * wire_bytes;
-      const State state = Wire<plan>::merge(table + own, team_bytes, warps, numbers);
+      const State state = Wire<plan>::merge(table + own, team_bytes, squads, numbers);
       if constexpr (cluster > 1) {
         for (int rank = 0; rank < cluster; ++rank) send(rank, own, state);
         ptx::await_mailbox(mailbox());
@@ -120,6 +120,8 @@ class Team {
   static constexpr int lanes = plan.lanes();
   static constexpr int rows = plan.team_rows();
   static constexpr int warps = plan.team_warps();
+  static constexpr int squad_threads = plan.squad_threads();
+  static constexpr int squads = plan.team_threads() / squad_threads;
   static constexpr int cluster = plan.cluster;
   static constexpr int warp_span = warps > 1 ? warp_size : plan.team_threads();
   static constexpr int wire_bytes = plan.wire_bytes();

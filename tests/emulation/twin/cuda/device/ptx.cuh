@@ -88,6 +88,12 @@ void copy_async(SharedAddress to, const char* from) {
   machine->copy_async(to, from, bytes);
 }
 
+inline void copy_start_async(SharedAddress to, const char* from, int bytes) {
+  store<16>(to, {{~0U, ~0U, ~0U, ~0U}});  // NaNs, in the place of the zeros that fill the rest
+  if (bytes == 16) return copy_async<16>(to, from);
+  for (int byte = 0; byte < bytes; ++byte) copy_async<1>(to + byte, from + byte);
+}
+
 inline void await_copies() { machine->await_copies(); }
 
 /// Fibers take turns only where they wait, so any update is atomic.
@@ -215,6 +221,8 @@ inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 
 inline unsigned long long multiply_wide(unsigned long long a, unsigned b) { return a * b; }
+
+inline long long multiply_signed(long long a, int b) { return a * b; }
 
 inline unsigned long long multiply_high(unsigned long long a, unsigned long long b) {
   return static_cast<unsigned long long>((static_cast<__uint128_t>(a) * b) >> 64);

@@ -1,0 +1,145 @@
+// Each kind of run that the staged schedule copies, in each way that blocks can share rows.
+#include <array>
+
+#include "cuda/fitting.hpp"
+#include "dense/fixture.hpp"
+
+namespace softlight::test {
+namespace {
+
+using cuda::Geometry;
+using cuda::Staging;
+
+constexpr auto staged = cuda::Schedule::staged;
+
+struct Scene {
+  const char* name;
+  Staging runs;  // of x
+  Shape shape;   // the rows lie along axis 1
+  Layout x = {};
+  Layout out = {};
+  int across = 1;
+};
+
+const std::array<Scene, 9> scenes{{
+    {"flat", Staging::flat, {70, 37}, {.offset = 3}, {.offset = 3}},
+    {"cut rows", Staging::rows, {70, 37}, {{41, 1}, 1}},
+    {"rows backwards", Staging::rows, {70, 37}, {{-39, 1}, 5}, {{45, 1}, 2}},
+    {"slabs", Staging::slabs, {25, 37, 3}, {.offset = 1}, {.offset = 1}, 4},
+    {"cut slabs", Staging::loose_slabs, {25, 37, 3}, {{152, 4, 1}, 1}, {}, 4},
+    {"positions", Staging::positions, {2, 37, 75}, {.offset = 7}, {.offset = 7}, 32},
+    {"cut positions", Staging::positions, {2, 37, 75}, {{3001, 77, 1}}, {}, 64},
+    {"transposed x", Staging::positions, {75, 37}, {{1, 75}}, {}, 32},
+    {"transposed out", Staging::rows, {75, 37}, {{38, 1}}, {{1, 75}, 1}, 32},
+}};
+
+/// A warp to a row, several rows in turn, several warps, a cluster and a split.
+std::array<Geometry, 5> geometries(int across) {
+  const int members = std::max(64 / across, 2);
+  return {{{.schedule = staged, .members = 4, .threads = 64},
+           {.schedule = staged, .members = 4, .threads = 32, .kept = 0, .repeats = 2},
+           {.schedule = staged, .members = members, .across = across},
+           {.schedule = staged, .members = members, .cluster = 2, .kept = 0, .across = across},
+           {.schedule = staged,
+            .members = members,
+            .across = across,
+            .tile_packs = 2,
+            .split_blocks = 4}}};
+}
+
+class Staged : public OnTarget {
+ protected:
+  /// `arrange` adds to a call of the scene's shape. Returns the plans that were tried.
+  template <class Arrange>
+  std::vector<cuda::Plan> check_scenes(int one_in, const Arrange& arrange) {
+    std::vector<cuda::Plan> plans;
+    int index = 0;
+    for (const Scene& scene : scenes) {
+      for (const Geometry& geometry : geometries(scene.across)) {
+        if (!takes(index++, one_in) || geometry.cluster > accelerator().gpu().info().max_cluster)
+          continue;
+        SCOPED_TRACE(scene.name);
+        bool is_first_step = true;
+        CudaBackend backend(accelerator(), [&](const Problem& problem, const auto& device) {
+          if (!std::exchange(is_first_step, false)) return std::optional<cuda::Plan>();
+          plans.push_back(cuda::Fitting(problem, device).fit(geometry).value());
+          return std::optional(plans.back());
+        });
+        check(arrange(DenseCall{.shape = scene.shape,
+                                .dtype = DType::bf16,
+                                .options = {.dim = 1},
+                                .x = {.layout = scene.x},
+                                .out = {.layout = scene.out}}),
+              backend);
+      }
+    }
+    return plans;
+  }
+};
+
+TEST(StagedPlans, CopyEachSceneInItsOwnRuns) {
+  for (const Scene& scene : scenes) {
+    const DenseCall call{.shape = scene.shape,
+                         .dtype = DType::bf16,
+                         .options = {.dim = 1},
+                         .x = {.layout = scene.x},
+                         .out = {.layout = scene.out}};
+    HostArrays arrays = make_arrays(call);
+    const Problem problem = problem_of(make_arguments(call, arrays));
+    const cuda::Plan plan = cuda::Fitting(problem, h100).fit(geometries(1)[0]).value();
+    EXPECT_EQ(plan.staging[ops::source], scene.runs) << scene.name;
+    EXPECT_TRUE(plan.is_staged(ops::out)) << scene.name;
+  }
+}
+
+TEST_P(Staged, APlainCall) {
+  check_scenes(3, [](const DenseCall& call) { return call; });
+}
+
+TEST_P(Staged, AGradientThatAccumulatesInAnotherType) {
+  check_scenes(7, [](DenseCall call) {
+    call.form = forms::log_from_x;
+    call.options.accumulate = true;
+    call.grad.dtype = DType::f32;
+    call.out.dtype = DType::f64;
+    return call;
+  });
+}
+
+TEST_P(Staged, OptionsOnEachElement) {
+  check_scenes(4, [](DenseCall call) {
+    call.options.softcap = 6;
+    call.options.dropout = 0.2;
+    call.spoils_excluded = true;
+    call.extras = {{Role::bias, {.layout = {.offset = 5}}}, {Role::mask, {}}, {Role::undropped, {}}};
+    return call;
+  });
+}
+
+TEST_P(Staged, RowsOfTheirOwnLengths) {
+  check_scenes(6, [](DenseCall call) {
+    call.options.dropout = 0.2;
+    call.spoils_excluded = true;
+    call.extras = {{Role::lengths, {}}, {Role::byte_mask, {}}};
+    return call;
+  });
+}
+
+TEST_P(Staged, TheGradientOfABiasThatTheFirstAxisShares) {
+  const std::vector<cuda::Plan> plans = check_scenes(7, [](DenseCall call) {
+    call.form = forms::softmax_from_x;
+    call.options.dropout = 0.2;
+    call.turns = 2;
+    Shape shared = call.shape;
+    shared[0] = 1;
+    call.extras = {{Role::bias, {.shape = shared}}, {Role::grad_bias, {}}};
+    return call;
+  });
+  EXPECT_FALSE(plans.empty());
+}
+
+INSTANTIATE_TEST_SUITE_P(, Staged, ::testing::ValuesIn(in_slices(accelerated_targets(), 3)),
+                         name_of_target);
+
+}  // namespace
+}  // namespace softlight::test
