@@ -1,6 +1,7 @@
 """Real models' shapes and the mixed sweep: their draws, their ceilings and their checks."""
 
 import math
+import re
 import statistics
 from collections import Counter
 from dataclasses import replace
@@ -103,7 +104,7 @@ def test_the_sweep_draws_what_it_says():
         [line.along_last_axis for line in lines],
     ):
         assert statistics.fmean(half) == pytest.approx(0.5, abs=0.05)
-    options = [line.name.replace("/sliced", "").split("/")[3:] for line in lines]
+    options = [re.sub(r"/sliced\d", "", line.name).split("/")[3:] for line in lines]
     assert Counter(map(len, options)) == pytest.approx(dict.fromkeys(range(4), 300), abs=50)
     assert len({word for words in options for word in words}) == 15
 

@@ -72,6 +72,8 @@ def test_a_sliced_input_is_a_view():
     case = Buffers("cpu").case(Workload("", "f32", (3, 4, 5), sliced=True))
     assert (case.inputs[0].shape, case.inputs[0].stride()) == ((3, 4, 5), (25, 5, 1))
     assert case.out.is_contiguous()
+    (x,) = Buffers("cpu").case(Workload("", "f32", (3, 4, 5), sliced=True, sliced_dim=2)).inputs
+    assert (x.shape, x.stride()) == ((3, 4, 5), (24, 6, 1))
 
 
 def test_a_backward_case_has_a_real_output_and_an_unrelated_gradient():

@@ -83,7 +83,9 @@ class Buffers:
         if workload.sparsity:
             return self._sparse_case(workload, workload.sparsity)
         if workload.sliced:
-            x = self.take("x", dtype, (shape[0], shape[1] + 1, *shape[2:]))[:, :-1]
+            cut = workload.sliced_dim
+            larger = tuple(size + (axis == cut) for axis, size in enumerate(shape))
+            x = self.take("x", dtype, larger).narrow(cut, 0, shape[cut])
         elif workload.channels_last:
             x = self.take("x", dtype, (shape[0], *shape[2:], shape[1])).movedim(-1, 1)
         else:

@@ -105,7 +105,8 @@ def _draw(draw: random.Random, elements: int) -> Workload:
 
     shape = _shape(draw, elements // width, width, last, attention)
     dim = len(shape) - 1 if last else 1
-    words = [dtype, "x".join(map(str, shape)), f"dim{dim}", *["sliced"] * sliced, *names]
+    cut = draw.choice((dim, len(shape) - 1))
+    words = [dtype, "x".join(map(str, shape)), f"dim{dim}", *[f"sliced{cut}"] * sliced, *names]
     return Workload(
         f"{operation} {'train' if train else 'fwd'} {'/'.join(words)}",
         dtype,
@@ -113,6 +114,7 @@ def _draw(draw: random.Random, elements: int) -> Workload:
         dim,
         log=operation == "log_softmax",
         sliced=sliced,
+        sliced_dim=cut,
         attention=attention,
         train=train,
         target=0.60,

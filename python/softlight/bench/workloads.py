@@ -72,7 +72,8 @@ class Workload:
     dim: int = -1
     log: bool = False
     backward: bool = False  # from the saved output
-    sliced: bool = False  # the input is `[:, :-1]` of a larger array
+    sliced: bool = False  # the input is a larger array, less the last entry of `sliced_dim`
+    sliced_dim: int = 1
     channels_last: bool = False
     attention: Attention | None = None
     train: bool = False  # forward and backward, through PyTorch's autograd
