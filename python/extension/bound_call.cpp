@@ -71,6 +71,7 @@ Array BoundCall::allocate(const Output& output, const Array& source) const {
 }
 
 void BoundCall::run() {
+  if (place.is_valid()) shard.emplace();  // An output may depend on whether there is one.
   const Outputs all = family.outputs(*this);
   const Array first = array(source());
   for (const int slot : each_slot(arrays.present())) {

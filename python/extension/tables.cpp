@@ -65,7 +65,7 @@ nb::tuple to_python(const FamilyCall& call, const Output& output) {
   nb::object flat = nb::none();
   if (const auto& size = output.flat) {
     const nb::object plus = size->plus ? nb::cast(family.name_of(*size->plus)) : nb::none();
-    flat = nb::make_tuple(size->each, plus, size->extra, size->divisor);
+    flat = nb::make_tuple(size->each, plus, size->extra, size->divisor, size->least_removed);
   }
   return nb::make_tuple(family.name_of(output.slot), name_of(output.dtype),
                         family.name_of(output.like),

@@ -44,13 +44,12 @@ double checked_quotient(const char* name, double dividend, double divisor) {
   return quotient;
 }
 
-/// With room to spare, since several of them meet in one product.
+}  // namespace
+
 bool fits_in_f32(double number) {
   const double size = std::abs(number);
   return size == 0 || (size >= 0x1p-40 && size <= 0x1p40);
 }
-
-}  // namespace
 
 void set_numbers(Problem& problem, Operation operation, const Options& options) {
   check_numbers(options, problem.recipe.may_be_greedy());

@@ -5,6 +5,9 @@
 
 namespace softlight {
 
+/// With room to spare, since several such numbers meet in one product.
+bool fits_in_f32(double number);
+
 /// Sets `coefficients` and `extras`, and widens `real` if f32 cannot hold them.
 void set_numbers(Problem& problem, Operation operation, const Options& options);
 

@@ -24,10 +24,10 @@ constexpr std::array formula_names{"softmax",
 static_assert(formula_names.size() == static_cast<int>(ops::Formula::loss_grad) + 1);
 
 constexpr std::array operand_names{
-    "source",      "grad",   "out",     "side",         "second_side", "bias",
-    "second_bias", "mask",   "dropout", "class_weight", "lse",         "grad_lse",
-    "temperature", "sink",   "lengths", "band",         "grad_sink",   "grad_temperature",
-    "record",      "classes"};
+    "source",      "grad",    "out",      "side",         "second_side",   "bias",
+    "second_bias", "mask",    "dropout",  "class_weight", "lse",           "grad_lse",
+    "temperature", "sink",    "lengths",  "band",         "grad_sink",     "grad_temperature",
+    "record",      "classes", "row_loss", "row_entropy",  "target_weight", "reduction"};
 static_assert(operand_names.size() == ops::operand_count);
 
 bool read_print_setting() {

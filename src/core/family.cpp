@@ -59,7 +59,10 @@ AxisSet FamilyCall::row_axes() const {
 Dims FamilyCall::shape_of(const Output& output) const {
   const Dims shape = reduced(arrays[output.like].shape, output.without, output.keepdim);
   if (!output.flat) return shape;
-  const auto& [each, plus, extra, divisor] = *output.flat;
+  const auto& [each, plus, extra, divisor, least_removed] = *output.flat;
+  const Dims removed = reduced(arrays[output.like].shape, ~output.without, false);
+  if (least_removed > 0 && check_shape("an array", removed) < least_removed)
+    return {extra / divisor};
   const std::int64_t more = plus ? check_shape("an array", arrays[*plus].shape) : 0;
   const std::int64_t own = check_shape("a result", {each, check_shape("an array", shape)});
   return {(own + more + extra) / divisor};

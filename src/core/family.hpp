@@ -182,12 +182,14 @@ struct Output {
   bool row_major = false;
 
   /// With this, it is flat instead: (`each` x that shape's elements + the elements of the array
-  /// `plus` + `extra`) / `divisor`.
+  /// `plus` + `extra`) / `divisor`. Only `extra` counts if the axes of `without` have fewer than
+  /// `least_removed` elements.
   struct Flat {
     std::int64_t each = 1;
     std::optional<int> plus = std::nullopt;
     std::int64_t extra = 0;
     std::int64_t divisor = 1;
+    std::int64_t least_removed = 0;
   };
   std::optional<Flat> flat = std::nullopt;
 };

@@ -96,6 +96,7 @@ struct Problem {
   std::int64_t start = 0;
   ops::Records records;
   ops::Picks picks;
+  ops::LossNumbers<double> loss{};
   bool accumulate = false;       // applies to `out` alone
   bool accumulate_side = false;  // the same for `side`
   bool batch_invariant = false;

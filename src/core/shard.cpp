@@ -52,6 +52,7 @@ void place_records(ProblemBuilder& builder, Problem& problem, const Shard& shard
 
 void enter_stage(Problem& problem, ops::Stage stage) {
   problem.recipe.stage = stage;
+  if (stage == ops::Stage::whole) return;
   if (stage == ops::Stage::finish) {
     problem.batch_invariant = false;  // nothing is summed, so any plan gives the same bits
     return;

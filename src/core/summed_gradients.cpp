@@ -71,7 +71,8 @@ SummedGradients::SummedGradients(const Problem& call, std::int64_t least_terms) 
        {ops::side, ops::second_side, ops::grad_sink, ops::grad_temperature}) {
     if (pass_.buffers[gradient].data == nullptr) remove(pass_, gradient);  // it has no elements
   }
-  pass_.recipe.weighs_scores = pass_.has(ops::grad_temperature);
+  // A loss's recipe must stay that of its records.
+  if (!pass_.recipe.is_loss()) pass_.recipe.weighs_scores = pass_.has(ops::grad_temperature);
   if (!pass_.has(ops::side)) {
     copy_operand(pass_, ops::second_side, pass_, ops::side);
     remove(pass_, ops::second_side);

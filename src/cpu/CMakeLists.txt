@@ -1,6 +1,6 @@
 target_sources(softlight_internal PRIVATE
   access.cpp backend.cpp draws.cpp elements.cpp pipeline.cpp plan.cpp pool.cpp ranges.cpp
-  records.cpp rows.cpp settings.cpp worker.cpp)
+  records.cpp row_ends.cpp rows.cpp settings.cpp worker.cpp)
 
 # Compiles the kernels for one instruction set, into a namespace of that name.
 function(softlight_simd name)

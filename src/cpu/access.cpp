@@ -49,6 +49,7 @@ bool suits_streaming(const Problem& problem, const Plan& plan, bool has_distant_
 /// Tiles stream well only behind exponentials, unless the row is too long for L2 anyway.
 bool tiles_can_stream(const Problem& problem, const Plan& plan, const RecipeKernels& recipe) {
   if (plan.lanes == Lanes::across) return true;
+  if (problem.recipe.is_loss()) return false;
   if (problem.recipe.stage == ops::Stage::finish) return plan.tiles == 1 && recipe.uses_weights;
   if (plan.tiles == 1) return problem.recipe.reads_scores();
   return recipe.uses_weights || problem.width > tuning::most_kept_bytes / size_of(problem.real);
@@ -94,6 +95,7 @@ Access::Access(const Problem& problem, const Plan& plan, const Kernels& kernels,
 
 Panel Access::panel(std::int64_t index, std::int64_t most) const {
   Panel panel{};
+  panel.index = index;
   for (int number = 0; number < problem_.batch.size(); ++number) {
     const Axis& axis = problem_.batch[number];
     const std::int64_t step = number == plan_.panel_axis ? plan_.panel_rows : 1;
@@ -198,12 +200,24 @@ Region Access::row_values(ops::Operand operand, const Panel& panel) const {
 
 void Access::load_row_values(ops::Operand operand, const Panel& panel, Block to, int count) const {
   Region values = row_values(operand, panel);
+  if (size_of(problem_.buffers[operand].dtype) > real_size_) {  // as a loss's gradients may be
+    for (std::int64_t row = 0; row < values.length; ++row) {
+      static_cast<float*>(to.data)[row] =
+          static_cast<float>(static_cast<const double*>(values.data)[row * values.stride]);
+    }
+    return;
+  }
   if (count > 1) values = {values.data, count, 1, values.length, values.stride};
   kernels_.for_dtype(problem_.buffers[operand].dtype).load(values, to);
 }
 
 void Access::store_row_values(ops::Operand operand, const Panel& panel, Block from) const {
-  kernels_.for_dtype(problem_.buffers[operand].dtype).store(from, row_values(operand, panel));
+  const Region values = row_values(operand, panel);
+  const DType dtype = problem_.buffers[operand].dtype;
+  if (size_of(dtype) <= real_size_) return kernels_.for_dtype(dtype).store(from, values);
+  for (std::int64_t row = 0; row < values.length; ++row) {  // A loss's results may be wider.
+    static_cast<double*>(values.data)[row * values.stride] = static_cast<float*>(from.data)[row];
+  }
 }
 
 Prefetch Access::prefetch_pattern(ops::Operand operand) const {

@@ -14,6 +14,7 @@
 namespace softlight::cpu {
 
 struct Panel {
+  std::int64_t index;
   std::int64_t rows;
   std::array<std::int64_t, ops::operand_count> offset;  ///< Of its first element, in elements.
 };
@@ -82,6 +83,7 @@ class Access {
                                       : static_cast<const std::int64_t*>(buffer.data)[offset];
   }
 
+  [[nodiscard]] Region row_values(ops::Operand operand, const Panel& panel) const;
   /// Move one value for each row, or a run of `count` to as many lines.
   void load_row_values(ops::Operand operand, const Panel& panel, Block to, int count = 1) const;
   void store_row_values(ops::Operand operand, const Panel& panel, Block from) const;
@@ -91,7 +93,6 @@ class Access {
 
  private:
   [[nodiscard]] void* address(ops::Operand operand, std::int64_t offset) const;
-  [[nodiscard]] Region row_values(ops::Operand operand, const Panel& panel) const;
   [[nodiscard]] Prefetch prefetch_pattern(ops::Operand operand) const;
   [[nodiscard]] std::int64_t lines(const Window& window) const {
     return along_ ? window.panel.rows : window.width;

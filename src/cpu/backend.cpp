@@ -54,6 +54,18 @@ void run_split_panels(const Job& job, const Context& context, int threads, std::
   if (job.problem.recipe.writes_elements()) pass(&Worker::emit_part);
 }
 
+/// A loss's gradient that sums its rows again does so with the kernels of the forward pass.
+RecipeKernels kernels_for(ops::Recipe recipe, const Kernels& kernels) {
+  RecipeKernels own = kernels.for_recipe(recipe);
+  if (recipe.formula != ops::Formula::loss_grad) return own;
+  recipe.formula = ops::Formula::loss;
+  const RecipeKernels& forward = kernels.for_recipe(recipe);
+  own.along.reduce = forward.along.reduce;
+  own.across.reduce = forward.across.reduce;
+  own.merge = forward.merge;
+  return own;
+}
+
 std::string to_string(const Job& job, int threads, std::int64_t whole_panels) {
   const Plan& plan = job.plan;
   std::string text = whole_panels > 0 && choose_pipeline(job) != nullptr ? " pipeline" : " tiles";
@@ -75,8 +87,8 @@ void run(const Problem& problem, const Context& context, const InstructionSet& s
   const Kernels& kernels = problem.real == DType::f64 ? *set.f64 : *set.f32;
   const Plan plan = make_plan(problem, kernels.lanes);
   const Access access(problem, plan, kernels, set.has_distant_cache);
-  const Job job{
-      problem, plan, kernels, kernels.for_recipe(problem.recipe), access, set.has_distant_cache};
+  const RecipeKernels recipe = kernels_for(problem.recipe, kernels);
+  const Job job{problem, plan, kernels, recipe, access, set.has_distant_cache};
   const int threads = count_threads(
       context, problem.rows * std::max<std::int64_t>(problem.width, 1), plan.panels * plan.parts);
   // Where a few panels do not go evenly among the threads, those left over are split.
@@ -91,6 +103,10 @@ void run(const Problem& problem, const Context& context, const InstructionSet& s
   } catch (const std::bad_alloc&) {
     throw Error(ErrorKind::memory, "there is no memory left for the CPU's working buffers");
   }
+}
+
+std::int64_t count_panels(const Problem& problem, const InstructionSet& set) {
+  return make_plan(problem, (problem.real == DType::f64 ? set.f64 : set.f32)->lanes).panels;
 }
 
 void run(const Problem& problem, const Context& context) {

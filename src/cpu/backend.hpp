@@ -32,6 +32,9 @@ void run(const Problem& problem, const Context& context);
 /// The same on a given instruction set, whatever SOFTLIGHT_ISA says.
 void run(const Problem& problem, const Context& context, const InstructionSet& set);
 
+/// The groups of rows for which a loss's pass leaves terms in `reduction`.
+std::int64_t count_panels(const Problem& problem, const InstructionSet& set);
+
 /// Draws a mask with at least one element.
 void draw_mask(const MaskProblem& problem, const Context& context);
 void draw_mask(const MaskProblem& problem, const Context& context, const InstructionSet& set);

@@ -41,6 +41,11 @@ class Elements {
     return (mask.data == nullptr || job_.element<Real>(mask, row, position) != 0) &&
            (first == nullptr || (first[row] <= position && position < end[row]));
   }
+  [[nodiscard]] bool span_excludes() const {
+    return inclusion_.mask.data != nullptr || inclusion_.first != nullptr;
+  }
+  /// Of the cap, in a backward call that has one.
+  [[nodiscard]] Block slopes() const { return slopes_; }
   /// Whether `conclude` needs `load_source` to have been called.
   [[nodiscard]] bool needs_source() const { return slopes_.data != nullptr; }
 
@@ -51,9 +56,6 @@ class Elements {
 
  private:
   [[nodiscard]] bool excludes() const { return problem_.has(ops::mask) || has_ranges_; }
-  [[nodiscard]] bool span_excludes() const {
-    return inclusion_.mask.data != nullptr || inclusion_.first != nullptr;
-  }
   Block adjust(const Window& span, Block from, const Adjustment& how, Block to) const;
   Block load_keep(const Window& window);
 

@@ -182,6 +182,37 @@ struct ElementKernels {
   void (*fill)(const Patch& patch, PerRow values);
 };
 
+/// What a loss that ends its rows in the pass has of a panel: for each row, a number in each line.
+/// A line that the call lacks is null.
+struct LossLines {
+  ops::Recipe recipe;
+  ops::LossNumbers<double> numbers;
+  double mean_factor = 1;
+  std::int64_t rows = 0;
+  Block states{};
+  void* targets = nullptr;  ///< The class, if it is under 2^23; and under 0 only if it is ignored.
+  void* scores = nullptr;   ///< Of the targets.
+  void* weights = nullptr;
+  void* value = nullptr;  ///< With `entropy`: forward, results; backward, their gradients.
+  void* entropy = nullptr;
+  void* lse = nullptr;
+  double* terms = nullptr;  ///< No line, but the rows' summed ops::LossTerms.
+  void* grad_sink = nullptr;
+  void* grad_temperature = nullptr;
+  Block finishes{};
+  Block pick_factors{};
+};
+
+struct LossKernels {
+  void (*load_i32_targets)(const Region& classes, std::int64_t ignore_index, void* to);
+  void (*load_i64_targets)(const Region& classes, std::int64_t ignore_index, void* to);
+  /// For whole rows across the lanes: from their scores to a line of those of their targets,
+  void (*pick_across)(const Patch& patch, const void* targets);
+  /// and from the lines of the targets' ops::PickFactor into the gradients.
+  void (*apply_across)(const Patch& patch, const void* targets);
+  void (*end_rows)(const LossLines& lines, const Numbers& numbers);
+};
+
 /// What decides dropout's draws; see core/maths/philox.hpp.
 struct DropoutKey {
   std::uint64_t seed;
@@ -204,6 +235,7 @@ struct Kernels {
   Mover (*for_dtype)(DType dtype);
   ElementKernels along;
   ElementKernels across;
+  LossKernels loss;
   /// The first line holds temperatures. Gives a line each of gain, sharpness and slope.
   void (*temper)(const Numbers& numbers, bool may_be_greedy, std::int64_t rows, Block lines);
   /// Gives 1 for each element that is kept and else 0, up to a multiple of `most_drawn_at_once`.

@@ -77,7 +77,7 @@ Plan make_plan(const Problem& problem, int lanes);
 
 /// Whether a loss may have no use for the elements of some rows.
 inline bool may_skip_rows(const Problem& problem) {
-  return problem.recipe.formula == ops::Formula::loss_grad ||
+  return (problem.recipe.formula == ops::Formula::loss_grad && !problem.recipe.ends_rows) ||
          (problem.picks.skips_ignored && problem.picks.count > 0);
 }
 

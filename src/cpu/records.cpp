@@ -7,19 +7,7 @@
 namespace softlight::cpu {
 namespace {
 
-struct ScalarMath {
-  using Real = double;
-  static double constant(double value) { return value; }
-  static double nan() { return std::numeric_limits<double>::quiet_NaN(); }
-};
-
 constexpr int fate_place = ops::loss_factor_count - 1;
-
-template <class Number>
-Number* record_of(const Job& job, const Panel& panel, std::int64_t row) {
-  return static_cast<Number*>(job.problem.buffers[ops::record].data) +
-         job.access.row_offset(ops::record, panel, row);
-}
 
 std::int64_t class_of(const Job& job, const Panel& panel, std::int64_t row, std::int64_t pick) {
   return job.access.integer(ops::classes, job.access.row_offset(ops::classes, panel, row) +
@@ -39,12 +27,6 @@ bool holds(const Job& job, const Window& window, std::int64_t given) {
 template <class Real>
 Real* line_of(Block states, ops::Field field) {
   return static_cast<Real*>(states.data) + static_cast<int>(field) * states.pitch;
-}
-
-/// Calls `body` with a 0 of the arithmetic's type.
-template <class Body>
-auto with_real(const Job& job, Body body) {
-  return job.problem.real == DType::f64 ? body(0.0) : body(0.0F);
 }
 
 template <class Real>
@@ -69,8 +51,9 @@ void add_ties_to_sums(const Job& job, const Panel& panel, Block states) {
   for (std::int64_t row = 0; row < panel.rows; ++row) {
     const bool is_spoilt =
         line_of<Real>(states, ops::Field::max)[row] == std::numeric_limits<Real>::infinity();
-    record_of<double>(job, panel, row)[place] +=
-        is_spoilt ? ScalarMath::nan() : line_of<Real>(states, ops::Field::ties)[row];
+    record_of<double>(job, panel, row)[place] += is_spoilt
+                                                     ? std::numeric_limits<Real>::quiet_NaN()
+                                                     : line_of<Real>(states, ops::Field::ties)[row];
   }
 }
 
@@ -119,8 +102,8 @@ void record_picks(const Job& job, const Elements& elements, const Window& window
         if (!holds(job, window, given) && (window.begin != 0 || holds(job, whole, given))) continue;
         const auto position = static_cast<std::int64_t>(position_in(job, span, given));
         const bool included = holds(job, span, given) && elements.includes<Real>(row, position);
-        record_of<double>(job, panel, row)[fields + pick] = ops::recorded_pick<ScalarMath, double>(
-            included, included ? job.element<Real>(scores, row, position) : 0);
+        record_of<double>(job, panel, row)[fields + pick] =
+            recorded_pick(included, included ? job.element<Real>(scores, row, position) : 0);
       }
     }
   });
@@ -145,7 +128,7 @@ void apply_pick_factors(const Job& job, const Elements& elements, const Window& 
 }
 
 bool skips_row(const Job& job, const Panel& panel, std::int64_t row) {
-  if (job.problem.recipe.formula == ops::Formula::loss_grad) {
+  if (job.problem.recipe.formula == ops::Formula::loss_grad && !job.problem.recipe.ends_rows) {
     return with_real(
         job, [&]<class Real>(Real) { return record_of<Real>(job, panel, row)[fate_place] != 1; });
   }

@@ -21,6 +21,7 @@ Worker::Worker(const Job& job, bool whole_panels)
       access_(job.access),
       rows_(job),
       elements_(job, rows_),
+      ends_(job, rows_, elements_),
       real_size_(size_of(job.problem.real)),
       whole_panels_(whole_panels) {
   thread_local Scratch scratch;
@@ -51,6 +52,7 @@ void Worker::lay_out(Layout& layout) {
   finishes_ = layout.take(finish_fields, rows);
   rows_.lay_out(layout);
   elements_.lay_out(layout, lines, pitch);
+  if (problem_.recipe.ends_rows) ends_.lay_out(layout, finishes_);
   if (takes_one_visit() || !whole_panels_) return;
 
   states_.lay_out(layout, plan_);
@@ -62,9 +64,15 @@ void Worker::lay_out(Layout& layout) {
   }
 }
 
-void Worker::start(const Panel& panel) {
+void Worker::start(const Panel& panel, Block picked) {
   rows_.load(panel);
   elements_.start(panel);
+  if (problem_.recipe.ends_rows) ends_.start(panel, picked);
+}
+
+void Worker::store_rows(const Panel& panel, Block states) {
+  if (problem_.recipe.ends_rows) return ends_.store(panel, states);
+  rows_.store(panel, states);
 }
 
 /// Where `out` can hold the weights, they need no other room in the cache. In a backward call it
@@ -118,19 +126,27 @@ void Worker::load(Visit& visit, bool with_source) {
 
 void Worker::reduce(const Visit& visit, Block states) {
   tile_kernels_.reduce(visit.tile, rows_.numbers(), states);
-  if (problem_.has(ops::classes)) {
+  if (problem_.recipe.ends_rows) {
+    ends_.fetch_scores(visit.window, visit.span, visit.tile.source);
+  } else if (problem_.has(ops::classes)) {
     record_picks(job_, elements_, visit.window, visit.span, visit.tile.source);
   }
 }
 
 void Worker::emit(const Visit& visit, Block states, const void* tile_max) {
-  if (problem_.recipe.is_loss()) {
+  if (problem_.recipe.ends_rows) {
+    ends_.find_factors(states);
+  } else if (problem_.recipe.is_loss()) {
     load_loss_factors(job_, visit.window.panel, finishes_);
   } else {
     recipe_.finish(states, tile_max, visit.tile.rows, rows_.numbers(), finishes_);
   }
   if (visit.span.width > 0) tile_kernels_.emit(visit.tile, rows_.numbers(), finishes_);
-  if (problem_.has(ops::classes)) apply_pick_factors(job_, elements_, visit.span, visit.tile.out);
+  if (problem_.recipe.ends_rows) {
+    ends_.apply(visit.span, visit.tile.out);
+  } else if (problem_.has(ops::classes)) {
+    apply_pick_factors(job_, elements_, visit.span, visit.tile.out);
+  }
   elements_.conclude(visit.window, visit.span, visit.results, finishes_, source_);
   if (!streams_kept_rows_) pending_ = access_.store_results(visit.window, visit.results, source_);
 }
@@ -138,11 +154,11 @@ void Worker::emit(const Visit& visit, Block states, const void* tile_max) {
 void Worker::run_panel(const Panel& panel) {
   const bool emits = problem_.recipe.writes_elements() && problem_.width > 0;
   if (takes_one_visit()) {
-    start(panel);
+    start(panel, {});
     Visit visit = open(access_.window(panel, 0), 0);
     load(visit, true);
     reduce(visit, tile_states_);
-    rows_.store(panel, tile_states_);
+    store_rows(panel, tile_states_);
     if (emits) emit(visit, tile_states_, tile_states_.data);
     return;
   }
@@ -188,18 +204,22 @@ void Worker::reduce_tiles(const Panel& panel, std::int64_t begin, std::int64_t e
 }
 
 void Worker::reduce_part(const Panel& panel, std::int64_t part, const PanelStates& states) {
-  start(panel);
+  start(panel, states.picked);
   const std::int64_t begin = part * plan_.part_tiles;
   reduce_tiles(panel, begin, std::min(begin + plan_.part_tiles, plan_.tiles),
                access_.shifted(states.parts, part * panel.rows), tile_states_);
 }
 
 void Worker::merge_parts(const Panel& panel, const PanelStates& states) {
-  if (problem_.recipe.formula == ops::Formula::loss_grad) return;  // Its records are no states.
+  const bool ends_rows = problem_.recipe.ends_rows;
+  // Such records are no states.
+  if (problem_.recipe.formula == ops::Formula::loss_grad && !ends_rows) return;
   rows_.load(panel);
+  if (ends_rows) ends_.start(panel, states.picked);
   if (has_given_states()) {
     merge_records(job_, panel, rows_.numbers(), states.rows, states.parts);
-    return rows_.store(panel, states.rows);
+    if (ends_rows) ends_.load_recorded_scores(panel);
+    return store_rows(panel, states.rows);
   }
   std::memcpy(states.rows.data, states.parts.data, state_fields * states.parts.pitch * real_size_);
   // The later half is merged into the earlier, which fills the lanes even for one row. Rows with
@@ -214,11 +234,11 @@ void Worker::merge_parts(const Panel& panel, const PanelStates& states) {
                     rows_.numbers());
     }
   }
-  rows_.store(panel, states.rows);
+  store_rows(panel, states.rows);
 }
 
 void Worker::emit_part(const Panel& panel, std::int64_t part, const PanelStates& states) {
-  start(panel);
+  start(panel, states.picked);
   // Weights that found no room are worked out again, to the same bits.
   const bool kept = !has_given_states() && (kept_tile_size_ != 0 || keeps_weights_in_out(panel));
   const bool repeats = recipe_.uses_weights && !kept;

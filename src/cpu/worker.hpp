@@ -5,6 +5,7 @@
 
 #include "cpu/elements.hpp"
 #include "cpu/job.hpp"
+#include "cpu/row_ends.hpp"
 #include "cpu/rows.hpp"
 #include "cpu/scratch.hpp"
 
@@ -15,10 +16,12 @@ struct PanelStates {
   void lay_out(Layout& layout, const Plan& plan) {
     parts = layout.take(state_fields, plan.parts * plan.panel_rows);
     rows = layout.take(state_fields, plan.parts * plan.panel_rows);
+    picked = layout.take(1, plan.panel_rows);
   }
 
-  Block parts;  ///< Each line holds one part's rows after another's.
-  Block rows;   ///< Where the parts are merged.
+  Block parts;   ///< Each line holds one part's rows after another's.
+  Block rows;    ///< Where the parts are merged.
+  Block picked;  ///< The scores of a loss's targets.
 };
 
 class Worker {
@@ -58,7 +61,8 @@ class Worker {
     return problem_.has(operand) ? access_.prefetch(operand, span) : no_prefetch();
   }
   [[nodiscard]] bool keeps_weights_in_out(const Panel& panel) const;
-  void start(const Panel& panel);
+  void start(const Panel& panel, Block picked);
+  void store_rows(const Panel& panel, Block states);
   [[nodiscard]] Visit open(const Window& window, std::int64_t index);
   void load(Visit& visit, bool with_source);
   void reduce(const Visit& visit, Block states);
@@ -76,6 +80,7 @@ class Worker {
   const Access& access_;
   RowOperands rows_;
   Elements elements_;
+  RowEnds ends_;
 
   int real_size_;
   bool whole_panels_;

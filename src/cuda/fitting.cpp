@@ -101,7 +101,7 @@ std::optional<Plan> Fitting::fit(const Geometry& geometry) const {
   plan.split = geometry.tile_packs > 0;
   plan.vector = geometry.vector;
   plan.across = static_cast<short>(geometry.across);
-  plan.cluster = geometry.cluster;
+  plan.cluster = static_cast<short>(geometry.cluster);
   plan.members = static_cast<short>(geometry.members);
   plan.repeats = static_cast<short>(geometry.repeats);
   const bool own_block =
@@ -171,6 +171,8 @@ int Fitting::choose_parts(const Plan& plan, int split_blocks) const {
     const std::int64_t parts = plan.recipe.writes_elements() ? wanted : 1;
     return static_cast<int>(ceil_divide(tiles, ceil_divide(tiles, parts)));
   }
+  // Such rows are short, and another part might overwrite the target's logit before it is read.
+  if (plan.recipe.ends_rows && plan.recipe.writes_elements()) return 1;
   const std::int64_t groups =
       problem.batch_invariant ? 1 : row_groups(problem, plan);
   const std::int64_t wanted = std::int64_t{device.multiprocessors} * split_blocks / groups;

@@ -43,8 +43,10 @@ std::string braced(const Fields&... fields) {
 }
 
 std::string literal(const ops::Recipe& recipe) {
-  const auto& [formula, writes_lse, greedy, weighs_scores, stage, soft, smooth, entropy] = recipe;
-  return braced(formula, writes_lse, greedy, weighs_scores, stage, soft, smooth, entropy);
+  const auto& [formula, writes_lse, greedy, weighs_scores, stage, soft, smooth, entropy,
+               cross_entropy, z_loss, ends_rows] = recipe;
+  return braced(formula, writes_lse, greedy, weighs_scores, stage, soft, smooth, entropy,
+                cross_entropy, z_loss, ends_rows);
 }
 
 std::string literal(const Plan& plan) {

@@ -51,14 +51,19 @@ Four<float> narrow(const Four<double>& numbers) {
           static_cast<float>(fourth)};
 }
 
+ops::LossNumbers<float> narrow(const ops::LossNumbers<double>& numbers) {
+  const auto& [first, second, third] = numbers;
+  return {static_cast<float>(first), static_cast<float>(second), static_cast<float>(third)};
+}
+
 void describe(const Problem& problem, const Plan& plan, HostArguments& arguments) {
   for (int operand = 0; operand < ops::operand_count; ++operand) {
     const Buffer& buffer = problem.buffers[operand];
     const bool counts = plan.type[operand] == Type::counter;
     arguments.data[operand] = counts ? std::bit_cast<void*>(buffer.origin) : buffer.data;
   }
-  arguments.wide = {problem.coefficients, problem.extras};
-  arguments.narrow = {narrow(problem.coefficients), narrow(problem.extras)};
+  arguments.wide = {problem.coefficients, problem.extras, problem.loss};
+  arguments.narrow = {narrow(problem.coefficients), narrow(problem.extras), narrow(problem.loss)};
   arguments.dropout = describe(problem.dropout);
   arguments.lower = problem.band.lower;
   arguments.upper = problem.band.upper;

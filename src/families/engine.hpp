@@ -30,8 +30,13 @@ class Engine {
     return *runner_;
   }
 
-  /// The dry run plans a step, and the real one, which must bring the same steps in the same order,
-  /// uses that plan. It holds for scratch memory at any address that Scratch can give.
+  /// The dry run plans a GPU's step, and the real one, which must bring the same steps in the same
+  /// order, uses that plan. It holds for scratch memory at any address that Scratch can give.
+  const cuda::Plan& plan(const Problem& problem, Scratch scratch) {
+    if (!scratch.is_dry()) return plans_[done_++];
+    return plans_.emplace_back(cuda::make_plan(problem, runner().device()));
+  }
+
   void run(const Problem& problem, Scratch scratch) {
     if (!on_gpu(context_)) {
       for (std::int64_t turn = 0; turn < problem.turns.size && !scratch.is_dry(); ++turn) {
@@ -39,9 +44,7 @@ class Engine {
       }
       return;
     }
-    if (scratch.is_dry()) plans_.push_back(cuda::make_plan(problem, runner().device()));
-    runner().run(problem, scratch.is_dry() ? plans_.back() : plans_[done_++], context_.stream,
-                 scratch);
+    runner().run(problem, plan(problem, scratch), context_.stream, scratch);
   }
 
  private:

@@ -136,12 +136,17 @@ TEST_F(DenseKernels, CompileForEveryStepBesideThePasses) {
   CompilingGpu gpu(h100);
   cuda::Registry registry(gpu);
   ops::LossRows rows;
-  for (const bool backward : {false, true}) {
-    rows.backward = backward;
-    cuda::run(rows, registry, nullptr);
+  double terms = 0;
+  rows.group_sums.data = reinterpret_cast<char*>(&terms);
+  for (const ops::Formula formula : {ops::Formula::loss, ops::Formula::loss_grad}) {
+    for (const std::int64_t picks : {1, 64, 1000}) {
+      rows.recipe.formula = formula;
+      rows.picks.count = picks;
+      cuda::run(rows, registry, nullptr);
+    }
   }
   gpu.load(cuda::jit::cluster_probe());
-  EXPECT_EQ(gpu.names.size(), 3);
+  EXPECT_EQ(gpu.names.size(), 4);
 }
 
 class PlannedKernels : public Nvrtc {};

@@ -36,7 +36,7 @@ std::string run_publicly(const Request& request, const Context& context) {
   return "the public API";
 }
 
-using Step = std::variant<Problem, ops::LossRows>;
+using Step = std::variant<Problem, ops::LossRows, SummingPass>;
 
 /// The steps that the public API makes of a request, but even a small one sums in several turns.
 class Work {
@@ -119,7 +119,8 @@ class CpuExecutor : public Executor {
     HostArray scratch = make_scratch(work.scratch_bytes());
     for (const Step& step : work.steps(scratch.view().data)) {
       const auto* problem = std::get_if<Problem>(&step);
-      if (problem == nullptr) cpu::run(std::get<ops::LossRows>(step), context_);
+      if (const auto* rows = std::get_if<ops::LossRows>(&step)) cpu::run(*rows, context_);
+      if (const auto* pass = std::get_if<SummingPass>(&step)) cpu::run(*pass, context_, *set_);
       for (std::int64_t turn = 0; problem != nullptr && turn < problem->turns.size; ++turn) {
         cpu::run(one_turn(*problem, turn), context_, *set_);
       }
@@ -187,19 +188,24 @@ class GpuExecutor : public Executor {
       with_workspace(work.scratch_bytes(), [&](const Context& outer) {
         confine(outer.workspace);
         for (const Step& step : work.steps(outer.workspace.data)) {
-          const auto* problem = std::get_if<Problem>(&step);
-          if (problem == nullptr) {
+          if (const auto* rows = std::get_if<ops::LossRows>(&step)) {
             route += "the per-row step; ";
-            cuda::run(std::get<ops::LossRows>(step), runner_.registry(), nullptr);
+            cuda::run(*rows, runner_.registry(), nullptr);
             continue;
           }
+          const auto* summing = std::get_if<SummingPass>(&step);
+          const Problem* problem = summing != nullptr ? &summing->pass : &std::get<Problem>(step);
           const std::optional<cuda::Plan> forced =
               chooser_ ? chooser_(*problem, runner_.device()) : std::nullopt;
           const cuda::Plan plan = forced ? *forced : cuda::make_plan(*problem, runner_.device());
           route += (forced ? "forced " : "planned ") + cuda::to_string(plan) + "; ";
-          with_workspace(cuda::Runner::workspace_size(*problem, plan), [&](const Context& inner) {
+          const auto run = [&](Scratch scratch) {
+            if (summing != nullptr) return cuda::run(*summing, plan, runner_, nullptr, scratch);
+            runner_.run(*problem, plan, nullptr, scratch);
+          };
+          with_workspace(measure_workspace(run), [&](const Context& inner) {
             confine(inner.workspace);
-            runner_.run(*problem, plan, inner);
+            run(Scratch::over(inner.workspace.data));
           });
         }
       });

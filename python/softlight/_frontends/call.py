@@ -54,7 +54,7 @@ class Output(NamedTuple):
     without: tuple[int, ...]
     keepdim: bool
     row_major: bool
-    flat: tuple[int, str | None, int, int] | None
+    flat: tuple[int, str | None, int, int, int] | None
 
     def shape(self, shapes: Mapping[str, Sequence[Any]]) -> tuple[Any, ...]:
         """From those of the call's arrays, whose sizes may be symbols."""
@@ -64,9 +64,13 @@ class Output(NamedTuple):
         shape = tuple(size for axis, size in sizes if axis not in self.without)
         if self.flat is None:
             return shape
-        each, plus, extra, divisor = self.flat
+        each, plus, extra, divisor, least_removed = self.flat
         more = 0 if plus is None else math.prod(shapes[plus])
-        return ((each * math.prod(shape) + more + extra) // divisor,)
+        size = each * math.prod(shape) + more
+        if least_removed:  # Times 0 or 1, with no comparison, which would tie a symbol down.
+            removed = math.prod(shapes[self.like][axis] for axis in self.without)
+            size *= 1 - 1 // (removed // least_removed + 1)
+        return ((size + extra) // divisor,)
 
 
 class Description(NamedTuple):

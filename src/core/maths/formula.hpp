@@ -26,13 +26,13 @@ enum class Formula : unsigned char {
   log_softmax_grad_from_y,
   sum,   // of each row, into `lse`: how a gradient is summed over the axes that it broadcasts along
   loss,  // what a loss needs of each row; see core/maths/loss.hpp
-  loss_grad,  // a loss's gradient, from factors that families/loss/maths/rows.hpp has worked out
+  loss_grad,  // a loss's gradient, from a few factors for each row; see core/maths/row_loss.hpp
 };
 
 /// A call on a shard of each row, and a loss, take the two passes over a row one at a time.
 enum class Stage : unsigned char {
   whole,
-  partial,  // each row's state goes to `record`, and nothing else is written
+  partial,  // each row's state goes to `record`, and no element is written
   finish,   // each row's state comes from `record`
 };
 
@@ -66,10 +66,15 @@ enum Operand : unsigned char {
   grad_temperature,  // an output
   record,            // the first of a row's few numbers; see Stage and Records
   classes,           // the first of a row's picks; see Picks
+  // These are for a loss that ends its rows in the pass.
+  row_loss,       // forward, an output; backward, the gradient with respect to it
+  row_entropy,    // the same
+  target_weight,  // the first of the class weights, for all rows
+  reduction,      // forward, LossTerms for each group of rows, in f64; backward, a mean's factor
 };
 inline constexpr int main_operand_count = 3;
 inline constexpr int element_operand_count = lse;
-inline constexpr int operand_count = classes + 1;
+inline constexpr int operand_count = reduction + 1;
 
 /// Everything that changes the instructions of the row maths.
 struct Recipe {
@@ -82,6 +87,11 @@ struct Recipe {
   bool soft = false;    // there is a target for each class
   bool smooth = false;  // there is label smoothing
   bool entropy = false;
+  bool cross_entropy = false;  // or else log-probabilities
+  bool z_loss = false;
+  /// The pass itself takes a row from its state to its results or factors. Rows must be whole, with
+  /// at most one pick. Forward, `record` is optional; backward, it is the one that was left there.
+  bool ends_rows = false;
 
   [[nodiscard]] constexpr bool is_loss() const { return formula >= Formula::loss; }
   [[nodiscard]] constexpr bool reads_scores() const {
@@ -99,8 +109,8 @@ struct Recipe {
   }
   /// A logarithm near 0 keeps its digits only if the maxima are counted apart from the sum.
   [[nodiscard]] constexpr bool counts_ties() const {
-    return reads_scores() &&
-           (formula == Formula::log_softmax || formula == Formula::loss || writes_lse || greedy);
+    return reads_scores() && (formula == Formula::log_softmax || formula == Formula::loss ||
+                              ends_rows || writes_lse || greedy);
   }
   [[nodiscard]] constexpr bool may_be_greedy() const {
     return greedy || formula == Formula::softmax || formula == Formula::softmax_grad_from_x ||
@@ -151,7 +161,8 @@ struct Picks {
   long long count = 0;
   long long stride = 0;
   long long ignore_index = 0;
-  bool skips_ignored = false;  // a row whose picks are all ignored is not read
+  long long weight_stride = 0;  // of `target_weight`
+  bool skips_ignored = false;   // a row whose picks are all ignored is not read
 };
 
 /// The run-time numbers of a row. z is `sharpness * s`, where the score s is `gain * x`, capped and
@@ -172,6 +183,13 @@ struct Extras {
   Real chain;       // from the gradient of a bias to dx, but for the cap's slope; 1 in a plain call
   Real sink;        // for all rows; -inf for none
   Real keep_scale;  // what dropout multiplies by
+};
+
+template <class Real>
+struct LossNumbers {
+  Real smoothing;
+  Real unsmoothed;  // 1 - smoothing
+  Real z_loss;
 };
 
 }  // namespace softlight::ops

@@ -1,5 +1,5 @@
 // The maths of a loss on the elements of a row. It stands in for ops::Row, whose `Math` it takes,
-// with `largest`, the largest finite number. The loss family works out what follows from a row.
+// with `largest`, the largest finite number. RowLoss works out what follows from a row.
 //
 // With soft targets, a state's `dot` is the sum of class weight * target, and `cross` that of the
 // same times (s - max); for the units of `cross` and `gap`, see DepthScales. `moment` is the sum of
@@ -29,8 +29,25 @@ struct LossFactors {
 };
 inline constexpr int loss_factor_count = 6;
 
+/// A pass that ends its rows has at most one pick, and works out the gradient there beforehand.
+template <class Real>
+struct TargetFactors : LossFactors<Real> {
+  long long target;  // its position; -1 for none
+  Real at_target;
+};
+
+template <class Real, bool ends_rows>
+struct FactorsChoice {
+  using Type = LossFactors<Real>;
+};
+
+template <class Real>
+struct FactorsChoice<Real, true> {
+  using Type = TargetFactors<Real>;
+};
+
 /// What a pick does to the gradient of its class. Most add to it. At a probability near 1 that sum
-/// would cancel, so there the pick replaces the gradient with one that was worked out in f64.
+/// would cancel, so there the pick replaces the gradient with one from the other probabilities.
 template <class Real>
 struct PickFactor {
   Real kept;  // 1 or 0
@@ -50,10 +67,15 @@ constexpr long long pick_factor_place(long long pick) { return loss_factor_count
 /// differences of scores count and large ones give an infinite loss anyway.
 template <class Math, class Real = typename Math::Real>
 struct DepthScales {
-  SOFTLIGHT_INLINE explicit DepthScales(Real sharpness) {
+  static SOFTLIGHT_INLINE DepthScales at(Real sharpness) {
     const Real growth = Math::max(sharpness * Math::constant(0x1p-32), Math::constant(1.0));
-    cross = growth * Math::constant(0x1p-8);
-    gap = growth * Math::constant(0x1p-32);
+    return {growth * Math::constant(0x1p-8), growth * Math::constant(0x1p-32)};
+  }
+
+  /// The sharpness over each.
+  static SOFTLIGHT_INLINE DepthScales undoing(Real sharpness) {
+    const Real rest = -Math::max(-sharpness, Math::constant(-0x1p32));
+    return {rest * Math::constant(0x1p8), rest * Math::constant(0x1p32)};
   }
 
   /// (score - pivot) * scale, even if the difference overflows.
@@ -71,7 +93,7 @@ struct LossRow {
   using Real = typename Math::Real;
   using RowState = State<Real>;
   using Numbers = Coefficients<Real>;
-  using Finish = LossFactors<Real>;
+  using Finish = typename FactorsChoice<Real, recipe.ends_rows>::Type;
   using Plain = Row<Math, Recipe{.formula = Formula::logsumexp, .writes_lse = true}>;
   static constexpr bool pads_with_zero = false;
 
@@ -101,11 +123,11 @@ struct LossRow {
     if constexpr (recipe.soft) {
       const Real share = class_weight * target;
       state.dot += share;
-      state.cross += depth_times(share, Scales(numbers.sharpness).cross);
+      state.cross += depth_times(share, Scales::at(numbers.sharpness).cross);
     }
     if constexpr (recipe.smooth) {
       state.mass += class_weight;
-      state.gap += depth_times(class_weight, Scales(numbers.sharpness).gap);
+      state.gap += depth_times(class_weight, Scales::at(numbers.sharpness).gap);
       state.count += included;
     }
   }
@@ -127,8 +149,9 @@ struct LossRow {
       return state.max == max ? zero() : times(share, Scales::depth(state.max, max, scale));
     };
     if constexpr (recipe.soft)
-      state.cross += drop_times(state.dot, Scales(numbers.sharpness).cross);
-    if constexpr (recipe.smooth) state.gap += drop_times(state.mass, Scales(numbers.sharpness).gap);
+      state.cross += drop_times(state.dot, Scales::at(numbers.sharpness).cross);
+    if constexpr (recipe.smooth)
+      state.gap += drop_times(state.mass, Scales::at(numbers.sharpness).gap);
     return Plain::rebase(state, max, numbers);
   }
 

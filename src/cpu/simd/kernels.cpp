@@ -3,6 +3,7 @@
 
 #include "cpu/simd/adjust.hpp"
 #include "cpu/simd/gradient.hpp"
+#include "cpu/simd/losses.hpp"
 #include "cpu/simd/move.hpp"
 #include "cpu/simd/philox.hpp"
 #include "cpu/simd/pipeline.hpp"
@@ -209,6 +210,7 @@ constexpr Kernels all_kernels{lanes<T>,
                               for_dtype<T>,
                               element_kernels<T, Lanes::along>,
                               element_kernels<T, Lanes::across>,
+                              loss_kernels<T>,
                               temper<T>,
                               draw,
                               add<T>,

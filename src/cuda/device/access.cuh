@@ -135,6 +135,11 @@ class GlobalAccess {
   SOFTLIGHT_INLINE GlobalAccess(const ArgumentsOf<plan>& arguments, Index row, int turn = 0)
       : arguments_(arguments), row_(row), turn_(turn) {}
 
+  /// One row of a pack of rows.
+  template <Plan packed>
+  SOFTLIGHT_INLINE GlobalAccess(const GlobalAccess<packed>& rows, int lane)
+      : arguments_(rows.arguments_), row_(rows.row_), turn_(rows.turn_), lane_(lane) {}
+
   [[nodiscard]] SOFTLIGHT_INLINE const ArgumentsOf<plan>& arguments() const { return arguments_; }
   [[nodiscard]] SOFTLIGHT_INLINE bool exists() const { return row_ < arguments_.rows; }
 
@@ -164,15 +169,19 @@ class GlobalAccess {
     constexpr int batch_axes = plan.batch_axes;
     const AxisArguments* axes = arguments_.axes + plan.row_axes;
     Index offset = offset_of<plan, operand, batch_axes>(static_cast<IntegerOf<plan>>(row_), axes) +
-                   bytes_along<plan, operand>(axes[0], lane);
+                   bytes_along<plan, operand>(axes[0], lane_ + lane);
     if constexpr (plan.turning) offset += bytes_along<plan, operand>(axes[batch_axes], turn_);
     return static_cast<char*>(arguments_.data[operand]) + offset;
   }
 
  private:
+  template <Plan>
+  friend class GlobalAccess;
+
   const ArgumentsOf<plan>& arguments_;
   Index row_;
   int turn_;
+  int lane_ = 0;
 };
 
 }  // namespace softlight::cuda

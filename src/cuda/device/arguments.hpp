@@ -47,6 +47,7 @@ template <class Real>
 struct Numbers {
   ops::Coefficients<Real> coefficients;
   ops::Extras<Real> extras;
+  ops::LossNumbers<Real> loss;
 };
 
 /// The axes come last, so a kernel with few of them takes a prefix of the host's larger struct.

@@ -1,6 +1,7 @@
 // From finished rows to stored packs. Every option that acts on an element on its way out is here.
 #pragma once
 
+#include "core/maths/row_loss.hpp"
 #include "cuda/device/picks.cuh"
 
 namespace softlight::cuda {
@@ -8,10 +9,11 @@ namespace softlight::cuda {
 template <Plan plan>
 using FinishesOf = PerLane<typename RowOf<plan>::Finish, plan.lanes()>;
 
-/// A thread's sums of `side` over the turns, in a turning plan.
+/// A thread's sums of `side` over the turns, in a turning plan; and of its rows' losses.
 template <Plan plan>
 struct SideSums {
   RealOf<plan> of_pack[plan.turning ? plan.packs : 1][plan.vector] = {};
+  ops::LossTerms<RealOf<plan>> losses;
 };
 
 /// The outputs, seen from one position.
@@ -53,7 +55,7 @@ class OutputCursors {
                                 : Row::result(finish, value, grad, numbers);
       }
     }
-    if constexpr (is_loss) picks_.apply(sides, offset);
+    if constexpr (is_loss) picks_.apply(sides, offset, finishes);
 
     Real results[count];
     SOFTLIGHT_UNROLL

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/device/fragment.cuh"
+#include "cuda/device/losses.cuh"
 #include "cuda/device/records.cuh"
 #include "cuda/device/team.cuh"
 
@@ -110,7 +111,10 @@ SOFTLIGHT_INLINE FinishesOf<plan> conclude(const Rows<plan>& rows, const StatesO
 /// The same in the finish stage, where no weights have been taken.
 template <Plan plan>
 SOFTLIGHT_INLINE FinishesOf<plan> conclude_from_records(const Rows<plan>& rows, bool leads) {
-  if constexpr (plan.recipe.is_loss()) {
+  if constexpr (plan.recipe.ends_rows) {
+    RowEnds<plan> ends(rows, leads);
+    return ends.backward(ends.load_records());
+  } else if constexpr (plan.recipe.is_loss()) {
     return load_loss_factors(rows);
   } else {
     const StatesOf<plan> states = merge_records(rows);
@@ -132,9 +136,8 @@ SOFTLIGHT_INLINE void store_results(Fragment<plan>& fragment, const Access& acce
     if (exists) outputs.template store<(weighted && Group::stays)>(group, offset, finishes, sums);
   });
   fragment.visit_edge([&](auto& group, int offset, bool exists) SOFTLIGHT_LAMBDA {
-    if (!exists) return;
     const OutputCursors<plan, Access> edge(access, rows, fragment.bounds().edge);
-    edge.template store<weighted>(group, offset, finishes, sums);
+    if (exists) edge.template store<weighted>(group, offset, finishes, sums);
   });
 }
 
@@ -171,6 +174,16 @@ SOFTLIGHT_INLINE void run_held(Team<plan>& team, const Access& access, const Row
     if constexpr (writes_elements) {
       Fragment<plan> fragment(access, rows, bounds);
       store_results<false>(fragment, access, rows, finishes, sums);
+    }
+  } else if constexpr (plan.recipe.ends_rows) {
+    RowEnds<plan> ends(rows, first_block);
+    Fragment<plan> fragment(access, rows, bounds);
+    ends.fetch_scores(access);
+    const StatesOf<plan> states = team.merge(summarise(fragment, rows), rows);
+    if constexpr (writes_elements) {
+      store_results<false>(fragment, access, rows, ends.backward(states), sums);
+    } else {
+      ends.forward(states, sums.losses);
     }
   } else {
     Fragment<plan> fragment(access, rows, bounds);

@@ -70,7 +70,7 @@ struct Plan {
   unsigned char vector = 1;
   unsigned char packs = 1;
   unsigned char parked = 0;  // how many of the packs wait in shared memory, not in registers
-  unsigned char cluster = 1;  // blocks that share a row
+  short cluster = 1;  // blocks that share a row
   short across = 1;
   short repeats = 1;  // staged: rows that a team takes in turn
   short members = 1;
@@ -112,7 +112,13 @@ struct Plan {
   [[nodiscard]] constexpr bool summarises() const { return recipe.stage != ops::Stage::finish; }
   /// Whether a row may turn out not to be worth reading.
   [[nodiscard]] constexpr bool skips_rows() const {
-    return recipe.formula == ops::Formula::loss_grad || has(ops::classes);
+    if (!recipe.ends_rows) return recipe.formula == ops::Formula::loss_grad || has(ops::classes);
+    // The logits' loads must then wait for the class, which does not pay for a short row.
+    const bool alone = schedule == Schedule::resident || block_rows() == 1;
+    return has(ops::classes) && alone && (split || tile() * cluster >= 128);
+  }
+  [[nodiscard]] constexpr bool sums_losses() const {
+    return has(ops::reduction) && !recipe.is_backward();
   }
   [[nodiscard]] constexpr bool holds_whole_rows() const { return cluster == 1 && !split; }
   [[nodiscard]] constexpr int kept() const { return packs - parked; }

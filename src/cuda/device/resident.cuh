@@ -27,6 +27,7 @@ SOFTLIGHT_INLINE void run_resident(const ArgumentsOf<plan>& arguments) {
     run_held(team, rows, rows, bounds, rank == 0, sums);
   }
   if constexpr (plan.turning) store_side_sums(sums, access, bounds);
+  if (rank == 0) store_group_terms<plan>(arguments, block / cluster, sums.losses);
 }
 
 }  // namespace softlight::cuda

@@ -22,8 +22,12 @@ class Rows : public GlobalAccess<plan> {
   using Coefficients = ops::Coefficients<Real>;
 
   SOFTLIGHT_INLINE Rows(const ArgumentsOf<plan>& arguments, Index row, int turn = 0)
-      : GlobalAccess<plan>(arguments, row, turn),
-        generator_(arguments.dropout, draws && arguments.dropout.data != nullptr) {
+      : Rows(GlobalAccess<plan>(arguments, row, turn)) {}
+
+  SOFTLIGHT_INLINE explicit Rows(const GlobalAccess<plan>& access)
+      : GlobalAccess<plan>(access),
+        generator_(access.arguments().dropout, draws && access.arguments().dropout.data != nullptr) {
+    const ArgumentsOf<plan>& arguments = access.arguments();
     if constexpr (draws) generator_.pin_keys();
     SOFTLIGHT_UNROLL
     for (int lane = 0; lane < lanes; ++lane) {
@@ -97,11 +101,12 @@ class Rows : public GlobalAccess<plan> {
   }
 
   [[nodiscard]] SOFTLIGHT_INLINE bool is_wanted(int lane) const {
-    if constexpr (plan.recipe.formula == ops::Formula::loss_grad) {
+    if constexpr (plan.recipe.formula == ops::Formula::loss_grad && !plan.recipe.ends_rows) {
       return this->template row_value<ops::record>(lane, Real{0}, ops::loss_factor_count - 1) == 1;
     }
     const ops::Picks& picks = this->arguments().picks;
     if (!picks.skips_ignored) return true;
+    if constexpr (plan.recipe.ends_rows) return class_of(lane, 0) != picks.ignore_index;
     SOFTLIGHT_UNROLL_BY(1)
     for (Index pick = 0; pick < picks.count; ++pick) {
       if (class_of(lane, pick) != picks.ignore_index) return true;

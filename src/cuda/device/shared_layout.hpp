@@ -12,6 +12,7 @@ struct SharedLayout {
   int row_states = 0;   // a state for each row
   int inbox = 0;        // a state for each block of the cluster and row
   int mailbox = 0;      // the barrier that counts the inbox's bytes
+  int warp_terms = 0;   // a loss's terms for each warp, padded to four numbers
   int warp_table_bytes = 0;
   int total = 0;
 
@@ -20,6 +21,7 @@ struct SharedLayout {
       buffer[operand] = take(buffer_bytes(plan, static_cast<ops::Operand>(operand)));
     }
     if (plan.overwrites) buffer[ops::out] = buffer[ops::source];
+    if (plan.sums_losses()) warp_terms = take(plan.threads / warp_size * 4 * size_of(plan.real));
     if (plan.team_warps() == 1) return;
     const int team_bytes = plan.team_rows() * plan.wire_bytes();
     warp_table_bytes = plan.threads / plan.squad_threads() * team_bytes;

@@ -62,10 +62,26 @@ class Split {
       }
       states = team_.spread(owned);
     }
-    if constexpr (plan.recipe.stage == ops::Stage::partial) {
+    if constexpr (plan.recipe.ends_rows) {
+      end_rows(states);
+    } else if constexpr (plan.recipe.stage == ops::Stage::partial) {
       store_records(rows_, states, team_.member());
     } else {
       finish_with(conclude(rows_, states, states, leads()));
+    }
+  }
+
+  /// The rows have this block to themselves; backward, since they have one part.
+  SOFTLIGHT_INLINE void end_rows(const StatesOf<plan>& states) {
+    RowEnds<plan> ends(rows_, true);
+    ends.fetch_scores(rows_);
+    if constexpr (plan.recipe.writes_elements()) {
+      ptx::sync_block();
+      finish_with(ends.backward(states));
+    } else {
+      ops::LossTerms<Real> sums;
+      ends.forward(states, sums);
+      store_group_terms<plan>(arguments_, group_, sums);
     }
   }
 

@@ -32,6 +32,7 @@ SOFTLIGHT_INLINE void run_staged(const ArgumentsOf<plan>& arguments) {
     const auto run_row = [&](const Rows<plan>& rows, int row) SOFTLIGHT_LAMBDA {
       run_held(team, TileAccess<plan>{tile, rows, row}, rows, bounds_of(row), rank == 0, sums);
     };
+    prefetch_classes<plan>(arguments, group.first, group.count);
     tile.template load<plan.recipe.writes_elements()>(own);
     if constexpr (plan.repeats == 1) {
       run_row(own, team.row());
@@ -44,6 +45,7 @@ SOFTLIGHT_INLINE void run_staged(const ArgumentsOf<plan>& arguments) {
     }
     tile.store(own);
   }
+  if (rank == 0) store_group_terms<plan>(arguments, block / cluster, sums.losses);
   if constexpr (plan.turning) {
     store_side_sums(sums, GlobalAccess<plan>(arguments, group[team.row()]), bounds_of(team.row()));
   }

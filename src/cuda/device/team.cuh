@@ -25,6 +25,8 @@ class Team {
     }
     // Every kernel makes its team first, and so touches no global memory before this.
     ptx::await_earlier_kernels();
+    // The small kernel that adds up the groups' terms gets ready meanwhile.
+    if constexpr (plan.sums_losses()) ptx::let_later_kernels_start();
   }
 
   /// This thread's place among those that share its row.

@@ -1,11 +1,10 @@
 // The part of LossCall that checks the call's arrays, and gives each its place in the steps.
 #include <utility>
 
+#include "core/maths/row_loss.hpp"
 #include "core/shard.hpp"
 #include "core/workspace.hpp"
 #include "families/loss/call.hpp"
-#include "families/loss/maths/rows.hpp"
-#include "families/loss/rows.hpp"
 
 namespace softlight {
 namespace {
@@ -15,6 +14,12 @@ using ops::LossRows;
 ops::RowArray row_array(const void* data, DType dtype = DType::f64, std::int64_t stride = 0) {
   static_assert(static_cast<int>(ops::Stored::i64) == static_cast<int>(DType::i64));
   return {static_cast<char*>(const_cast<void*>(data)), static_cast<ops::Stored>(dtype), stride};
+}
+
+/// Unlike an input, such an array does not widen the arithmetic, which both calls must share.
+void place_beside(ProblemBuilder& builder, ops::Operand operand, const CheckedView& view,
+                  const Strides& strides) {
+  builder.place(operand, Buffer{const_cast<void*>(view.data), 0, view.dtype, true}, strides);
 }
 
 }  // namespace
@@ -34,14 +39,20 @@ void LossCall::place_inputs(ProblemBuilder& builder, const LossArrays& arrays,
   if (record_.recipe.soft) {
     builder.add(ops::grad, "target", arrays.target, Fit::same);
   } else if (arrays.target) {
-    const char* name = rows_.is_cross_entropy ? "target" : "index";
+    const char* name = rows_.recipe.cross_entropy ? "target" : "index";
     const CheckedView& view = builder.keep(name, *arrays.target, false, integer_types);
-    const Strides strides = rows_.is_cross_entropy ? builder.strides_of(view, Fit::per_row)
-                                                   : picked_strides(builder, view);
+    const Strides strides = rows_.recipe.cross_entropy ? builder.strides_of(view, Fit::per_row)
+                                                       : picked_strides(builder, view);
     builder.place(ops::classes, view, set(LossRows::classes, view, strides));
     pass_.picks.stride = strides[record_.axis];
-    pass_.picks.skips_ignored = !rows_.backward && !options.entropy && !options.scores.lse &&
-                                options.scores.empty != Empty::nan;
+    const bool reads_all = backward_ ? arrays.grad_entropy || options.scores.grad_lse
+                                     : options.entropy || options.scores.lse;
+    pass_.picks.skips_ignored = !reads_all && options.scores.empty != Empty::nan;
+    if (options.weight && record_.ends_rows) {
+      const ops::RowArray& weight = rows_.class_weight;
+      builder.place(ops::target_weight, Buffer{weight.data, 0, options.weight->dtype, true}, {});
+      pass_.picks.weight_stride = weight.stride;
+    }
   }
   rows_.picks = pass_.picks;
 }
@@ -66,9 +77,15 @@ void LossCall::place_class_weight(ProblemBuilder& builder, const ConstView& weig
 void LossCall::place_forward(ProblemBuilder& builder, const LossArrays& arrays,
                              const LossOptions& options) {
   place_value(builder, "out", arrays.out);
-  place_per_row(builder, LossRows::entropy, "entropy", arrays.entropy);
-  place_per_row(builder, LossRows::lse, "lse", options.scores.lse);
+  place_per_row(builder, LossRows::entropy, ops::row_entropy, "entropy", arrays.entropy);
+  place_per_row(builder, LossRows::lse, ops::lse, "lse", options.scores.lse);
   if (arrays.state) rows_.state = place_state(builder, *arrays.state);
+  const bool is_summed = rows_.total.kind != ops::LossTotal::Kind::none;
+  if (record_.ends_rows) {
+    if (is_summed) builder.place(ops::reduction, {.dtype = DType::f64, .present = true}, {});
+    if (arrays.state && !record_.is_recomputed) place_records(builder, rows_.state.data);
+    return;
+  }
   if (options.shard) {
     const Partials partials = keep_partials(builder, *options.shard, record_.state_size);
     rows_.partials = row_array(partials.data);
@@ -80,18 +97,15 @@ void LossCall::place_forward(ProblemBuilder& builder, const LossArrays& arrays,
   } else {
     reserve(&LossRows::partials, DType::f64, record_.state_size);
   }
-  builder.place(ops::record, {.dtype = DType::f64, .present = true},
-                builder.record_strides(record_.size));
-  if (runs_rows_ && rows_.total != LossRows::Total::none && count_groups(rows_) > 1) {
-    reserve(&LossRows::group_sums, DType::f64, ops::LossTerms::count * count_groups(rows_));
+  place_records(builder, nullptr);
+  if (runs_rows_ && is_summed) {
+    const std::int64_t numbers = ops::LossTerms<double>::count * count_groups(rows_.rows);
+    reserve(&LossRows::group_sums, DType::f64, numbers);
   }
 }
 
 void LossCall::place_backward(ProblemBuilder& builder, const LossArrays& arrays,
                               const Options& options) {
-  pass_.recipe.formula = ops::Formula::loss_grad;
-  pass_.recipe.weighs_scores = false;
-  pass_.recipe.greedy = false;  // the factors settle such rows
   // The scores must round as they did in the forward pass, which knew only the inputs.
   const DType real = pass_.real;
   builder.add(ops::out, "dx", arrays.dx, Fit::same);
@@ -101,61 +115,82 @@ void LossCall::place_backward(ProblemBuilder& builder, const LossArrays& arrays,
   }
 
   place_value(builder, "grad", arrays.grad);
-  place_per_row(builder, LossRows::entropy, "grad_entropy", arrays.grad_entropy);
-  place_per_row(builder, LossRows::lse, "grad_lse", options.grad_lse);
+  place_per_row(builder, LossRows::entropy, ops::row_entropy, "grad_entropy", arrays.grad_entropy);
+  place_per_row(builder, LossRows::lse, ops::grad_lse, "grad_lse", options.grad_lse);
   rows_.partials = place_state(builder, arrays.state.value());
 
-  const std::int64_t factors = ops::pick_factor_place(record_.picks);
-  reserve(&LossRows::factors, real, count_numbers(shape_, record_.axis, factors));
-  builder.place(ops::record, {.dtype = real, .present = true}, builder.record_strides(factors));
-  place_sum(builder, "grad_sink", options.grad_sink, ops::sink, &LossRows::sink_terms);
-  place_sum(builder, "grad_temperature", options.grad_temperature, ops::temperature,
-            &LossRows::temperature_terms);
+  if (record_.ends_rows) {
+    char* const factor = rows_.total.factor.data;
+    if (factor != nullptr) builder.place(ops::reduction, Buffer{factor, 0, DType::f64, true}, {});
+    if (!record_.is_recomputed) place_records(builder, rows_.partials.data);
+  } else {
+    const std::int64_t factors = ops::pick_factor_place(record_.picks);
+    reserve(&LossRows::factors, real, count_numbers(shape_, record_.axis, factors));
+    builder.place(ops::record, {.dtype = real, .present = true}, builder.record_strides(factors));
+  }
+  place_sum(builder, "grad_sink", options.grad_sink, ops::grad_sink, ops::sink,
+            &LossRows::sink_terms);
+  place_sum(builder, "grad_temperature", options.grad_temperature, ops::grad_temperature,
+            ops::temperature, &LossRows::temperature_terms);
 }
 
 ops::RowArray LossCall::place_state(ProblemBuilder& builder, const View& state) {
-  void* data = keep_numbers(builder, "state", state, {record_.state_size}, !rows_.backward);
-  if (rows_.total == LossRows::Total::mean) {
-    rows_.denominator = row_array(static_cast<double*>(data) + record_.state_size - 1);
+  const bool is_bare = record_.is_recomputed && state.shape == Dims{record_.bare_size()};
+  const std::int64_t size = is_bare ? record_.bare_size() : record_.state_size;
+  void* data = keep_numbers(builder, "state", state, {size}, !backward_);
+  if (rows_.total.kind == ops::LossTotal::Kind::mean) {
+    rows_.total.factor = row_array(static_cast<double*>(data) + size - 1);
   }
   return row_array(data);
+}
+
+void LossCall::place_records(ProblemBuilder& builder, void* records) {
+  builder.place(ops::record, Buffer{records, 0, DType::f64, true},
+                builder.record_strides(record_.size));
 }
 
 template <class Void>
 void LossCall::place_value(ProblemBuilder& builder, const char* name,
                            const std::optional<BasicView<Void>>& given) {
   if (!given) return;
-  if (rows_.is_cross_entropy && rows_.total == LossRows::Total::none) {
-    return place_per_row(builder, LossRows::value, name, given);
+  const bool is_summed = rows_.total.kind != ops::LossTotal::Kind::none;
+  if (rows_.recipe.cross_entropy && !is_summed) {
+    return place_per_row(builder, LossRows::value, ops::row_loss, name, given);
   }
-  const CheckedView& view = builder.keep(name, *given, !rows_.backward);
-  if (!rows_.is_cross_entropy) {
+  const CheckedView& view = builder.keep(name, *given, !backward_);
+  if (!is_summed) {
     check_same_shape(view, *builder.view_of(ops::classes));
-    set(LossRows::value, view, picked_strides(builder, view));
-  } else if (view.shape.empty()) {
-    set(LossRows::value, view, {});
-  } else {
+  } else if (!view.shape.empty()) {
     refuse(name, "has shape " + to_string(view.shape) + "; a mean or a sum needs ()");
   }
+  if (is_summed && !backward_) {
+    rows_.total.out = row_array(view.data, view.dtype);
+    return;
+  }
+  const Strides strides =
+      set(LossRows::value, view, is_summed ? Strides{} : picked_strides(builder, view));
+  if (record_.ends_rows) place_beside(builder, ops::row_loss, view, strides);
 }
 
 template <class Void>
-void LossCall::place_per_row(ProblemBuilder& builder, Array array, const char* name,
-                             const std::optional<BasicView<Void>>& given) {
+void LossCall::place_per_row(ProblemBuilder& builder, Array array, ops::Operand operand,
+                             const char* name, const std::optional<BasicView<Void>>& given) {
   if (!given) return;
-  const CheckedView& view = builder.keep(name, *given, !rows_.backward);
-  set(array, view,
-      builder.strides_of(view, rows_.backward ? Fit::per_row_broadcast : Fit::per_row));
+  const CheckedView& view = builder.keep(name, *given, !backward_);
+  const Strides strides =
+      set(array, view, builder.strides_of(view, backward_ ? Fit::per_row_broadcast : Fit::per_row));
+  if (record_.ends_rows) place_beside(builder, operand, view, strides);
 }
 
 void LossCall::place_sum(ProblemBuilder& builder, const char* name,
-                         const std::optional<View>& gradient, ops::Operand argument,
-                         ops::RowArray LossRows::* terms) {
+                         const std::optional<View>& gradient, ops::Operand operand,
+                         ops::Operand argument, ops::RowArray LossRows::* terms) {
   if (!gradient) return;
   const CheckedView& view = builder.keep(name, *gradient, true);
   const Strides strides = builder.strides_of(view, Fit::per_row_broadcast);
   builder.check_gradient(&view, argument);
   if (view.empty) return;
+  if (record_.ends_rows) return place_beside(builder, operand, view, strides);
   reserve(terms, DType::f64, rows_.rows);
   const Strides term_strides = builder.record_strides(1);
   AxisList axes;

@@ -1,8 +1,8 @@
 // A checked loss, spelt out as steps that a back end runs in order.
 //
-// Forward, a pass over the logits leaves a record for each row, and a per-row step makes the
-// results of it. Backward, a per-row step works out factors, and a pass over the logits applies
-// them.
+// Most are one pass over the logits, which ends each row itself. Shards and several picks a row
+// need a per-row step too. Forward, the pass then leaves a record for each row, and the step makes
+// the results of it. Backward, the step works out factors, and the pass applies them.
 #pragma once
 
 #include <optional>
@@ -11,7 +11,7 @@
 #include "core/problem_builder.hpp"
 #include "core/summed_gradients.hpp"
 #include "families/loss/checks.hpp"
-#include "families/loss/maths/job.hpp"
+#include "families/loss/rows.hpp"
 
 namespace softlight {
 
@@ -27,26 +27,28 @@ class LossCall {
   /// A multiple of 16.
   [[nodiscard]] std::size_t scratch_bytes() const { return scratch_bytes_; }
 
-  /// Calls `run(step)` in order, with an ops::LossRows or a Problem of at least one row. `scratch`
-  /// is aligned to 16 bytes, and on the call's device.
+  /// Calls `run(step)` in order, with an ops::LossRows, or a Problem or SummingPass of at least
+  /// one row. `scratch` is aligned to 16 bytes, and on the call's device.
   template <class Run>
   void for_each_step(void* scratch, const Run& run) const {
     char* memory = static_cast<char*>(scratch);
     ops::LossRows rows = rows_;
     for (const auto& [array, offset] : reserved_) (rows.*array).data = memory + offset;
     const auto run_pass = [&](Problem pass) {
-      set_address(pass.buffers[ops::record],
-                  rows.backward ? rows.factors.data : rows.partials.data);
+      if (!record_.ends_rows) {
+        set_address(pass.buffers[ops::record], backward_ ? rows.factors.data : rows.partials.data);
+      }
+      if (pass.has(ops::reduction) && !backward_) return run(SummingPass{pass, rows.total});
       run(pass);
     };
 
-    if (rows.backward) run(rows);
-    if (bias_gradients_) {
-      bias_gradients_->for_each_step(memory + bias_terms_, run_pass);
+    if (backward_ && runs_rows_) run(rows);
+    if (summed_) {
+      summed_->for_each_step(memory + summed_terms_, run_pass);
     } else if (runs_pass_ && pass_.rows > 0) {
       run_pass(pass_);
     }
-    if (!rows.backward && runs_rows_) run(rows);
+    if (!backward_ && runs_rows_) run(rows);
     for (Sum sum : sums_) {
       set_address(sum.problem.buffers[ops::source], (rows.*sum.terms).data);
       run(sum.problem);
@@ -70,31 +72,34 @@ class LossCall {
   void place_forward(ProblemBuilder& builder, const LossArrays& arrays, const LossOptions& options);
   void place_backward(ProblemBuilder& builder, const LossArrays& arrays, const Options& options);
   ops::RowArray place_state(ProblemBuilder& builder, const View& state);
+  void place_records(ProblemBuilder& builder, void* records);
   template <class Void>
   void place_value(ProblemBuilder& builder, const char* name,
                    const std::optional<BasicView<Void>>& given);
   template <class Void>
-  void place_per_row(ProblemBuilder& builder, Array array, const char* name,
+  void place_per_row(ProblemBuilder& builder, Array array, ops::Operand operand, const char* name,
                      const std::optional<BasicView<Void>>& given);
   void place_sum(ProblemBuilder& builder, const char* name, const std::optional<View>& gradient,
-                 ops::Operand argument, ops::RowArray ops::LossRows::* terms);
+                 ops::Operand operand, ops::Operand argument, ops::RowArray ops::LossRows::* terms);
   /// Returns the strides along the logits' axes, which have 0 for that of the classes.
   Strides set(Array array, const CheckedView& view, const Strides& strides);
   [[nodiscard]] Strides picked_strides(const ProblemBuilder& builder,
                                        const CheckedView& view) const;
+  void merge_row_axes();
   void reserve(ops::RowArray ops::LossRows::* array, DType dtype, std::int64_t count);
 
   LossRecord record_;
   Dims shape_;
+  bool backward_;
   Problem pass_;
-  std::optional<SummedGradients> bias_gradients_;  // if so, its steps stand for `pass_`
+  std::optional<SummedGradients> summed_;  // if so, its steps stand for `pass_`
   ops::LossRows rows_;
   bool runs_pass_ = true;
-  bool runs_rows_ = true;
+  bool runs_rows_;
   std::vector<Sum> sums_;
   /// The per-row arrays that lie in the scratch memory, and where.
   std::vector<std::pair<ops::RowArray ops::LossRows::*, std::size_t>> reserved_;
-  std::size_t bias_terms_ = 0;  // they come after those
+  std::size_t summed_terms_ = 0;  // they come after those
   std::size_t scratch_bytes_ = 0;
 };
 

@@ -91,7 +91,9 @@ LossRecord::LossRecord(Loss loss, const LossArrays& arrays, const LossOptions& o
             .stage = ops::Stage::partial,
             .soft = is_cross_entropy(loss) && arrays.target && arrays.target->dtype <= DType::f64,
             .smooth = is_cross_entropy(loss) && options.label_smoothing != 0,
-            .entropy = !is_cross_entropy(loss) && options.entropy};
+            .entropy = !is_cross_entropy(loss) && options.entropy,
+            .cross_entropy = is_cross_entropy(loss),
+            .z_loss = options.z_loss != 0};
   if (arrays.target && !recipe.soft) {
     const Dims& given = arrays.target->shape;
     check_shape("target", given);
@@ -101,6 +103,8 @@ LossRecord::LossRecord(Loss loss, const LossArrays& arrays, const LossOptions& o
   rows = count_numbers(shape, axis, 1);
   const bool is_mean = is_cross_entropy(loss) && options.reduction == Reduction::mean;
   state_size = count_numbers(shape, axis, size) + (is_mean ? 1 : 0);
+  ends_rows = !options.shard && rows > 0 && (picks == 1 || !arrays.target || recipe.soft);
+  is_recomputed = ends_rows && shape[axis] < least_recorded_classes;
 }
 
 std::int64_t loss_state_size(Loss loss, const LossArrays& arrays, const LossOptions& options) {

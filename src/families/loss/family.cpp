@@ -119,8 +119,14 @@ Outputs outputs(const FamilyCall& call) {
   if (call.settings.flag(option("return_lse"))) add(array("lse"), logits, classes);
   if (call.wanted.none()) return all;
 
-  Output::Flat numbers{.each = record.size - record.picks,
-                       .extra = record.state_size - record.rows * record.size};
+  Output::Flat numbers{.each = record.size - record.picks, .extra = record.bare_size()};
+  // An index with an axis for the classes may have any number of picks: its size may be a symbol.
+  const bool may_have_several =
+      !has_target && given.arrays.target &&
+      given.arrays.target->shape.size() == call.arrays[logits].shape.size();
+  if (!given.options.shard && !may_have_several) {
+    numbers.least_removed = LossRecord::least_recorded_classes;
+  }
   if (record.picks > 0) numbers.plus = has_target ? array("target") : array("index");
   all.add({array("state"), DType::i64, logits, classes, false, true, numbers});
   return all;

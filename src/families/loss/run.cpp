@@ -1,4 +1,5 @@
 // The entry points of loss.hpp: they check a call, and hand its steps to the engine of its device.
+#include "cpu/settings.hpp"
 #include "families/engine.hpp"
 #include "families/loss/call.hpp"
 #include "families/loss/rows.hpp"
@@ -14,6 +15,15 @@ void run_step(const ops::LossRows& rows, Engine& engine, Scratch scratch) {
   if (scratch.is_dry()) return;
   if (!on_gpu(engine.context())) return cpu::run(rows, engine.context());
   cuda::run(rows, engine.runner().registry(), engine.context().stream);
+}
+
+void run_step(const SummingPass& step, Engine& engine, Scratch scratch) {
+  const Context& context = engine.context();
+  if (on_gpu(context)) {
+    cuda::run(step, engine.plan(step.pass, scratch), engine.runner(), context.stream, scratch);
+  } else if (!scratch.is_dry()) {
+    cpu::run(step, context, cpu::chosen_instruction_set());
+  }
 }
 
 auto steps_of(const LossCall& call, const Context& context) {

@@ -1,5 +1,5 @@
-// The per-row step of a loss, with a thread for each row. It costs so little beside the pass over
-// the logits that one kernel serves all types and options.
+// The kernels beside a loss's pass: the per-row step, and the sum over groups of rows. They cost so
+// little beside it that each serves all types and options.
 #pragma once
 
 #include "cuda/device/math.cuh"
@@ -30,80 +30,110 @@ struct DeviceMemory {
   }
 };
 
-using LossOfRow = ops::LossOfRow<Math<double>, DeviceMemory>;
+/// Neighbouring threads: one, a warp or the block.
+template <int members>
+struct LossTeam {
+  static constexpr int size = members;
 
-/// Over the first `count` threads of a warp.
-template <int count>
-SOFTLIGHT_INLINE ops::LossTerms add_in_warp(ops::LossTerms sums) {
-  SOFTLIGHT_UNROLL
-  for (int mask = 1; mask < count; mask *= 2) {
-    sums = sums + ops::LossTerms{ptx::shuffle_xor(sums.loss, mask),
-                                 ptx::shuffle_xor(sums.weight, mask),
-                                 ptx::shuffle_xor(sums.shrunk_loss, mask)};
-  }
-  return sums;
-}
+  static SOFTLIGHT_INLINE int member() { return ptx::thread_index<loss_threads>() % members; }
 
-SOFTLIGHT_INLINE ops::LossTerms add_in_block(ops::LossTerms own) {
-  constexpr int warps = loss_threads / warp_size;
-  using Pair = Pack<Type::f64, 2>;
-  const unsigned thread = ptx::thread_index<loss_threads>();
-  own = add_in_warp<warp_size>(own);
-  if (thread % warp_size == 0) {
-    const SharedAddress to = ptx::shared_base() + thread / warp_size * loss_warp_bytes;
-    const double first[] = {own.loss, own.weight};
-    const double second[] = {own.shrunk_loss, 0};
-    ptx::store(to, Pair::rounded(first).words);
-    ptx::store(to + pack_bytes, Pair::rounded(second).words);
-  }
-  ptx::sync_block();
-  const SharedAddress from = ptx::shared_base() + thread % warps * loss_warp_bytes;
-  const Pair first{ptx::load<pack_bytes>(from)};
-  const Pair second{ptx::load<pack_bytes>(from + pack_bytes)};
-  return add_in_warp<warps>({first.get(0), first.get(1), second.get(0)});
-}
-
-template <class Visit>
-SOFTLIGHT_INLINE void for_own_rows(const LossArguments& arguments, const Visit& visit) {
-  SOFTLIGHT_UNROLL_BY(1)
-  for (Index row = Index{ptx::block_index()} * loss_threads + ptx::thread_index<loss_threads>();
-       row < arguments.job.rows; row += Index{arguments.groups} * loss_threads) {
-    visit(LossOfRow(arguments.job, row));
-  }
-}
-
-SOFTLIGHT_INLINE void loss_forward(const LossArguments& arguments) {
-  const ops::LossRows& job = arguments.job;
-  const unsigned thread = ptx::thread_index<loss_threads>();
-  ptx::await_earlier_kernels();
-  ops::LossTerms sums;
-  if (arguments.adds_groups) {
-    for (Index group = thread; group < arguments.groups; group += loss_threads) {
-      const Index first = ops::LossTerms::count * group;
-      sums = sums + ops::LossTerms{load_one<Type::f64>(job.group_sums.data, first),
-                                   load_one<Type::f64>(job.group_sums.data, first + 1),
-                                   load_one<Type::f64>(job.group_sums.data, first + 2)};
+  template <class Triple>
+  static SOFTLIGHT_INLINE Triple sum(Triple own) {
+    own = sum_in_warp<lesser(members, warp_size)>(own);
+    if constexpr (members > warp_size) {
+      constexpr int warps = members / warp_size;
+      using Pair = Pack<Type::f64, 2>;
+      const unsigned thread = ptx::thread_index<loss_threads>();
+      if (thread % warp_size == 0) {
+        const SharedAddress to = ptx::shared_base() + thread / warp_size * loss_warp_bytes;
+        const auto& [first, second, third] = own;
+        ptx::store(to, Pair::rounded({first, second}).words);
+        ptx::store(to + pack_bytes, Pair::rounded({third, third}).words);
+      }
+      ptx::sync_block();
+      const SharedAddress from = ptx::shared_base() + thread % warps * loss_warp_bytes;
+      const Pair low{ptx::load<pack_bytes>(from)};
+      const Pair high{ptx::load<pack_bytes>(from + pack_bytes)};
+      own = sum_in_warp<warps>(Triple{low.get(0), low.get(1), high.get(0)});
+      ptx::sync_block();  // before the next sum
     }
-  } else {
-    for_own_rows(arguments,
-                 [&](const LossOfRow& row) SOFTLIGHT_LAMBDA { sums = sums + row.forward(); });
+    return own;
   }
-  sums = add_in_block(sums);
-  if (thread != 0) return;
-  const Index group = ptx::block_index();
-  if (job.group_sums.data != nullptr && arguments.groups > 1 && !arguments.adds_groups) {
-    const Index first = ops::LossTerms::count * group;
-    store_one<Type::f64>(job.group_sums.data, first, sums.loss);
-    store_one<Type::f64>(job.group_sums.data, first + 1, sums.weight);
-    store_one<Type::f64>(job.group_sums.data, first + 2, sums.shrunk_loss);
-  } else if (group == 0) {
-    ops::store_total<Math<double>, DeviceMemory>(job, sums);
+
+ private:
+  template <int count, class Triple>
+  static SOFTLIGHT_INLINE Triple sum_in_warp(Triple sums) {
+    SOFTLIGHT_UNROLL
+    for (int mask = 1; mask < count; mask *= 2) {
+      const auto [first, second, third] = sums;
+      sums = sums + Triple{ptx::shuffle_xor(first, mask), ptx::shuffle_xor(second, mask),
+                           ptx::shuffle_xor(third, mask)};
+    }
+    return sums;
+  }
+};
+
+using WideTerms = ops::LossTerms<double>;
+
+SOFTLIGHT_INLINE void store_block_terms(char* terms, const WideTerms& sums) {
+  const Index first = Index{WideTerms::count} * ptx::block_index();
+  store_one<Type::f64>(terms, first, sums.loss);
+  store_one<Type::f64>(terms, first + 1, sums.weight);
+  store_one<Type::f64>(terms, first + 2, sums.shrunk_loss);
+}
+
+template <int members, class Visit>
+SOFTLIGHT_INLINE void for_own_rows(const LossArguments& arguments, const Visit& visit) {
+  constexpr int block_rows = loss_threads / members;
+  ptx::await_earlier_kernels();
+  SOFTLIGHT_UNROLL_BY(1)
+  for (Index row =
+           Index{ptx::block_index()} * block_rows + ptx::thread_index<loss_threads>() / members;
+       row < arguments.job.rows; row += Index{arguments.blocks} * block_rows) {
+    visit(ops::LossOfRow<Math<double>, DeviceMemory, LossTeam<members>>(arguments.job, row));
   }
 }
 
+template <int members>
+SOFTLIGHT_INLINE void loss_forward(const LossArguments& arguments) {
+  WideTerms sums;
+  for_own_rows<members>(arguments,
+                        [&](const auto& row) SOFTLIGHT_LAMBDA { sums = sums + row.forward(); });
+  char* const terms = arguments.job.group_sums.data;
+  if (terms == nullptr) return;
+  sums = LossTeam<loss_threads>::sum(sums);
+  if (ptx::thread_index<loss_threads>() == 0) store_block_terms(terms, sums);
+}
+
+template <int members>
 SOFTLIGHT_INLINE void loss_backward(const LossArguments& arguments) {
+  for_own_rows<members>(arguments, [](const auto& row) SOFTLIGHT_LAMBDA { row.backward(); });
+}
+
+SOFTLIGHT_INLINE void loss_total(const TotalArguments& arguments) {
+  constexpr int at_once = 4;
+  const unsigned thread = ptx::thread_index<loss_threads>();
+  const Index stride = Index{arguments.blocks} * loss_threads;
+  if (arguments.blocks > 1) ptx::let_later_kernels_start();
   ptx::await_earlier_kernels();
-  for_own_rows(arguments, [](const LossOfRow& row) SOFTLIGHT_LAMBDA { row.backward(); });
+  WideTerms sums;
+  SOFTLIGHT_UNROLL_BY(1)
+  for (Index first = Index{ptx::block_index()} * loss_threads + thread; first < arguments.groups;
+       first += at_once * stride) {
+    SOFTLIGHT_UNROLL
+    for (int turn = 0; turn < at_once; ++turn) {
+      const Index group = first + turn * stride;
+      const auto at = [&](int place) SOFTLIGHT_LAMBDA {
+        return load_one<Type::f64>(arguments.terms, WideTerms::count * group + place,
+                                   group < arguments.groups);
+      };
+      sums = sums + WideTerms{at(0), at(1), at(2)};
+    }
+  }
+  sums = LossTeam<loss_threads>::sum(sums);
+  if (thread != 0) return;
+  if (arguments.blocks > 1) return store_block_terms(arguments.sums, sums);
+  ops::store_total<Math<double>, DeviceMemory>(arguments.total, sums);
 }
 
 }  // namespace softlight::cuda

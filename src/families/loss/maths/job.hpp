@@ -14,6 +14,16 @@ struct RowArray {
   long long stride = 0;  // from one pick, class or field to the next
 };
 
+/// What becomes of the sums over all rows.
+struct LossTotal {
+  enum class Kind : unsigned char { none, sum, mean };
+
+  Kind kind = Kind::none;
+  double empty_fill = 0;
+  RowArray out;
+  RowArray factor;  // in a mean's state: what the backward call multiplies its gradient by
+};
+
 /// The work on all rows of one call.
 struct LossRows {
   /// Forward, the last three are results; backward, the gradients with respect to them.
@@ -24,23 +34,18 @@ struct LossRows {
   static constexpr int group_rows = 256;
   static constexpr int most_groups = 1024;
 
-  enum class Total : unsigned char { none, sum, mean };
-
   struct Axis {
     long long size;
     long long stride[array_count];
   };
 
-  Recipe recipe;        // of the forward pass
+  Recipe recipe;        // that of the records, but for its formula
   unsigned fields = 0;  // a bit for each Field in a record
   long long record_size = 0;
-  bool backward = false;
-  bool is_cross_entropy = false;
-  Total total = Total::none;
+  LossTotal total;
   Coefficients<double> numbers{};
   double shared_sink = 0;
-  double smoothing = 0;
-  double z_loss = 0;
+  LossNumbers<double> loss{};
   Picks picks;
   long long class_count = 0;
   long long rows = 0;
@@ -49,8 +54,7 @@ struct LossRows {
   RowArray class_weight;
   RowArray partials;  // the records to read,
   Records records;
-  RowArray state;  // and where they go when merged, if elsewhere
-  RowArray denominator;
+  RowArray state;       // and where they go when merged, if elsewhere
   RowArray group_sums;  // LossTerms for each group
   RowArray factors;
   RowArray sink_terms;

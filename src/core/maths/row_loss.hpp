@@ -1,0 +1,319 @@
+// What a loss does once for each row: forward, from the row's state to its results; backward, from
+// the upstream gradients to the factors of its elements. `Math` is as in core/maths/loss.hpp.
+#pragma once
+
+#include "core/maths/loss.hpp"
+
+namespace softlight::ops {
+
+/// What a row adds to the numerator and the denominator of a mean.
+template <class Real>
+struct LossTerms {
+  static constexpr int count = 3;
+  static constexpr double shrinkage = 0x1p-64;
+
+  Real loss{};
+  Real weight{};
+  Real shrunk_loss{};  // times `shrinkage`, for a mean whose numerator overflows
+
+  SOFTLIGHT_INLINE LossTerms operator+(const LossTerms& other) const {
+    return {loss + other.loss, weight + other.weight, shrunk_loss + other.shrunk_loss};
+  }
+};
+
+/// One class that a row singles out. A row with none takes a score of NaN, and counts if it has
+/// soft targets.
+template <class Real>
+struct Pick {
+  Real score;    // as `recorded_pick` gives it
+  Real weight;   // of its class
+  Real counted;  // 1, or 0 if it is ignored
+};
+
+/// The gradients with respect to a row's results.
+template <class Real>
+struct Upstream {
+  Real loss;  // of its cross-entropy; 0 for log-probabilities, and unless the row counts
+  Real entropy;
+  Real lse;
+};
+
+/// A score's gradient is its probability times the row's *pull*, less its own share of that pull.
+/// At a peak, which has over half of the probability, those two nearly cancel. So its share is kept
+/// apart, and multiplied by the probability of everything else.
+template <class Real>
+struct Pulls {
+  Real peak{};
+  Real other{};
+  Real depth{};  // the sum of share * (z - max z)
+
+  SOFTLIGHT_INLINE Pulls operator+(const Pulls& more) const {
+    return {peak + more.peak, other + more.other, depth + more.depth};
+  }
+};
+
+template <class Real>
+struct LossGradients {
+  LossFactors<Real> factors;
+  Real at_peak;  // but for smoothing's share
+  Real sink;
+  Real temperature;
+};
+
+/// The recipe is no template argument, so that one kernel can serve all. Where it is a constant,
+/// what it leaves out costs nothing.
+template <class Math>
+class RowLoss {
+ public:
+  using Real = typename Math::Real;
+  using Plain = Row<Math, Recipe{.formula = Formula::logsumexp, .writes_lse = true}>;
+
+  /// Fields of the state that the recipe does not use must be 0.
+  SOFTLIGHT_INLINE RowLoss(Recipe recipe, const typename Plain::Whole& whole,
+                           const Coefficients<Real>& numbers, const LossNumbers<Real>& loss)
+      : recipe_(recipe),
+        whole_(whole),
+        numbers_(numbers),
+        loss_(loss),
+        pivot_(Plain::pivot(whole.elements.max)),
+        unit_(whole.ratio * Math::reciprocal(whole.total)) {
+    if (recipe.greedy) {  // The pass took 0 times infinity for these.
+      State<Real>& state = whole_.elements;
+      state.moment = numbers.sharpness == Math::infinity() ? zero() : state.moment;
+      state.cross = numbers.sharpness == Math::infinity() ? zero() : state.cross;
+    }
+    if (recipe.is_backward() && !recipe.entropy) return;  // A logarithm is most of a row's cost.
+    const Real live = whole.shift + Math::log1p(whole.rest);
+    offset_ = whole.live == zero() ? whole.fill : (whole.total > zero() ? live : Math::nan());
+  }
+
+  [[nodiscard]] SOFTLIGHT_INLINE Real logsumexp() const { return Plain::logsumexp(whole_); }
+
+  [[nodiscard]] SOFTLIGHT_INLINE Real entropy() const {
+    const Real live = times(unit_, whole_.live * offset_ - whole_.elements.moment);
+    return whole_.live == zero() ? whole_.fill : live;
+  }
+
+  /// A cross-entropy, or else a log-probability.
+  [[nodiscard]] SOFTLIGHT_INLINE Real value(const Pick<Real>& pick) const {
+    if (!recipe_.cross_entropy) return picked_log_probability(pick);
+    return pick.counted == zero() ? zero() : cross_entropy(pick, one());
+  }
+
+  [[nodiscard]] SOFTLIGHT_INLINE Real picked_log_probability(const Pick<Real>& pick) const {
+    return pick.counted == zero() ? zero() : log_probability(pick.score, one());
+  }
+
+  /// `any(mask)` tells whether that holds in some lane.
+  template <class Any>
+  [[nodiscard]] SOFTLIGHT_INLINE LossTerms<Real> terms(const Pick<Real>& pick,
+                                                       const Any& any) const {
+    const Real shrinkage = Math::constant(LossTerms<Real>::shrinkage);
+    const Real loss = value(pick);
+    Real shrunk = loss * shrinkage;
+    if (any(loss * zero() != zero())) {
+      const Real again = cross_entropy(pick, shrinkage);
+      // If that is small, a tiny share of an infinity has vanished.
+      shrunk = loss * zero() == zero() ? shrunk : (again * again > one() ? again : loss);
+    }
+    return {loss, pick.counted == zero() ? zero() : pick.weight, shrunk};
+  }
+
+  /// The upstream gradient of minus a pick's log-probability, from that of the pick's `value`.
+  [[nodiscard]] SOFTLIGHT_INLINE Real share_of(const Pick<Real>& pick, Real upstream) const {
+    const Real share = recipe_.cross_entropy ? upstream * (own_share() * pick.weight) : -upstream;
+    return pick.counted == zero() ? zero() : if_number(pick.score, share, zero());
+  }
+
+  [[nodiscard]] SOFTLIGHT_INLINE Pulls<Real> pulls_of(const Pick<Real>& pick, Real share) const {
+    Pulls<Real> pulls{if_peak(pick.score, share, zero()), if_peak(pick.score, zero(), share)};
+    if (recipe_.weighs_scores) {
+      const Real score = pick.score == -Math::infinity() ? zero() : pick.score;
+      pulls.depth = share == zero() ? zero() : depth(score, share);
+    }
+    return pulls;
+  }
+
+  /// `pulls` is the sum over the row's picks, and `counted` is 0 if all of those are ignored.
+  [[nodiscard]] SOFTLIGHT_INLINE LossGradients<Real> gradients(const Upstream<Real>& by,
+                                                               Pulls<Real> pulls,
+                                                               Real counted) const {
+    const State<Real>& state = whole_.elements;
+    Real by_lse = by.lse;
+    if (recipe_.z_loss) {
+      const Real more = times(by.loss, (loss_.z_loss + loss_.z_loss) * logsumexp());
+      by_lse += whole_.total == zero() ? zero() : more;
+    }
+    Real soft = zero();
+    if (recipe_.soft) {
+      soft = by.loss * own_share();
+      const Real pull = soft * state.dot;
+      pulls = pulls + Pulls<Real>{if_peak(pivot_, pull, zero()), if_peak(pivot_, zero(), pull),
+                                  soft_depth(soft)};
+    }
+    Real even = zero();
+    if (recipe_.smooth) {
+      even = even_share(by.loss);
+      pulls = pulls + Pulls<Real>{zero(), even * state.mass, even_depth(even)};
+    }
+    pulls.other = whole_.live == zero() ? zero() : pulls.other;
+
+    const Real of_sink = whole_.sink_weight * Math::reciprocal(whole_.total);
+    const Real of_elements = whole_.live * unit_;  // 1 - of_sink
+    Real from_others = unit_ * (pulls.other + by_lse);
+    Real pull_on_sink = pulls.peak + pulls.other;
+    Real bend = zero();
+    if (recipe_.entropy) {
+      const Real spread = by.entropy == zero() ? zero() : entropy();
+      bend = -unit_ * by.entropy;
+      from_others += times(bend, spread + of_sink - offset_);
+      pull_on_sink += by.entropy * (of_elements - spread);
+    }
+    const Real linear = from_others + unit_ * pulls.peak;
+    const Real at_peak = from_others - if_peak(pivot_, pulls.peak * (whole_.rest * unit_), zero());
+
+    const Real slope = numbers_.slope;
+    const Real fate = unless_idle(by, counted, whole_.live == zero() ? whole_.fill : one());
+    LossFactors<Real> factors{pivot_,       linear * slope, bend * slope,
+                              soft * slope, even * slope,   fate};
+    if (recipe_.soft) {  // They name no class, so the pass takes the peak's share from their sum.
+      factors.linear = at_peak * slope;
+      factors.extra = if_peak(pivot_, state.dot, zero());
+    }
+
+    const Real to_sink = of_sink * pull_on_sink;
+    const Real by_sink = whole_.total == zero() ? whole_.fill : to_sink + of_sink * by_lse;
+    // The sum of dz * z, taken apart at the pivot. A shift of the row and its sink changes only
+    // lse.
+    const Real moments = linear * state.moment + times(bend, state.cross) - pulls.depth;
+    const Real by_temperature =
+        -(moments + pivot_ * (by_lse * of_elements - to_sink) * slope) * slope;
+    return {factors, at_peak * slope, unless_idle(by, counted, by_sink),
+            fate == one() ? by_temperature : fate};
+  }
+
+  [[nodiscard]] SOFTLIGHT_INLINE PickFactor<Real> factor_of(const LossGradients<Real>& row,
+                                                            const Pick<Real>& pick,
+                                                            Real share) const {
+    const Real score = pick.counted == zero() ? Math::nan() : pick.score;
+    const Real whole = recipe_.smooth ? row.at_peak - row.factors.even * pick.weight : row.at_peak;
+    return {if_peak(score, zero(), one()), if_peak(score, whole, -share * numbers_.slope)};
+  }
+
+  struct SingleGradients {
+    LossGradients<Real> row;
+    PickFactor<Real> pick;
+  };
+
+  /// All of the above for a row with at most one pick. `by.loss` is the gradient of its `value`.
+  [[nodiscard]] SOFTLIGHT_INLINE SingleGradients gradients(Upstream<Real> by,
+                                                           const Pick<Real>& pick) const {
+    const Real share = share_of(pick, by.loss);
+    by.loss = recipe_.cross_entropy ? (pick.counted == zero() ? zero() : by.loss) : zero();
+    const LossGradients<Real> row = gradients(by, pulls_of(pick, share), pick.counted);
+    return {row, factor_of(row, pick, share)};
+  }
+
+  /// A row's part of the upstream gradient of a mean, whose `factor` the forward call left.
+  static SOFTLIGHT_INLINE Real of_mean(Real upstream, Real factor) {
+    return times(factor, upstream);
+  }
+
+ private:
+  using Scales = DepthScales<Math>;
+
+  static SOFTLIGHT_INLINE Real zero() { return Math::constant(0.0); }
+  static SOFTLIGHT_INLINE Real one() { return Math::constant(1.0); }
+
+  /// A factor of 0 counts for more than an infinity.
+  static SOFTLIGHT_INLINE Real times(Real factor, Real value) {
+    return factor == zero() ? zero() : factor * value;
+  }
+
+  static SOFTLIGHT_INLINE Real if_number(Real value, Real then, Real otherwise) {
+    return value == value ? then : otherwise;  // NOLINT(misc-redundant-expression): but for NaN
+  }
+
+  [[nodiscard]] SOFTLIGHT_INLINE Real if_peak(Real score, Real then, Real otherwise) const {
+    const Real peak = unit_ > Math::constant(0.5) ? pivot_ : Math::nan();
+    return score == peak ? then : otherwise;
+  }
+
+  /// 0 for a greedy row, and for one that nothing depends on. PyTorch's way, there is none such.
+  [[nodiscard]] SOFTLIGHT_INLINE Real unless_idle(const Upstream<Real>& by, Real counted,
+                                                  Real value) const {
+    Real wanted = counted + numbers_.empty_fill;
+    wanted = by.lse == zero() ? wanted : one();
+    if (recipe_.entropy) wanted = by.entropy == zero() ? wanted : one();
+    if (recipe_.greedy) {
+      const Real flat = whole_.total > zero() ? zero() : wanted;
+      wanted = numbers_.sharpness == Math::infinity() ? flat : wanted;
+    }
+    return wanted == zero() ? zero() : value;
+  }
+
+  [[nodiscard]] SOFTLIGHT_INLINE Real own_share() const {
+    return recipe_.smooth ? loss_.unsmoothed : one();
+  }
+
+  // The rest take their factor in first, so that only a result that is too large overflows.
+
+  [[nodiscard]] SOFTLIGHT_INLINE Real even_share(Real factor) const {
+    const Real count = whole_.elements.count;
+    return count > zero() ? factor * loss_.smoothing * Math::reciprocal(count) : zero();
+  }
+
+  /// `factor` times z - max z.
+  [[nodiscard]] SOFTLIGHT_INLINE Real depth(Real score, Real factor) const {
+    const Real rate = factor * numbers_.sharpness;
+    const Real fall = score - pivot_;
+    return fall == -Math::infinity() ? Scales::depth(score, pivot_, rate) : times(fall, rate);
+  }
+
+  /// `factor` times the sum of class weight * target * (z - max z).
+  [[nodiscard]] SOFTLIGHT_INLINE Real soft_depth(Real factor) const {
+    return times(factor * Scales::undoing(numbers_.sharpness).cross, whole_.elements.cross);
+  }
+
+  /// `factor` times the sum of class weight * (z - max z).
+  [[nodiscard]] SOFTLIGHT_INLINE Real even_depth(Real factor) const {
+    return times(factor * Scales::undoing(numbers_.sharpness).gap, whole_.elements.gap);
+  }
+
+  [[nodiscard]] SOFTLIGHT_INLINE Real log_probability(Real score, Real factor) const {
+    const Real excluded = (whole_.live == zero() ? whole_.fill : zero()) - Math::infinity();
+    return if_number(score, depth(score, factor) - factor * offset_, factor * excluded);
+  }
+
+  /// Minus the sum of share * log-probability, from the sums of the shares and of their depths.
+  [[nodiscard]] SOFTLIGHT_INLINE Real cross_entropy(const Pick<Real>& pick, Real factor) const {
+    const State<Real>& state = whole_.elements;
+    Real loss = if_number(offset_, zero(), offset_);  // even if the row's target has no weight
+    if (recipe_.smooth) {
+      const Real even = even_share(factor);
+      loss += even == zero() ? zero() : even * state.mass * offset_ - even_depth(even);
+    }
+    const Real own = factor * own_share();
+    if (recipe_.soft) {
+      const Real more = own == zero() ? zero() : own * state.dot * offset_ - soft_depth(own);
+      // Smoothing gives each class a share, so an infinity in its part stands for the whole.
+      loss = loss == Math::infinity() ? loss : loss + more;
+    } else {
+      const Real share = own * pick.weight;
+      // PyTorch's way, where the fill is NaN, a share of 0 is multiplied in too.
+      loss -= share + numbers_.empty_fill == zero() ? zero() : log_probability(pick.score, share);
+    }
+    if (recipe_.z_loss) loss += factor * loss_.z_loss * logsumexp() * logsumexp();
+    return loss;
+  }
+
+  Recipe recipe_;
+  typename Plain::Whole whole_;
+  Coefficients<Real> numbers_;
+  LossNumbers<Real> loss_;
+  Real pivot_;
+  Real unit_;      // the probability of the largest score
+  Real offset_{};  // from (s - pivot) * sharpness down to the log-probability
+};
+
+}  // namespace softlight::ops
