@@ -63,6 +63,10 @@ Type type_of(DType dtype) {
                     Type::byte, Type::byte, Type::i32, Type::i64}[static_cast<int>(dtype)];
 }
 
+std::int64_t positions_in_a_step(const Problem& problem, const Plan& plan) {
+  return plan.step() - (plan.by_lines ? plan.step() % problem.row[0].size : 0);
+}
+
 Fitting::Fitting(const Problem& problem, const DeviceInfo& device)
     : problem(problem), device(device), packing(problem) {
   work_.recipe = problem.recipe;
@@ -101,7 +105,7 @@ std::optional<Plan> Fitting::fit(const Geometry& geometry) const {
   plan.split = geometry.tile_packs > 0;
   plan.vector = geometry.vector;
   plan.across = static_cast<short>(geometry.across);
-  plan.cluster = static_cast<short>(geometry.cluster);
+  plan.cluster = geometry.cluster;
   plan.members = static_cast<short>(geometry.members);
   plan.repeats = static_cast<short>(geometry.repeats);
   const bool own_block =
@@ -150,9 +154,13 @@ bool Fitting::choose_access(Plan& plan, const Geometry& geometry) const {
 }
 
 bool Fitting::choose_packs(Plan& plan, const Geometry& geometry) const {
+  const std::int64_t line = problem.row[0].size;
+  plan.by_lines = plan.schedule == Schedule::resident && !plan.split && plan.row_axes == 2 &&
+                  !problem.batch_invariant && line > 0 && plan.step() % line * 4 <= plan.step();
+  const std::int64_t in_packs = problem.width - problem.width % plan.pack_positions();
   const std::int64_t needed =
       plan.split ? geometry.tile_packs
-                 : ceil_divide(problem.width / plan.pack_positions(), plan.members * plan.cluster);
+                 : ceil_divide(in_packs, positions_in_a_step(problem, plan) * plan.cluster);
   const bool parks = !plan.has_element_options();
   const bool several_sums = parks && plan.vector == 1 && geometry.kept < max_packs / 2;
   if (needed > (several_sums ? 2 : 1) * max_packs) return false;
@@ -173,8 +181,7 @@ int Fitting::choose_parts(const Plan& plan, int split_blocks) const {
   }
   // Such rows are short, and another part might overwrite the target's logit before it is read.
   if (plan.recipe.ends_rows && plan.recipe.writes_elements()) return 1;
-  const std::int64_t groups =
-      problem.batch_invariant ? 1 : row_groups(problem, plan);
+  const std::int64_t groups = problem.batch_invariant ? 1 : row_groups(problem, plan);
   const std::int64_t wanted = std::int64_t{device.multiprocessors} * split_blocks / groups;
   const std::int64_t parts =
       std::clamp<std::int64_t>(wanted, 1, std::min(max_parts, max_packs * plan.members));

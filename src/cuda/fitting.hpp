@@ -13,6 +13,9 @@ namespace softlight::cuda {
 
 Type type_of(DType dtype);
 
+/// Those that a team covers with one pack for each member.
+std::int64_t positions_in_a_step(const Problem& problem, const Plan& plan);
+
 class Fitting {
  public:
   Fitting(const Problem& problem, const DeviceInfo& device);

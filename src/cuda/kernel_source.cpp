@@ -51,12 +51,14 @@ std::string literal(const ops::Recipe& recipe) {
 
 std::string literal(const Plan& plan) {
   // A structured binding, so that a field added to Plan cannot be left out of the source.
-  const auto& [recipe, real, type, packed, repeated, staging, narrow, scaled, capped, quick_cap, chained, sinks, dropout, accumulate,
-               row_axes, batch_axes, schedule, split, ragged, turning, overwrites, vector, packs,
-               parked, cluster, across, repeats, members, threads, min_blocks, parts] = plan;
-  return braced(recipe, real, type, packed, repeated, staging, narrow, scaled, capped, quick_cap, chained, sinks, dropout, accumulate,
-                row_axes, batch_axes, schedule, split, ragged, turning, overwrites, vector, packs,
-                parked, cluster, across, repeats, members, threads, min_blocks);
+  const auto& [recipe, real, type, packed, repeated, staging, narrow, scaled, capped, quick_cap,
+               chained, sinks, dropout, accumulate, row_axes, batch_axes, schedule, split, ragged,
+               turning, by_lines, overwrites, vector, packs, parked, cluster, across, repeats,
+               members, threads, min_blocks, parts] = plan;
+  return braced(recipe, real, type, packed, repeated, staging, narrow, scaled, capped, quick_cap,
+                chained, sinks, dropout, accumulate, row_axes, batch_axes, schedule, split, ragged,
+                turning, by_lines, overwrites, vector, packs, parked, cluster, across, repeats,
+                members, threads, min_blocks);
 }
 
 }  // namespace
@@ -66,11 +68,13 @@ std::string to_string(const Plan& plan) {
   const auto mention = [&text](const char* name, int value, int usual) {
     if (value != usual) text += std::string(" ") + name + "=" + std::to_string(value);
   };
-  for (const Staging runs : {Staging::slabs, Staging::loose_slabs, Staging::rows, Staging::positions}) {
+  for (const Staging runs :
+       {Staging::slabs, Staging::loose_slabs, Staging::rows, Staging::positions}) {
     const std::array names{"", "", " by slabs", " by loose slabs", " by rows", " by positions"};
     if (plan.stages_by(runs)) text += names[static_cast<int>(runs)];
   }
   if (plan.ragged) text += " ragged";
+  if (plan.by_lines) text += " by lines";
   if (plan.turning) text += " turning";
   if (plan.split) text += " split parts=" + std::to_string(plan.parts);
   mention("vector", plan.vector, 1);

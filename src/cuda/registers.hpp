@@ -30,7 +30,9 @@ constexpr int registers_needed(const Plan& plan) {
     }
     registers += 2 + (plan.packed[operand] ? held * size / 8 : held * (size + 3) / 4 / 2);
   }
-  if (plan.excludes()) registers += (plan.vector > 1 ? plan.packs : plan.packs / 4) + (plan.has_range() ? 2 * plan.lanes() : 0);
+  if (plan.excludes())
+    registers +=
+        (plan.vector > 1 ? plan.packs : plan.packs / 4) + (plan.has_range() ? 2 * plan.lanes() : 0);
   if (plan.recipe.is_loss()) registers += 4 + words * plan.lanes() * 2;
   if (plan.recipe.ends_rows) registers += 4 + (plan.recipe.is_backward() ? plan.lanes() : 0);
   if (plan.has(ops::keep)) registers += plan.is_staged(ops::keep) ? 2 : 24;
@@ -41,10 +43,11 @@ constexpr int registers_needed(const Plan& plan) {
   // Addresses that are not a constant away from one another.
   bool gathers = plan.row_axes > 1;
   for (int operand = 0; operand < ops::main_operand_count; ++operand) {
-    gathers = gathers || (plan.has(static_cast<ops::Operand>(operand)) && !plan.packed[operand] && !plan.is_staged(operand));
+    gathers = gathers || (plan.has(static_cast<ops::Operand>(operand)) && !plan.packed[operand] &&
+                          !plan.is_staged(operand));
   }
   if (gathers) registers += 16 + 2 * plan.vector;
-  if (plan.row_axes > 1) registers += held;
+  if (plan.row_axes > 1 && !plan.by_lines) registers += held;
   if (plan.schedule == Schedule::columns) registers += 4;
   return registers;
 }

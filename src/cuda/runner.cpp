@@ -32,11 +32,11 @@ std::int64_t piece_length(const Problem& problem, const Plan& plan) {
   }
   if (plan.cluster == 1) return plan.tile();
   // Even pieces that start on cache lines. Any team in a cluster holds a multiple of the grain.
-  const int grain = plan.schedule == Schedule::columns || plan.across > 1 ? 1 : 64;
+  std::int64_t grain = plan.schedule == Schedule::columns || plan.across > 1 ? 1 : 64;
+  if (plan.by_lines) grain = positions_in_a_step(problem, plan);
   const std::int64_t in_packs = problem.width - problem.width % plan.pack_positions();
   // Never 0, or every block would take itself for the first, which holds a ragged row's ends.
-  return std::max<std::int64_t>(1, ceil_divide(in_packs, std::int64_t{plan.cluster} * grain)) *
-         grain;
+  return std::max<std::int64_t>(1, ceil_divide(in_packs, plan.cluster * grain)) * grain;
 }
 
 DropoutArguments describe(const DropoutRule& rule) {
@@ -75,6 +75,7 @@ void describe(const Problem& problem, const Plan& plan, HostArguments& arguments
   arguments.width = problem.width;
   arguments.piece = piece_length(problem, plan);
   arguments.parts = plan.parts;
+  if (plan.by_lines) arguments.lines = static_cast<int>(plan.step() / problem.row[0].size);
   if (plan.has_stretches()) {
     arguments.stretch = stretch_of(problem, plan);
     arguments.tiles = ceil_divide(arguments.stretch, plan.block_rows());

@@ -111,7 +111,8 @@ TEST_P(Staged, OptionsOnEachElement) {
     call.options.softcap = 6;
     call.options.dropout = 0.2;
     call.spoils_excluded = true;
-    call.extras = {{Role::bias, {.layout = {.offset = 5}}}, {Role::mask, {}}, {Role::undropped, {}}};
+    call.extras = {
+        {Role::bias, {.layout = {.offset = 5}}}, {Role::mask, {}}, {Role::undropped, {}}};
     return call;
   });
 }
@@ -136,6 +137,32 @@ TEST_P(Staged, TheGradientOfABiasThatTheFirstAxisShares) {
     return call;
   });
   EXPECT_FALSE(plans.empty());
+}
+
+// Lines of 10 leave some members idle in each step, and 13 lines fill no whole number of steps.
+TEST_P(Staged, RowsOfTwoAxesGoByWholeLines) {
+  const DenseCall plain{.shape = {2, 13, 3, 10}, .dtype = DType::bf16, .options = {.dim = {1, 3}}};
+  DenseCall summing = plain;
+  summing.form = forms::softmax_from_x;
+  summing.options.dropout = 0.2;
+  summing.turns = 2;
+  summing.extras = {{Role::bias, {.shape = Shape{1, 13, 3, 10}}}, {Role::grad_bias, {}}};
+  const std::array<std::pair<DenseCall, Geometry>, 4> cases{
+      {{plain, {.members = 32}},
+       {plain, {.members = 16, .kept = 1, .vector = 2}},
+       {plain, {.members = 64, .cluster = 2}},
+       {summing, {.members = 32}}}};
+  for (int index = 0; index < std::ssize(cases); ++index) {
+    const Geometry& geometry = cases[index].second;
+    if (!takes(index, 1) || geometry.cluster > accelerator().gpu().info().max_cluster) continue;
+    CudaBackend backend(accelerator(), [&](const Problem& problem, const auto& device) {
+      if (problem.row.size() == 1) return std::optional<cuda::Plan>();
+      const std::optional<cuda::Plan> plan = cuda::Fitting(problem, device).fit(geometry);
+      EXPECT_TRUE(plan.value().by_lines);
+      return plan;
+    });
+    check(cases[index].first, backend);
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(, Staged, ::testing::ValuesIn(in_slices(accelerated_targets(), 3)),

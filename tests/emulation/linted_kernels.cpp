@@ -49,18 +49,18 @@ constexpr Plan turning = with({.recipe = {ops::Formula::softmax_grad_from_x, fal
                                {ops::grad_sink, Type::f32},
                                {ops::grad_temperature, Type::f32}});
 
-constexpr Plan staged = with({.recipe = {ops::Formula::softmax},
-                              .packed = {true, true, true},
-                              .staging = {Staging::rows, Staging::none, Staging::flat,
-                                          Staging::positions},
-                              .narrow = true,
-                              .dropout = ops::Dropout::bit_mask,
-                              .accumulate = true,
-                              .schedule = Schedule::staged},
-                             {{ops::source, Type::f16},
-                              {ops::out, Type::f32},
-                              {ops::side, Type::f16},
-                              {ops::keep, Type::counter}});
+constexpr Plan staged =
+    with({.recipe = {ops::Formula::softmax},
+          .packed = {true, true, true},
+          .staging = {Staging::rows, Staging::none, Staging::flat, Staging::positions},
+          .narrow = true,
+          .dropout = ops::Dropout::bit_mask,
+          .accumulate = true,
+          .schedule = Schedule::staged},
+         {{ops::source, Type::f16},
+          {ops::out, Type::f32},
+          {ops::side, Type::f16},
+          {ops::keep, Type::counter}});
 
 constexpr Plan split_columns = with({.recipe = {ops::Formula::softmax_grad_from_y},
                                      .real = Type::f64,

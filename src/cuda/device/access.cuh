@@ -40,7 +40,8 @@ class GlobalCursor {
   SOFTLIGHT_INLINE GlobalCursor(const ArgumentsOf<plan>& arguments, char* row_start, Index position)
       : axes_(arguments.axes),
         position_(static_cast<Integer>(position)),
-        origin_(ptx::pin(row_start + (is_linear ? along(position_) : 0))) {}
+        origin_(ptx::pin(row_start + (is_linear ? along(position_) : first_line()))),
+        pitch_(plan.by_lines ? bytes_along<plan, operand>(axes_[1], arguments.lines) : 0) {}
 
   /// Of element `index` of the pack at `offset`.
   [[nodiscard]] SOFTLIGHT_INLINE char* address(int offset, int index = 0) const {
@@ -48,6 +49,8 @@ class GlobalCursor {
     char* origin = origin_ + (columns ? bytes_along<plan, operand>(axes_[row_axes], index) : 0);
     const int steps = offset + (columns ? 0 : index);
     if constexpr (is_linear) return origin + along(steps);
+    constexpr unsigned step = plan.step();
+    if constexpr (plan.by_lines) return origin + offset / step * pitch_ + along(index);
     // Pinned, or the quotients of every load would sit in registers until its store.
     return origin + offset_of<plan, operand, row_axes>(ptx::pin(position_) + steps, axes_);
   }
@@ -100,15 +103,20 @@ class GlobalCursor {
   static constexpr int row_axes = plan.row_axes;
   static constexpr bool is_linear = row_axes == 1;
 
-  /// In bytes, along a row of one axis.
+  /// In bytes, along the fastest row axis.
   [[nodiscard]] SOFTLIGHT_INLINE Index along(Integer steps) const {
     constexpr bool is_unit = is_packed && plan.schedule != Schedule::columns;
     return is_unit ? Index{steps} * size : bytes_along<plan, operand>(axes_[0], steps);
   }
 
+  [[nodiscard]] SOFTLIGHT_INLINE Index first_line() const {
+    return plan.by_lines ? offset_of<plan, operand, row_axes>(position_, axes_) : 0;
+  }
+
   const AxisArguments* axes_;
   Integer position_;
   char* origin_;
+  Index pitch_;  // from one pack to the next, by lines
 };
 
 struct NoCursor {};

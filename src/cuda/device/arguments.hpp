@@ -71,6 +71,7 @@ struct Arguments {
   Index tiles;        // and groups of rows
   Divider by_tiles;
   Divider by_pieces;  // split: divides by `pieces`
+  int lines;          // see Plan::by_lines: in a step
   int pieces;         // split: blocks for each group of rows in this launch
   int parts;          // split: states for each row in the workspace
   Phase phase;

@@ -42,9 +42,9 @@ class Fragment {
     if constexpr (has_single_range) included_ = ptx::pin(inputs.singles_in_range(bounds_.left));
     SOFTLIGHT_UNROLL
     for (int pack = 0; pack < kept; ++pack) {
-      raw[pack] = has_single_range
-                      ? inputs.template fetch<vector>(pack * step, has(pack), included_ >> pack & 1U)
-                      : inputs.template fetch<vector>(pack * step, has(pack));
+      raw[pack] = has_single_range ? inputs.template fetch<vector>(pack * step, has(pack),
+                                                                   included_ >> pack & 1U)
+                                   : inputs.template fetch<vector>(pack * step, has(pack));
     }
     if constexpr (plan.parked > 0 && is_staged) {  // They wait where they are.
       staged_[ops::source] = access.template at<ops::source>(bounds.first);

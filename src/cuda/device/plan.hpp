@@ -29,12 +29,12 @@ enum class Schedule : unsigned char {
 
 /// The unbroken runs of memory that a staged operand has in a block's tile.
 enum class Staging : unsigned char {
-  none,       // threads reach it in global memory
-  flat,       // one, of rows that follow one another
-  slabs,      // one, of whole (row, fastest batch axis) matrices
+  none,         // threads reach it in global memory
+  flat,         // one, of rows that follow one another
+  slabs,        // one, of whole (row, fastest batch axis) matrices
   loose_slabs,  // the same, with gaps in it
-  rows,       // one for each row
-  positions,  // one for each position, across the rows
+  rows,         // one for each row
+  positions,    // one for each position, across the rows
 };
 
 /// A *pack* is `vector` elements that move in one access. The `members` threads of a block that
@@ -54,7 +54,7 @@ struct Plan {
   bool scaled = false;  // the gain is not 1
   bool capped = false;
   bool quick_cap = false;  // its tanh may have an absolute error
-  bool chained = false;  // Extras::chain is not 1
+  bool chained = false;    // Extras::chain is not 1
   bool sinks = false;
   ops::Dropout dropout = ops::Dropout::none;
   bool accumulate = false;
@@ -66,11 +66,12 @@ struct Plan {
   bool split = false;       // rows are read twice, tile by tile, instead of being held
   bool ragged = false;      // rows start or end between packs; those elements are held one by one
   bool turning = false;     // a team takes all the problem's turns, and sums `side` in registers
+  bool by_lines = false;    // rows have two axes, and a step covers whole lines of the faster one
   bool overwrites = false;  // staged: `out` takes the place of `source` in shared memory
   unsigned char vector = 1;
   unsigned char packs = 1;
-  unsigned char parked = 0;  // how many of the packs wait in shared memory, not in registers
-  short cluster = 1;  // blocks that share a row
+  unsigned char parked = 0;   // how many of the packs wait in shared memory, not in registers
+  unsigned char cluster = 1;  // blocks that share a row
   short across = 1;
   short repeats = 1;  // staged: rows that a team takes in turn
   short members = 1;
@@ -107,7 +108,8 @@ struct Plan {
   }
   /// Whether a block's rows must not cross from one stretch of `Arguments::stretch` to the next.
   [[nodiscard]] constexpr bool has_stretches() const {
-    return stages_by(Staging::slabs) || stages_by(Staging::loose_slabs) || stages_by(Staging::positions);
+    return stages_by(Staging::slabs) || stages_by(Staging::loose_slabs) ||
+           stages_by(Staging::positions);
   }
   [[nodiscard]] constexpr bool summarises() const { return recipe.stage != ops::Stage::finish; }
   /// Whether a row may turn out not to be worth reading.

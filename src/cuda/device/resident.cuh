@@ -17,7 +17,14 @@ SOFTLIGHT_INLINE void run_resident(const ArgumentsOf<plan>& arguments) {
   const auto row = static_cast<Index>(block / cluster * block_rows + team.row());
   const GlobalAccess<plan> access(arguments, row);
   const auto piece = static_cast<int>(arguments.piece);
-  const FragmentBounds bounds = RowBody<plan>(access, arguments.width).bounds(rank * piece, piece);
+  FragmentBounds bounds = RowBody<plan>(access, arguments.width).bounds(rank * piece, piece);
+  if constexpr (plan.by_lines) {  // Members beyond the last whole line of a step stay idle.
+    constexpr int step = plan.step();
+    constexpr int vector = plan.vector;
+    const int covered = arguments.lines * static_cast<int>(arguments.axes[0].size);
+    const int packs = (bounds.left + covered - 1) / covered;
+    bounds.left = team.member() * vector < covered ? packs * step : 0;
+  }
 
   const int turns = turn_count<plan>(arguments);
   SideSums<plan> sums;

@@ -26,7 +26,8 @@ class Rows : public GlobalAccess<plan> {
 
   SOFTLIGHT_INLINE explicit Rows(const GlobalAccess<plan>& access)
       : GlobalAccess<plan>(access),
-        generator_(access.arguments().dropout, draws && access.arguments().dropout.data != nullptr) {
+        generator_(access.arguments().dropout,
+                   draws && access.arguments().dropout.data != nullptr) {
     const ArgumentsOf<plan>& arguments = access.arguments();
     if constexpr (draws) generator_.pin_keys();
     SOFTLIGHT_UNROLL
@@ -76,7 +77,9 @@ class Rows : public GlobalAccess<plan> {
   [[nodiscard]] SOFTLIGHT_INLINE const ops::Extras<Real>& extras() const {
     return numbers_of<Real>(this->arguments()).extras;
   }
-  [[nodiscard]] SOFTLIGHT_INLINE const Range<Integer>& range(int lane) const { return ranges_[lane]; }
+  [[nodiscard]] SOFTLIGHT_INLINE const Range<Integer>& range(int lane) const {
+    return ranges_[lane];
+  }
 
   /// Which elements of a group dropout keeps.
   template <class Group, class Cursor>

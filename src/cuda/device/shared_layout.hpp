@@ -53,7 +53,9 @@ struct SharedLayout {
     const int rows = plan.staging[operand] == Staging::rows ? 1 : plan.block_rows();
     const int positions = plan.staging[operand] == Staging::positions ? 1 : plan.tile();
     const bool is_loose = plan.staging[operand] == Staging::loose_slabs;
-    return ((is_loose ? loose_elements(plan) : rows * positions) * staged_size(plan, operand) - 1) / pack_bytes + 2;
+    return ((is_loose ? loose_elements(plan) : rows * positions) * staged_size(plan, operand) - 1) /
+               pack_bytes +
+           2;
   }
 
   /// From one row's run to the next. An odd number of packs spreads the rows over the banks.

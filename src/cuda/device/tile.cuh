@@ -9,7 +9,8 @@ namespace softlight::cuda {
 template <Plan plan, ops::Operand operand>
 struct StagedCursor : StagedLine {
   /// Draws are only compared, so any 16-bit type holds them.
-  using Element = Pack<plan.type[operand] == Type::counter ? Type::f16 : Type{plan.type[operand]}, 1>;
+  using Element =
+      Pack<plan.type[operand] == Type::counter ? Type::f16 : Type{plan.type[operand]}, 1>;
 
   template <int count>
   [[nodiscard]] SOFTLIGHT_INLINE Element load(int offset, bool wanted = true,
@@ -78,7 +79,8 @@ class Tile {
   SOFTLIGHT_INLINE void load(const Rows<plan>& own) const {
     // A row that has the block to itself can be left unread.
     if (plan.block_rows() > 1 || own.are_read()) {
-      start_loads<ops::source, ops::grad, ops::bias, ops::second_bias, ops::mask, ops::class_weight>(own);
+      start_loads<ops::source, ops::grad, ops::bias, ops::second_bias, ops::mask,
+                  ops::class_weight>(own);
     }
     constexpr bool is_backward = plan.recipe.is_backward();
     if constexpr (for_results && plan.accumulate) start_loads<ops::out>(own);
@@ -147,7 +149,9 @@ class Tile {
   static constexpr int threads = plan.threads;
 
   static SOFTLIGHT_INLINE int thread() { return ptx::thread_index<plan.threads>(); }
-  static SOFTLIGHT_INLINE char* pointer(Address address) { return reinterpret_cast<char*>(address); }
+  static SOFTLIGHT_INLINE char* pointer(Address address) {
+    return reinterpret_cast<char*>(address);
+  }
 
   [[nodiscard]] SOFTLIGHT_INLINE GlobalAccess<plan> first() const {
     return {arguments_, first_row_, turn_};
@@ -243,7 +247,7 @@ class Tile {
         const Index offset = bytes_along<plan, operand>(arguments_.axes[0], position);
         const SharedAddress place = copy + position * position_pitch<operand>();
         const auto skew = static_cast<int>(place % pack_bytes);
-        visit(Run{(start + offset * widening<operand>) & -Address{pack_bytes}, place - skew, skew,
+        visit(Run{(start + offset * widening<operand>)&-Address{pack_bytes}, place - skew, skew,
                   skew + rows_ * size<operand>},
               slot % slots, 0);
       }
@@ -266,8 +270,7 @@ class Tile {
       sweep_positions<operand, pack_slots>(packs);
       sweep_positions<operand, end_slots>(ends);
     } else if constexpr (runs != Staging::rows) {
-      visit(run_of(global<operand>(first()), shared<operand>(first(), 0),
-                   run_bytes<operand>()));
+      visit(run_of(global<operand>(first()), shared<operand>(first(), 0), run_bytes<operand>()));
     } else if constexpr (plan.repeats == 1 && plan.across == 1) {
       if (thread() / lanes < rows_) visit(run_of_row<operand>(own, thread() / lanes));
     } else {
@@ -316,7 +319,8 @@ class Tile {
     Generator generator(arguments_.dropout, arguments_.dropout.data != nullptr);
     const auto block = [&](const Run& run, int slot, int /*first*/) SOFTLIGHT_LAMBDA {
       const auto [word] = generator.block(run.global / pack_bytes + slot);
-      ptx::store<pack_bytes>(run.shared + slot * pack_bytes, {{word[0], word[1], word[2], word[3]}});
+      ptx::store<pack_bytes>(run.shared + slot * pack_bytes,
+                             {{word[0], word[1], word[2], word[3]}});
     };
     for_each_slot<ops::keep, run_packs<ops::keep>, 0>(own, block, block);
   }
@@ -344,7 +348,8 @@ class Tile {
           ptx::store(pointer(run.global + offset), ptx::load<bytes>(run.shared + offset));
         }
       };
-      for_each_slot<operand, run_packs<operand> - 1, 2 * pack_bytes / bytes>(own, whole_packs, ends);
+      for_each_slot<operand, run_packs<operand> - 1, 2 * pack_bytes / bytes>(own, whole_packs,
+                                                                             ends);
     }
   }
 
