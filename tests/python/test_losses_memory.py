@@ -23,6 +23,27 @@ def test_a_shifted_view_is_kept_as_it_is(inplace, dtype, device):
     assert_all_close([whole.grad], [exact.grad])
 
 
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("compiled", [False, True])
+def test_few_classes_keep_nothing_for_each_row(reduction, compiled, device):
+    logits = torch.randn(3, 19, 40, 50, device=device, requires_grad=True)
+    target, kept = torch.randint(19, (3, 40, 50), device=device), []
+
+    def loss_of(logits):
+        return sl.cross_entropy(logits, target, dim=1, reduction=reduction)
+
+    torch.compiler.reset()
+    run = torch.compile(loss_of, fullgraph=True, backend="aot_eager") if compiled else loss_of
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t) or t, lambda t: t):
+        loss = run(logits)
+    assert {each.data_ptr() for each in kept if each.numel() > 1} == {
+        logits.data_ptr(),
+        target.data_ptr(),
+    }
+    right = functional.cross_entropy(logits.double(), target, reduction=reduction)
+    assert_all_close(*((each, *torch.autograd.grad(each.sum(), logits)) for each in (loss, right)))
+
+
 def test_overwritten_logits_cannot_be_used_by_autograd_again():
     logits = torch.randn(3, 5, requires_grad=True).tanh()  # which keeps its result
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):

@@ -65,12 +65,11 @@ class Output(NamedTuple):
         if self.flat is None:
             return shape
         each, plus, extra, divisor, least_removed = self.flat
+        removed = math.prod(shapes[self.like][axis] for axis in self.without)
+        if least_removed and removed < least_removed:
+            return (extra // divisor,)
         more = 0 if plus is None else math.prod(shapes[plus])
-        size = each * math.prod(shape) + more
-        if least_removed:  # Times 0 or 1, with no comparison, which would tie a symbol down.
-            removed = math.prod(shapes[self.like][axis] for axis in self.without)
-            size *= 1 - 1 // (removed // least_removed + 1)
-        return ((size + extra) // divisor,)
+        return ((each * math.prod(shape) + more + extra) // divisor,)
 
 
 class Description(NamedTuple):

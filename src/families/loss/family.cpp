@@ -37,6 +37,8 @@ constexpr auto options =
                {"return_lse", Kind::flag, 0},
                {"inplace_backward", Kind::flag, 0},
                {"row_major_gradient", Kind::flag, 0},  // as ATen's is
+               // A graph that serves any number of classes needs the largest state.
+               {"any_width", Kind::flag, 0},
            }));
 
 consteval int array(std::string_view name) { return place_of(arrays, name); }
@@ -124,7 +126,7 @@ Outputs outputs(const FamilyCall& call) {
   const bool may_have_several =
       !has_target && given.arrays.target &&
       given.arrays.target->shape.size() == call.arrays[logits].shape.size();
-  if (!given.options.shard && !may_have_several) {
+  if (!given.options.shard && !may_have_several && !call.settings.flag(option("any_width"))) {
     numbers.least_removed = LossRecord::least_recorded_classes;
   }
   if (record.picks > 0) numbers.plus = has_target ? array("target") : array("index");

@@ -101,8 +101,14 @@ def _recorded(op: Any, keys: Any, call: Call, as_released: bool = False) -> list
         for name, tensor in call.arrays.items()
         if tensor.is_floating_point() and fields[name].gradient != "none"
     }
-    asked = [output.name for output in describe_traced(call).outputs]
+    described = describe_traced(call)
+    asked = [output.name for output in described.outputs]
     wanted = tuple(name for name in call.family.inputs if name in inputs and records(inputs[name]))
+    # A hidden result may take another size than in an eager call, unless the caller asked for it.
+    if "any_width" in call.family.kinds and not (call.wanted or call.backward):
+        widths = (call.source().shape[axis] for axis in described.row_axes)
+        if any(type(size) is torch.SymInt for size in widths):
+            call = call.with_options(any_width=True)
     if not call.backward:
         call = call._replace(wanted=tuple(dict.fromkeys((*call.wanted, *wanted))))
     kept = describe_traced(call).saved if call.wanted else ()  # forward mode alone needs nothing
