@@ -32,7 +32,7 @@ inline constexpr int loss_factor_count = 6;
 /// A pass that ends its rows has at most one pick, and works out the gradient there beforehand.
 template <class Real>
 struct TargetFactors : LossFactors<Real> {
-  long long target;  // its position; -1 for none
+  long long target;  // its position; under 0 for none
   Real at_target;
 };
 
@@ -221,9 +221,9 @@ using RowFor = typename RowChoice<Math, recipe>::Type;
 /// shard; a score of NaN has spoilt the row's state already.
 template <class Math, class Real = typename Math::Real>
 SOFTLIGHT_INLINE Real recorded_pick(bool included, Real score) {
-  if (!included) return Math::nan();
   // NOLINTNEXTLINE(misc-redundant-expression): true but for NaN
-  return score == score ? score : Math::constant(0.0);
+  const Real number = score == score ? score : Math::constant(0.0);
+  return included ? number : Math::nan();
 }
 
 }  // namespace softlight::ops

@@ -84,7 +84,8 @@ class RowLoss {
     }
     if (recipe.is_backward() && !recipe.entropy) return;  // A logarithm is most of a row's cost.
     const Real live = whole.shift + Math::log1p(whole.rest);
-    offset_ = whole.live == zero() ? whole.fill : (whole.total > zero() ? live : Math::nan());
+    const Real unless_empty = whole.total > zero() ? live : Math::nan();
+    offset_ = whole.live == zero() ? whole.fill : unless_empty;
   }
 
   [[nodiscard]] SOFTLIGHT_INLINE Real logsumexp() const { return Plain::logsumexp(whole_); }
@@ -97,26 +98,35 @@ class RowLoss {
   /// A cross-entropy, or else a log-probability.
   [[nodiscard]] SOFTLIGHT_INLINE Real value(const Pick<Real>& pick) const {
     if (!recipe_.cross_entropy) return picked_log_probability(pick);
-    return pick.counted == zero() ? zero() : cross_entropy(pick, one());
+    return pick.counted == zero() ? zero() : cross_entropy<true>(pick, one());
   }
 
   [[nodiscard]] SOFTLIGHT_INLINE Real picked_log_probability(const Pick<Real>& pick) const {
     return pick.counted == zero() ? zero() : log_probability(pick.score, one());
   }
 
-  /// `any(mask)` tells whether that holds in some lane.
+  /// The same as `value`, but quicker where it is finite. `any(mask)` tells whether that holds in
+  /// some lane.
+  template <class Any>
+  [[nodiscard]] SOFTLIGHT_INLINE Real value(const Pick<Real>& pick, const Any& any) const {
+    if (!recipe_.cross_entropy) return picked_log_probability(pick);
+    const Real loss = finite_loss(pick);
+    if (!any(loss * zero() != zero())) return loss;
+    return loss * zero() == zero() ? loss : value(pick);
+  }
+
   template <class Any>
   [[nodiscard]] SOFTLIGHT_INLINE LossTerms<Real> terms(const Pick<Real>& pick,
                                                        const Any& any) const {
     const Real shrinkage = Math::constant(LossTerms<Real>::shrinkage);
-    const Real loss = value(pick);
-    Real shrunk = loss * shrinkage;
-    if (any(loss * zero() != zero())) {
-      const Real again = cross_entropy(pick, shrinkage);
-      // If that is small, a tiny share of an infinity has vanished.
-      shrunk = loss * zero() == zero() ? shrunk : (again * again > one() ? again : loss);
-    }
-    return {loss, pick.counted == zero() ? zero() : pick.weight, shrunk};
+    const Real weight = pick.counted == zero() ? zero() : pick.weight;
+    const Real usual = finite_loss(pick);
+    if (!any(usual * zero() != zero())) return {usual, weight, usual * shrinkage};
+    const Real loss = usual * zero() == zero() ? usual : value(pick);
+    const Real again = cross_entropy<true>(pick, shrinkage);
+    // If that is small, a tiny share of an infinity has vanished.
+    const Real shrunk = again * again > one() ? again : loss;
+    return {loss, weight, loss * zero() == zero() ? loss * shrinkage : shrunk};
   }
 
   /// The upstream gradient of minus a pick's log-probability, from that of the pick's `value`.
@@ -285,10 +295,19 @@ class RowLoss {
     return if_number(score, depth(score, factor) - factor * offset_, factor * excluded);
   }
 
+  /// A cross-entropy's `value`, if this is finite.
+  [[nodiscard]] SOFTLIGHT_INLINE Real finite_loss(const Pick<Real>& pick) const {
+    const Real loss = cross_entropy<false>(pick, one());
+    return pick.counted == zero() ? zero() : loss;
+  }
+
   /// Minus the sum of share * log-probability, from the sums of the shares and of their depths.
+  /// Unless it is `careful`, only a finite result is right.
+  template <bool careful>
   [[nodiscard]] SOFTLIGHT_INLINE Real cross_entropy(const Pick<Real>& pick, Real factor) const {
     const State<Real>& state = whole_.elements;
-    Real loss = if_number(offset_, zero(), offset_);  // even if the row's target has no weight
+    // Even if the row's target has no weight.
+    Real loss = careful || recipe_.soft ? if_number(offset_, zero(), offset_) : zero();
     if (recipe_.smooth) {
       const Real even = even_share(factor);
       loss += even == zero() ? zero() : even * state.mass * offset_ - even_depth(even);
@@ -298,8 +317,9 @@ class RowLoss {
       const Real more = own == zero() ? zero() : own * state.dot * offset_ - soft_depth(own);
       // Smoothing gives each class a share, so an infinity in its part stands for the whole.
       loss = loss == Math::infinity() ? loss : loss + more;
+    } else if (const Real share = own * pick.weight; !careful) {
+      loss -= (pick.score - pivot_) * (share * numbers_.sharpness) - share * offset_;
     } else {
-      const Real share = own * pick.weight;
       // PyTorch's way, where the fill is NaN, a share of 0 is multiplied in too.
       loss -= share + numbers_.empty_fill == zero() ? zero() : log_probability(pick.score, share);
     }

@@ -14,7 +14,8 @@ class RowEnds {
  public:
   using Real = RealOf<plan>;
 
-  /// Starts to load the classes. Only the `first_block` of those that share a row stores anything.
+  /// Starts to load what the rows need. Only the `first_block` of those that share a row stores
+  /// anything.
   SOFTLIGHT_INLINE RowEnds(const Rows<plan>& rows, bool first_block)
       : rows_(rows), first_block_(first_block) {
     if constexpr (has_classes) {
@@ -23,20 +24,36 @@ class RowEnds {
         classes_[slot] = rows.template row_value<ops::classes>(lane_of(slot), Index{0});
       }
     }
+    if constexpr (is_backward) {
+      const Real of_mean = upstream_of_mean();
+      SOFTLIGHT_UNROLL
+      for (int lane = 0; lane < lanes; ++lane) {
+        upstream_[lane] = {plan.has(ops::reduction)
+                               ? of_mean
+                               : rows.template row_value<ops::row_loss>(lane, Real{0}),
+                           rows.template row_value<ops::row_entropy>(lane, Real{0}),
+                           rows.template row_value<ops::grad_lse>(lane, Real{0})};
+      }
+    }
   }
 
   /// Call it before the team merges, after which the logits may be overwritten.
   template <class Access>
   SOFTLIGHT_INLINE void fetch_scores([[maybe_unused]] const Access& access) {
     if constexpr (has_classes) {
-      if (!is_backward && !has_rows()) return;
+      if (sharers < plan.members && !is_backward && !has_rows()) return;
       SOFTLIGHT_UNROLL
       for (int slot = 0; slot < slots; ++slot) {
-        const bool here = rows_.exists() && is_in_range(slot);
+        find_target(slot);
+        const Integer position = targets_[slot];
         if constexpr (plan.cluster == 1) {
-          scores_[slot] = fetch_score(access, rows_, lane_of(slot), classes_[slot], here);
+          scores_[slot] = fetch_score(access, rows_, lane_of(slot), position, position >= 0);
         } else {  // It may be staged in another block.
-          scores_[slot] = fetch_score(rows_, rows_, lane_of(slot), classes_[slot], here);
+          scores_[slot] = fetch_score(rows_, rows_, lane_of(slot), position, position >= 0);
+          // That block may overwrite it once it has this one's state, and a shuffle awaits it.
+          if constexpr (is_backward) {
+            scores_[slot] = ptx::shuffle(scores_[slot], ptx::thread_index<plan.threads>());
+          }
         }
       }
     }
@@ -56,6 +73,8 @@ class RowEnds {
       });
       if constexpr (has_classes) scores_[lane] = at(field_count);
     }
+    SOFTLIGHT_UNROLL
+    for (int lane = 0; has_classes && lane < lanes; ++lane) find_target(lane);
     return states;
   }
 
@@ -70,28 +89,18 @@ class RowEnds {
       const ops::Pick<Real> pick = pick_of(slot);
       store_if<ops::lse>(lane, loss.logsumexp());
       store_if<ops::row_entropy>(lane, loss.entropy());
-      store_if<ops::row_loss>(lane, loss.value(pick));
-      if constexpr (plan.has(ops::reduction)) {
-        sums = sums + loss.terms(pick, [](bool holds) SOFTLIGHT_LAMBDA { return holds; });
-      }
+      const auto any = [](bool holds) SOFTLIGHT_LAMBDA { return holds; };
+      if constexpr (plan.has(ops::row_loss)) store_if<ops::row_loss>(lane, loss.value(pick, any));
+      if constexpr (plan.has(ops::reduction)) sums = sums + loss.terms(pick, any);
     }
   }
 
   [[nodiscard]] SOFTLIGHT_INLINE FinishesOf<plan> backward(const StatesOf<plan>& states) const {
-    const Real of_mean = rows_.template row_value<ops::reduction>(0, Real{1});
-    // One load serves all rows of a mean.
-    const Real of_first =
-        Loss::of_mean(rows_.template row_value<ops::row_loss>(0, Real{0}), of_mean);
     FinishesOf<plan> finishes;
     SOFTLIGHT_UNROLL
     for (int lane = 0; lane < lanes; ++lane) {
-      const bool is_first = lane == 0 || plan.has(ops::reduction);
-      const ops::Upstream<Real> by{
-          is_first ? of_first : rows_.template row_value<ops::row_loss>(lane, Real{0}),
-          rows_.template row_value<ops::row_entropy>(lane, Real{0}),
-          rows_.template row_value<ops::grad_lse>(lane, Real{0})};
       const ops::Pick<Real> pick = pick_of(lane);
-      const auto gradients = loss_of(states.lane[lane], lane).gradients(by, pick);
+      const auto gradients = loss_of(states.lane[lane], lane).gradients(upstream_[lane], pick);
       if (first_block_ && Team<plan>::member() == 0) {
         store_if<ops::grad_sink>(lane, gradients.row.sink);
         store_if<ops::grad_temperature>(lane, gradients.row.temperature);
@@ -99,7 +108,7 @@ class RowEnds {
       auto& finish = finishes.lane[lane];
       finish = {gradients.row.factors, -1, 0};
       if constexpr (has_classes) {
-        if (!is_ignored(lane) && is_in_range(lane)) finish.target = classes_[lane];
+        finish.target = targets_[lane];
         finish.at_target = gradients.pick.applied_to(
             RowOf<plan>::gradient(finish, pick.score, 0, pick.weight, rows_.numbers(lane)));
       }
@@ -109,6 +118,9 @@ class RowEnds {
 
  private:
   using Loss = ops::RowLoss<Math<Real>>;
+  using Integer = IntegerOf<plan>;
+  static constexpr Integer ignored = -1;
+  static constexpr Integer out_of_range = -2;
   static constexpr int lanes = plan.lanes();
   static constexpr int field_count = plan.recipe.field_count();
   static constexpr bool has_classes = plan.has(ops::classes);
@@ -137,33 +149,49 @@ class RowEnds {
     return state;
   }
 
-  [[nodiscard]] SOFTLIGHT_INLINE bool is_ignored(int slot) const {
-    return classes_[slot] == rows_.arguments().picks.ignore_index;
-  }
-  [[nodiscard]] SOFTLIGHT_INLINE bool is_in_range(int slot) const {
+  /// The first use of a class, so it comes after the other loads are under way.
+  SOFTLIGHT_INLINE void find_target(int slot) {
     using Unsigned = unsigned long long;
-    return static_cast<Unsigned>(classes_[slot]) < static_cast<Unsigned>(rows_.arguments().width);
+    const auto& arguments = rows_.arguments();
+    const Index given = classes_[slot];
+    const bool in_range = static_cast<Unsigned>(given) < static_cast<Unsigned>(arguments.width);
+    const Integer position = in_range ? static_cast<Integer>(given) : out_of_range;
+    const bool counts = given != arguments.picks.ignore_index && rows_.exists();
+    targets_[slot] = ptx::pin(counts ? position : ignored);
+    if constexpr (plan.has(ops::target_weight)) {
+      weights_[slot] = shared_value<ops::target_weight>(
+          targets_[slot] * arguments.picks.weight_stride, targets_[slot] >= 0);
+    }
+  }
+
+  /// Of an operand that all rows share; 0 unless it is `wanted`.
+  template <ops::Operand operand>
+  [[nodiscard]] SOFTLIGHT_INLINE Real shared_value(Index place = 0, bool wanted = true) const {
+    const auto* data = static_cast<const char*>(rows_.arguments().data[operand]);
+    return static_cast<Real>(load_one<plan.type[operand]>(data, place, wanted));
+  }
+
+  [[nodiscard]] SOFTLIGHT_INLINE Real upstream_of_mean() const {
+    if constexpr (plan.has(ops::reduction) && plan.has(ops::row_loss)) {
+      return Loss::of_mean(shared_value<ops::row_loss>(), shared_value<ops::reduction>());
+    }
+    return 0;
   }
 
   [[nodiscard]] SOFTLIGHT_INLINE ops::Pick<Real> pick_of([[maybe_unused]] int slot) const {
-    constexpr bool soft = plan.recipe.soft;
-    ops::Pick<Real> pick{Math<Real>::nan(), 1, soft ? 1 : 0};
     if constexpr (has_classes) {
-      pick = {is_in_range(slot) ? scores_[slot] : 0, 1, is_ignored(slot) ? Real{0} : Real{1}};
+      const Real weight = plan.has(ops::target_weight) && targets_[slot] >= 0 ? weights_[slot] : 1;
+      const Real score = targets_[slot] == out_of_range ? 0 : scores_[slot];
+      return {score, weight, targets_[slot] == ignored ? Real{0} : Real{1}};
     }
-    if constexpr (plan.has(ops::target_weight)) {
-      const Index place = classes_[slot] * rows_.arguments().picks.weight_stride;
-      if (is_in_range(slot))
-        pick.weight = rows_.template row_value<ops::target_weight>(0, Real{1}, place);
-    }
-    return pick;
+    return {Math<Real>::nan(), 1, plan.recipe.soft ? 1 : 0};
   }
 
   [[nodiscard]] SOFTLIGHT_INLINE Loss loss_of(ops::State<Real> state, int slot) const {
     constexpr ops::Recipe recipe = plan.recipe;
     const int lane = lane_of(slot);
     if constexpr (has_classes) {
-      if (!is_ignored(slot) && !is_in_range(slot)) state.sum = Math<Real>::nan();
+      if (targets_[slot] == out_of_range) state.sum = Math<Real>::nan();
     }
     const auto numbers = sharers == 1 ? rows_.numbers(slot) : rows_.load_numbers(lane);
     auto whole = Loss::Plain::settle(state, numbers);
@@ -192,7 +220,10 @@ class RowEnds {
   const Rows<plan>& rows_;
   bool first_block_;
   Index classes_[slots] = {};
+  Integer targets_[slots] = {};  // their positions, or one of the two marks
   Real scores_[slots] = {};
+  Real weights_[slots] = {};
+  ops::Upstream<Real> upstream_[slots] = {};
 };
 
 /// For a block that will take `count` rows a few at a time, and would else wait for each one's

@@ -32,9 +32,15 @@ SOFTLIGHT_INLINE void add_weighted(
   }
 }
 
+struct NothingMeanwhile {
+  SOFTLIGHT_INLINE void operator()() const {}
+};
+
 /// The states of the warp's part of each row. The weights are left in the fragment.
-template <Plan plan>
-SOFTLIGHT_INLINE StatesOf<plan> summarise(Fragment<plan>& fragment, const Rows<plan>& rows) {
+/// `meanwhile()` runs once the fragment has arrived, and before the warp's last exchange.
+template <Plan plan, class Meanwhile = NothingMeanwhile>
+SOFTLIGHT_INLINE StatesOf<plan> summarise(Fragment<plan>& fragment, const Rows<plan>& rows,
+                                          const Meanwhile& meanwhile = {}) {
   using Row = RowOf<plan>;
   constexpr int lanes = plan.lanes();
   constexpr int sums = lanes * chain_count(plan);
@@ -47,6 +53,7 @@ SOFTLIGHT_INLINE StatesOf<plan> summarise(Fragment<plan>& fragment, const Rows<p
     SOFTLIGHT_UNROLL
     for (int lane = 0; lane < lanes; ++lane) max[lane] = Team<plan>::warp_max(max[lane]);
   }
+  meanwhile();
 
   ops::State<RealOf<plan>> running[sums];
   SOFTLIGHT_UNROLL
@@ -178,8 +185,9 @@ SOFTLIGHT_INLINE void run_held(Team<plan>& team, const Access& access, const Row
   } else if constexpr (plan.recipe.ends_rows) {
     RowEnds<plan> ends(rows, first_block);
     Fragment<plan> fragment(access, rows, bounds);
-    ends.fetch_scores(access);
-    const StatesOf<plan> states = team.merge(summarise(fragment, rows), rows);
+    // Any earlier, and the compiler makes the logits' loads wait for the classes.
+    const auto fetch_scores = [&]() SOFTLIGHT_LAMBDA { ends.fetch_scores(access); };
+    const StatesOf<plan> states = team.merge(summarise(fragment, rows, fetch_scores), rows);
     if constexpr (writes_elements) {
       store_results<false>(fragment, access, rows, ends.backward(states), sums);
     } else {

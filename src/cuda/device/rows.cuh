@@ -108,8 +108,13 @@ class Rows : public GlobalAccess<plan> {
       return this->template row_value<ops::record>(lane, Real{0}, ops::loss_factor_count - 1) == 1;
     }
     const ops::Picks& picks = this->arguments().picks;
+    if constexpr (plan.recipe.ends_rows && plan.has(ops::classes)) {
+      // With no branch, the row's other numbers need not wait for this one.
+      const Index given = load_one<plan.type[ops::classes]>(
+          this->template start<ops::classes>(lane), 0, picks.skips_ignored && this->exists());
+      return given != picks.ignore_index || !picks.skips_ignored;
+    }
     if (!picks.skips_ignored) return true;
-    if constexpr (plan.recipe.ends_rows) return class_of(lane, 0) != picks.ignore_index;
     SOFTLIGHT_UNROLL_BY(1)
     for (Index pick = 0; pick < picks.count; ++pick) {
       if (class_of(lane, pick) != picks.ignore_index) return true;
