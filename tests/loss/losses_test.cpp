@@ -53,6 +53,23 @@ TEST_P(Losses, TheSameBitsOnEveryRun) {
   for (const LossCase& call : share(family_count)) EXPECT_TRUE(same_bits(check(call), check(call)));
 }
 
+// The counts lie beside those at which more threads share a row's picks. Classes repeat.
+TEST_P(Losses, ManyPicks) {
+  for (const std::int64_t picks : {9, 65, 300}) {
+    const Shape shape{5, target().width};
+    LossCase call{.scores = {.shape = shape, .dtype = DType::bf16, .in_place = true},
+                  .loss = Loss::log_probs,
+                  .operands = {{Role::target, {.shape = Shape{shape[0], picks}}}}};
+    // The first row has a peak, which it picks again and again.
+    const HostArrays usual = make_arrays(call);
+    Values& logits = call.scores.x.values = usual.at(Role::x).values();
+    Values& classes = call.operands[Role::target].values = usual.at(Role::target).values();
+    logits[7] = 40;
+    for (std::int64_t pick = 0; pick < picks; pick += 4) classes[pick] = 7;
+    check(laid_out(call, target()));
+  }
+}
+
 TEST_P(Losses, AClassOutOfRangeSpoilsOnlyItsRowOrIsRefused) {
   const auto width = static_cast<double>(target().width);
   for (LossCase call : share(family_count)) {

@@ -60,7 +60,7 @@ class PickFactors {
       : rows_(rows), position_(position) {
     if constexpr (!reads_records) {
       return;
-    } else if constexpr (plan.schedule != Schedule::columns && plan.members >= warp_size) {
+    } else if constexpr (lanes == 1 && plan.across == 1 && plan.members >= warp_size) {
       find_by_warp();
     } else {
       SOFTLIGHT_UNROLL_BY(1)
@@ -78,12 +78,8 @@ class PickFactors {
     if constexpr (reads_records) {
       if ((packs_with_picks_ >> (static_cast<unsigned>(pack_offset) / step) & 1U) == 0) return;
       SOFTLIGHT_UNROLL_BY(1)
-      for (Index round = first_round_; round <= last_round_; round += warp_size) {
-        SOFTLIGHT_UNROLL_BY(1)
-        for (unsigned places = places_; places != 0; places &= places - 1) {
-          const Index pick = round + ptx::lowest_bit(places);
-          if (pick < rows_.arguments().picks.count) apply_pick(gradients, pack_offset, pick);
-        }
+      for (Index pick = first_; pick <= last_; pick = candidate_after(pick)) {
+        apply_pick(gradients, pack_offset, pick);
       }
     } else if constexpr (plan.has(ops::classes)) {
       constexpr bool is_short = plan.recipe.stage == ops::Stage::whole;
@@ -120,29 +116,55 @@ class PickFactors {
   /// The warp shares a row. Each thread looks at one pick of a round, and all at those that lie
   /// near.
   SOFTLIGHT_INLINE void find_by_warp() {
-    const Index count = rows_.arguments().picks.count;
+    constexpr Type type = plan.type[ops::classes];
+    constexpr int at_once = 2;
+    const auto& arguments = rows_.arguments();
+    const int own = ptx::thread_index<plan.threads>() % warp_size;
+    const Index count = rows_.exists() ? arguments.picks.count : 0;
+    const Index pitch = arguments.picks.stride * size_of(type);
+    const char* next = rows_.template start<ops::classes>() + own * pitch;
     const Index begin = ptx::shuffle(position_, 0);
     const unsigned long long span = ptx::shuffle(position_, warp_size - 1) + tile - begin;
     SOFTLIGHT_UNROLL_BY(1)
-    for (Index round = 0; round < count; round += warp_size) {
-      const Index own = round + ptx::thread_index<plan.threads>() % warp_size;
-      const unsigned long long position = rows_.pick_position(0, lesser(own, count - 1));
-      SOFTLIGHT_UNROLL_BY(1)
-      for (unsigned near = ptx::ballot(own < count && position - begin < span); near != 0;
-           near &= near - 1) {
-        const int place = ptx::lowest_bit(near);
-        note(round + place, ptx::shuffle(position, place));
+    for (Index first = 0; first < count; first += at_once * warp_size) {
+      const int left = static_cast<int>(lesser<Index>(count - first, at_once * warp_size)) - own;
+      unsigned long long positions[at_once];
+      SOFTLIGHT_UNROLL
+      for (int round = 0; round < at_once; ++round, next += warp_size * pitch) {
+        const Index given = load_one<type>(next, 0, round * warp_size < left);
+        positions[round] = static_cast<unsigned long long>(given) - arguments.start;
+      }
+      SOFTLIGHT_UNROLL
+      for (int round = 0; round < at_once; ++round) {
+        unsigned near = ptx::ballot(round * warp_size < left && positions[round] - begin < span);
+        SOFTLIGHT_UNROLL_BY(1)
+        for (; near != 0; near &= near - 1) {
+          const int place = ptx::lowest_bit(near);
+          note(first + round * warp_size + place, ptx::shuffle(positions[round], place));
+        }
       }
     }
   }
 
+  /// Picks come in order.
   SOFTLIGHT_INLINE void note(Index pick, unsigned long long position) {
     const unsigned long long offset = position - position_;
     if (offset >= tile || static_cast<unsigned>(offset) % step >= pack_positions) return;
+    if (packs_with_picks_ == 0) {
+      first_ = pick;
+    } else if (last_ != first_) {
+      between_ |= 1U << last_ % warp_size;
+    }
+    last_ = pick;
     packs_with_picks_ |= Bits{1} << (static_cast<unsigned>(offset) / step);
-    last_round_ = pick & -Index{warp_size};
-    if (places_ == 0) first_round_ = last_round_;
-    places_ |= 1U << (pick - last_round_);
+  }
+
+  /// The next pick that may be this thread's.
+  [[nodiscard]] SOFTLIGHT_INLINE Index candidate_after(Index pick) const {
+    if (pick == last_) return pick + 1;
+    const unsigned long long twice = (between_ + 0ULL) << warp_size | between_;
+    const auto ahead = static_cast<unsigned>(twice >> (pick + 1) % warp_size);
+    return ahead == 0 ? last_ : lesser<Index>(last_, pick + 1 + ptx::lowest_bit(ahead));
   }
 
   template <int count>
@@ -155,11 +177,11 @@ class PickFactors {
       const ops::PickFactor<Real> factor{
           rows_.template row_value<ops::record>(lane, Real{0}, place),
           rows_.template row_value<ops::record>(lane, Real{0}, place + 1)};
+      // Pinned, or the compiler indexes the gradients, and they leave the registers.
+      const unsigned bit = ptx::pin(1U << (static_cast<unsigned>(within) + lane));
       SOFTLIGHT_UNROLL
-      for (int index = 0; index < count; ++index) {
-        if (static_cast<unsigned>(index) == static_cast<unsigned>(within) + lane) {
-          gradients[index] = factor.applied_to(gradients[index]);
-        }
+      for (int index = lane; index < count; index += lanes) {
+        if ((bit >> index & 1U) != 0) gradients[index] = factor.applied_to(gradients[index]);
       }
     }
   }
@@ -167,10 +189,10 @@ class PickFactors {
   const Rows<plan>& rows_;
   Index position_;
   Bits packs_with_picks_ = 0;  // a bit for each
-  // The picks come in rounds of a warp's size. This thread's are at these places of these rounds.
-  unsigned places_ = 0;
-  Index first_round_ = 0;
-  Index last_round_ = 0;
+  // This thread's first and last picks, and a bit for each other's number modulo 32.
+  Index first_ = 0;
+  Index last_ = 0;
+  unsigned between_ = 0;
 };
 
 }  // namespace softlight::cuda
