@@ -3,6 +3,7 @@ softlight_test(loss_tests
     cases.cpp
     executor.cpp
     extremes_test.cpp
+    few_classes_test.cpp
     huge_test.cpp
     limits_test.cpp
     loss_case.cpp

@@ -39,8 +39,9 @@ class LossExpectation {
     if (!call.is_reduced() || options_.reduction != Reduction::mean) return;
     Sum denominator;
     for (std::size_t row = 0; row < rows_.count(); ++row) {
-      if (ignored_[row] || has_bad_class(row)) continue;
-      denominator.add(places_[row].empty() ? 1 : weight_[class_at(places_[row][0])]);
+      if (ignored_[row]) continue;
+      const bool has_weight = !places_[row].empty() && !has_bad_class(row);
+      denominator.add(has_weight ? weight_[class_at(places_[row][0])] : 1);
     }
     denominator_ = denominator.value();
   }
