@@ -1,8 +1,12 @@
 // Losses over few classes, which the backward pass sums again, and the sums over their many rows.
+#include <bit>
+
 #include "families/loss/checks.hpp"
 #include "loss/cases.hpp"
 #include "loss/fixture.hpp"
 #include "loss/loss_reference.hpp"
+#include "softlight/prepare.hpp"
+#include "support/required.hpp"
 
 namespace softlight::test {
 namespace {
@@ -27,6 +31,15 @@ TEST_P(OtherWidths, EveryFormulaAndOption) {
     check(call);
     check(with_hard_rows(call));
   }
+}
+
+// A sum over fewer recorded rows is left to the per-row step.
+TEST_P(OtherWidths, AMeanOverSeveralGroupsOfRecordedRows) {
+  const std::int64_t width = std::max(target().width, least_recorded + 45);
+  check(laid_out({.scores = {.shape = {264, width}, .dtype = DType::bf16},
+                  .options = {.reduction = Reduction::mean},
+                  .spoils_ignored = true},
+                 target()));
 }
 
 INSTANTIATE_TEST_SUITE_P(, OtherWidths, ::testing::ValuesIn(schedule_targets()), target_name);
@@ -138,6 +151,22 @@ TEST_P(ManyRows, TheMeanOfMillionsKeepsItsDigits) {
 
 INSTANTIATE_TEST_SUITE_P(, ManyRows, ::testing::Values(cpu_target(), Target{"gpu", Machine::gpu}),
                          target_name);
+
+TEST(WorkspaceOfALoss, IsEmptyForASmallBatch) {
+  if (const std::string why = lacks_nvrtc(); !why.empty()) GTEST_SKIP() << why;
+  const Context gpu = prepare("sm_90");
+  const auto array = [](std::uintptr_t number, DType dtype, const Dims& shape) {
+    return View(std::bit_cast<void*>(number << 32), dtype, shape);
+  };
+  LossArrays arrays{.logits = array(1, DType::f32, {256, 1000}),
+                    .target = array(2, DType::i64, {256}),
+                    .out = array(3, DType::f32, {})};
+  arrays.state = array(4, DType::f64, {loss_state_size(Loss::cross_entropy, arrays)});
+  EXPECT_EQ(loss_workspace_size(Loss::cross_entropy, arrays, {}, gpu), 0);
+  arrays.grad = std::exchange(arrays.out, std::nullopt);
+  arrays.dx = array(5, DType::f32, {256, 1000});
+  EXPECT_EQ(loss_workspace_size(Loss::cross_entropy_backward, arrays, {}, gpu), 0);
+}
 
 TEST(StateOfFewClasses, NeedsRoomOnlyForTheFactorOfAMean) {
   for (const std::int64_t width : {least_recorded - 1, least_recorded}) {

@@ -98,7 +98,7 @@ void LossCall::place_forward(ProblemBuilder& builder, const LossArrays& arrays,
     reserve(&LossRows::partials, DType::f64, record_.state_size);
   }
   place_records(builder, nullptr);
-  if (runs_rows_ && is_summed) {
+  if (runs_rows_ && is_summed && count_groups(rows_.rows) > 1) {
     const std::int64_t numbers = ops::LossTerms<double>::count * count_groups(rows_.rows);
     reserve(&LossRows::group_sums, DType::f64, numbers);
   }

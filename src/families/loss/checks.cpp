@@ -6,6 +6,7 @@
 
 #include "core/operation.hpp"
 #include "core/shard.hpp"
+#include "families/loss/rows.hpp"
 
 namespace softlight {
 namespace {
@@ -105,6 +106,10 @@ LossRecord::LossRecord(Loss loss, const LossArrays& arrays, const LossOptions& o
   state_size = count_numbers(shape, axis, size) + (is_mean ? 1 : 0);
   ends_rows = !options.shard && rows > 0 && (picks == 1 || !arrays.target || recipe.soft);
   is_recomputed = ends_rows && shape[axis] < least_recorded_classes;
+  // One group's sum takes a GPU two launches either way, but the per-row step needs no workspace.
+  const bool sums_one_group = loss == Loss::cross_entropy && options.reduction != Reduction::none &&
+                              count_groups(rows) == 1;
+  if (sums_one_group && !is_recomputed && !options.scores.lse) ends_rows = false;
 }
 
 std::int64_t loss_state_size(Loss loss, const LossArrays& arrays, const LossOptions& options) {

@@ -147,7 +147,9 @@ void refuse_stray(const LossRows& job, std::int64_t first, std::int64_t rows) {
 void run(const LossRows& job, const Context& context) {
   constexpr std::int64_t elements_as_dear_as_a_row = 64;
   constexpr std::int64_t elements_as_dear_as_a_pick = 4;
+  LossTerms only_group;
   auto* sums = reinterpret_cast<LossTerms*>(job.group_sums.data);
+  if (sums == nullptr && job.has_total()) sums = &only_group;
   // Without a sum, no bits depend on the groups.
   const std::int64_t groups = sums != nullptr ? count_groups(job.rows) : std::max(job.rows, 1LL);
   const std::int64_t group_rows = (job.rows - 1) / groups + 1;

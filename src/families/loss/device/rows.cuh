@@ -99,10 +99,12 @@ SOFTLIGHT_INLINE void loss_forward(const LossArguments& arguments) {
   WideTerms sums;
   for_own_rows<members>(arguments,
                         [&](const auto& row) SOFTLIGHT_LAMBDA { sums = sums + row.forward(); });
-  char* const terms = arguments.job.group_sums.data;
-  if (terms == nullptr) return;
+  const ops::LossRows& job = arguments.job;
+  if (!job.has_total()) return;
   sums = LossTeam<loss_threads>::sum(sums);
-  if (ptx::thread_index<loss_threads>() == 0) store_block_terms(terms, sums);
+  if (ptx::thread_index<loss_threads>() != 0) return;
+  if (job.group_sums.data != nullptr) return store_block_terms(job.group_sums.data, sums);
+  ops::store_total<Math<double>, DeviceMemory>(job.total, sums);
 }
 
 template <int members>

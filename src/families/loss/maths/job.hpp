@@ -55,13 +55,17 @@ struct LossRows {
   RowArray partials;  // the records to read,
   Records records;
   RowArray state;       // and where they go when merged, if elsewhere
-  RowArray group_sums;  // LossTerms for each group
+  RowArray group_sums;  // LossTerms for each group, if there are several
   RowArray factors;
   RowArray sink_terms;
   RowArray temperature_terms;
 
   int axis_count = 0;
   Axis axes[most_axes];  // from the fastest
+
+  [[nodiscard]] SOFTLIGHT_INLINE bool has_total() const {
+    return total.kind != LossTotal::Kind::none && !recipe.is_backward();
+  }
 
   /// Where a row's values lie in each array.
   SOFTLIGHT_INLINE void locate(long long row, long long (&offsets)[array_count]) const {

@@ -1,5 +1,5 @@
-// The per-row step, in f64, for the losses that cannot end their rows in the pass: those on shards
-// and those with several picks. Forward, it goes from the records of a row's shards to its results;
+// The per-row step, in f64, for the losses that do not end their rows in the pass; see
+// LossRecord::ends_rows. Forward, it goes from the records of a row's shards to its results;
 // backward, from the upstream gradients to the factors of the pass over its elements.
 //
 // `Math` is as in core/maths/loss.hpp, for double. `Memory` moves single elements of any Stored
