@@ -59,7 +59,8 @@ struct LossArrays {
   std::optional<View> entropy = std::nullopt;
 
   /// What a forward call leaves for the backward call, which only reads it: f64, row-major, of
-  /// shape (loss_state_size). A forward call can do without.
+  /// shape (loss_state_size). A forward call can do without. Under 256 classes, with one target a
+  /// row and no shard, a shape of (1) will do for a mean, and else one of (0).
   std::optional<View> state = std::nullopt;
 
   /// Backward: the gradients with respect to `out` and `entropy`. An absent one counts as 0.
