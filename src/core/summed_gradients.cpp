@@ -119,8 +119,12 @@ void SummedGradients::choose_turns(std::int64_t least_terms) {
       turn_axis_ = index;
     }
   }
-  turns_ = std::clamp<std::int64_t>(pass_.rows * pass_.width / least_terms, 1,
-                                    std::min(longest, most_turns));
+  const std::int64_t most = std::min(longest, most_turns);
+  const auto wanted = std::clamp<std::int64_t>(pass_.rows * pass_.width / least_terms, 1, most);
+  // What is left over takes one more pass and more terms, which some more turns may spare.
+  turns_ = wanted;
+  while (turns_ < std::min(most, 2 * wanted) && longest % turns_ != 0) ++turns_;
+  if (longest % turns_ != 0) turns_ = wanted;
 }
 
 std::size_t SummedGradients::reserve(Problem& layout, ops::Operand gradient) {

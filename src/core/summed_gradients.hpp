@@ -29,8 +29,8 @@ class SummedGradients {
             call.has(ops::grad_temperature));
   }
 
-  /// `call` is what `describe` gave. Turns leave fewer rows to work on at once, so they do not take
-  /// the number of bias terms under `least_terms`.
+  /// `call` is what `describe` gave. Turns leave fewer rows to work on at once, so they leave about
+  /// `least_terms` bias terms, and no fewer than half as many.
   SummedGradients(const Problem& call, std::int64_t least_terms);
 
   /// A multiple of 16.

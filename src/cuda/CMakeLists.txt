@@ -2,6 +2,7 @@ target_sources(softlight_internal PRIVATE
   backend.cpp
   candidates.cpp
   fitting.cpp
+  geometry_rules.cpp
   kernel_source.cpp
   packing.cpp
   planner.cpp

@@ -48,7 +48,7 @@ bool suits_quick_cap(const Plan& plan, const Problem& problem) {
 bool has_legal_team(const Plan& plan) {
   const bool alone = plan.threads == plan.team_threads();
   if ((plan.split || plan.cluster > 1) && (!alone || plan.team_warps() == 1)) return false;
-  if (plan.split && plan.cluster > 1) return false;
+  if (plan.split && (plan.cluster > 1 || plan.schedule == Schedule::staged)) return false;
   if (plan.schedule == Schedule::resident && plan.across > 1) return false;
   if (plan.repeats > 1 && (plan.schedule != Schedule::staged || plan.team_warps() > 1))
     return false;
@@ -115,17 +115,17 @@ std::optional<Plan> Fitting::fit(const Geometry& geometry) const {
 
   if (!has_legal_team(plan)) return std::nullopt;
   const auto completes = [&] {
-    return choose_packs(plan, geometry) && choose_access(plan, geometry) && choose_occupancy(plan);
+    return choose_packs(plan, geometry) && choose_access(plan) && choose_occupancy(plan);
   };
   // Without turning, the runner launches the kernel once for each turn.
-  plan.turning = problem.turns.size > 1 && plan.holds_whole_rows() && plan.repeats == 1;
+  plan.turning = problem.turns.size > 1 && !plan.split && plan.repeats == 1;
   plan.turning = plan.turning && completes() && !plan.ragged;
   if (!plan.turning && !completes()) return std::nullopt;
   if (plan.split) plan.parts = choose_parts(plan, geometry.split_blocks);
   return plan;
 }
 
-bool Fitting::choose_access(Plan& plan, const Geometry& geometry) const {
+bool Fitting::choose_access(Plan& plan) const {
   const bool columns = plan.schedule == Schedule::columns;
   for (int operand = 0; operand < ops::element_operand_count; ++operand) {
     plan.packed[operand] = packing.is_packed(operand, plan.vector, columns);
@@ -135,7 +135,7 @@ bool Fitting::choose_access(Plan& plan, const Geometry& geometry) const {
   }
   if (columns) return plan.vector <= packing.column_vector;
   if (plan.schedule == Schedule::staged) {
-    choose_staging(problem, plan, geometry.unstaged);
+    choose_staging(problem, plan);
     const auto is_staged = [&](ops::Operand operand) {
       return plan.is_staged(operand) || !plan.has(operand);
     };

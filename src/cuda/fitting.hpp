@@ -30,12 +30,21 @@ class Fitting {
   const Packing packing;
 
  private:
-  [[nodiscard]] bool choose_access(Plan& plan, const Geometry& geometry) const;
+  [[nodiscard]] bool choose_access(Plan& plan) const;
   [[nodiscard]] bool choose_packs(Plan& plan, const Geometry& geometry) const;
   [[nodiscard]] int choose_parts(const Plan& plan, int split_blocks) const;
   [[nodiscard]] bool choose_occupancy(Plan& plan) const;
 
   Plan work_;  // the fields that no geometry changes
 };
+
+/// Whether it is the kind of call that the tuner measures.
+inline bool is_plain(const Fitting& fitting) {
+  return !fitting.has_element_options() && !fitting.problem.recipe.is_loss();
+}
+
+inline bool sums_side(const Problem& problem) {
+  return problem.has(ops::side) && problem.recipe.is_backward();
+}
 
 }  // namespace softlight::cuda

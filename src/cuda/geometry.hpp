@@ -23,7 +23,6 @@ struct Geometry {
   /// launch for each multiprocessor; or in the finish stage, the tiles for each block.
   int tile_packs = 0;
   int split_blocks = 0;
-  unsigned unstaged = 0;  // probe
 
   bool operator==(const Geometry&) const = default;
 };

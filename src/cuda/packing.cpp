@@ -13,7 +13,6 @@ namespace {
 
 using Bits = std::uint64_t;
 
-constexpr int sector_bytes = 32;
 constexpr int max_vector = pack_bytes / 2;
 
 /// The largest power of two up to `most` that divides all the numbers that were or-ed into `bits`.
@@ -34,16 +33,6 @@ Bits element_address(const Buffer& buffer) {
   return (reinterpret_cast<std::uintptr_t>(buffer.data) >> std::countr_zero(size)) + buffer.origin;
 }
 
-/// Whether each row starts where the last ends. Other operands may have kept such axes apart.
-bool follows_on(const AxisList& batch, int operand, std::int64_t width) {
-  std::int64_t expected = width;
-  for (const Axis& axis : batch) {
-    if (axis.size > 1 && axis.stride[operand] != expected) return false;
-    expected *= axis.size;
-  }
-  return true;
-}
-
 /// The widest packs that `offsets` leave aligned. A pack of over 16 bytes moves 16 at a time.
 int widest_pack(const Buffer& buffer, Bits offsets) {
   const int vector = common_vector(offsets, max_vector);
@@ -52,6 +41,14 @@ int widest_pack(const Buffer& buffer, Bits offsets) {
 }
 
 }  // namespace
+
+bool follows_on(std::span<const Axis> axes, int operand, std::int64_t length) {
+  for (const Axis& axis : axes) {
+    if (axis.size > 1 && axis.stride[operand] != length) return false;
+    length *= axis.size;
+  }
+  return true;
+}
 
 Packing::Packing(const Problem& problem) {
   const int lead = problem.lead();

@@ -2,10 +2,17 @@
 #pragma once
 
 #include <array>
+#include <span>
 
 #include "core/problem.hpp"
 
 namespace softlight::cuda {
+
+inline constexpr int sector_bytes = 32;  // the least that memory moves
+
+/// Whether these axes step through runs of `length` elements with no gap. Other operands may have
+/// kept them from merging.
+bool follows_on(std::span<const Axis> axes, int operand, std::int64_t length);
 
 /// Vector widths are powers of two, counted in elements.
 struct Packing {

@@ -5,6 +5,8 @@
 #include <optional>
 
 #include "cuda/fitting.hpp"
+#include "cuda/geometry_rules.hpp"
+#include "cuda/staging.hpp"
 
 namespace softlight::cuda {
 namespace {
@@ -12,12 +14,6 @@ namespace {
 template <class Table>
 Geometry look_up(const Table& table, std::int64_t size) {
   return table[std::min<std::size_t>(octave_of(size), table.size() - 1)];
-}
-
-/// Staging reads whole rows, which costs nothing extra only while they are this short.
-bool may_stage(const Problem& problem, const Packing& packing) {
-  constexpr int memory_access_bytes = 64;
-  return !problem.has_range() || problem.width <= memory_access_bytes / packing.element_size;
 }
 
 class Planner {
@@ -43,7 +39,7 @@ class Planner {
     Geometry geometry = vector > 1 ? resident_geometry(vector) : staged_geometry();
     geometry.schedule = Schedule::resident;
     geometry.repeats = 1;
-    return grow(geometry) ? geometry : split_rows_geometry(vector);
+    return grow(geometry, most_elements_) ? geometry : split_rows_geometry(vector);
   }
 
   [[nodiscard]] Geometry staged_geometry() const { return look_up(tables_.staged, problem_.width); }
@@ -52,37 +48,49 @@ class Planner {
   [[nodiscard]] int elements_for_a_thread() const {
     if (!fitting_.has_element_options()) return max_packs * packing_.full_vector;
     // A bias's gradient takes as many registers again.
-    const bool sums_side = problem_.has(ops::side) && problem_.recipe.is_backward();
-    return std::max(tables_.option_elements / (sums_side ? 2 : 1), packing_.full_vector);
+    return std::max(tables_.option_elements / (sums_side(problem_) ? 2 : 1), packing_.full_vector);
   }
 
   [[nodiscard]] Plan plan_rows() const {
-    const bool whole_packs = packing_.aligned_vector == packing_.full_vector;
-    const bool short_rows = problem_.width <= tables_.staged_up_to;
-    // Lone 16-bit elements are too small to keep the memory system busy.
-    const bool tiny_packs = packing_.in_phase_vector * packing_.element_size < 4;
-    // One block of draws serves a whole pack, but only one staged element.
-    const bool fills_a_team = problem_.width >= 4 * std::int64_t{packing_.full_vector};
-    const bool draws_in_packs = problem_.has(ops::keep) && fills_a_team && !tiny_packs;
-    if (!whole_packs && !draws_in_packs && may_stage(problem_, packing_) &&
-        (short_rows ? packing_.flat : tiny_packs && packing_.contiguous_rows)) {
-      Geometry geometry = staged_geometry();
-      geometry.schedule = Schedule::staged;
-      if (!packing_.flat) geometry.threads = std::max(geometry.members, warp_size);
-      if (const auto plan = hold(geometry)) return *plan;
-    }
+    if (const auto plan = staged_rows()) return *plan;
     if (const auto plan = one_pass()) return *plan;
+    if (const auto plan = hold(is_plain(fitting_) ? plain_rows() : other_rows())) return *plan;
+    return fitting_.fit(split_rows_geometry(packing_.in_phase_vector)).value();
+  }
+
+  [[nodiscard]] std::optional<Plan> staged_rows() const {
+    if (packing_.aligned_vector == packing_.full_vector || !packing_.contiguous_rows)
+      return std::nullopt;
+    const bool is_short = problem_.width <= tables_.staged_up_to;
+    const bool is_tuned = is_plain(fitting_) && packing_.flat;
+    if (!(is_tuned && (is_short || packing_.in_phase_vector > 1) ? is_short
+                                                                 : suits_staged_rows(fitting_))) {
+      return std::nullopt;
+    }
+    Geometry geometry = staged_rows_geometry(fitting_);
+    // The table parks what registers cannot hold.
+    const bool is_long = geometry.cluster > 1 && geometry.members > 256;
+    if (is_plain(fitting_) && ((is_tuned && is_short) || is_long)) geometry = staged_geometry();
+    geometry.schedule = Schedule::staged;
+    return hold(geometry);
+  }
+
+  [[nodiscard]] Geometry plain_rows() const {
     Geometry geometry = resident_geometry(packing_.in_phase_vector);
     // Ragged rows need a member for each element at their ends.
     if (geometry.vector > packing_.aligned_vector && geometry.members < 2 * geometry.vector) {
-      if (fills_a_team) {
+      if (problem_.width >= 4 * std::int64_t{packing_.full_vector}) {
         geometry.members = 2 * geometry.vector;
       } else {
         geometry.vector = packing_.aligned_vector;
       }
     }
-    if (const auto plan = hold(geometry)) return *plan;
-    return fitting_.fit(split_rows_geometry(packing_.in_phase_vector)).value();
+    return geometry;
+  }
+
+  /// A quarter more elements cost less than twice the threads, each little over half full.
+  [[nodiscard]] Geometry other_rows() const {
+    return direct_rows_geometry(fitting_, std::min(most_elements_, 32) * 5 / 4);
   }
 
   /// A call that makes one pass over its rows has no need to hold them, which only pays while a
@@ -93,15 +101,27 @@ class Planner {
     Geometry geometry = recipe.stage == ops::Stage::finish ? tables_.finish : tables_.summary;
     constexpr std::int64_t least_tiles = 2;
     const int tile = geometry.members * geometry.tile_packs * packing_.full_vector;
-    if (problem_.width < least_tiles * tile) return std::nullopt;
+    if (problem_.width <= least_tiles * tile) return std::nullopt;
     geometry.vector = packing_.in_phase_vector;
     return fitting_.fit(shrink_tile(geometry));
   }
 
   [[nodiscard]] Plan plan_columns() const {
-    if (const auto plan = hold(to_this_batch(look_up(tables_.columns, problem_.width))))
-      return *plan;
-    return fitting_.fit(shrink_tile(to_this_batch(tables_.split_columns))).value();
+    if (is_plain(fitting_) && packing_.column_vector == packing_.full_vector) {
+      if (const auto plan = hold(to_this_batch(look_up(tables_.columns, problem_.width))))
+        return *plan;
+      return fitting_.fit(shrink_tile(to_this_batch(tables_.split_columns))).value();
+    }
+    if (const auto staged = staged_columns_geometry(fitting_)) {
+      if (const auto plan = hold(*staged)) return *plan;
+    }
+    const Geometry direct = direct_columns_geometry(fitting_);
+    if (problem_.recipe.stage == ops::Stage::whole || direct.cluster == 1) {
+      // A block of a cluster that has its multiprocessor to itself waits for too long.
+      const auto plan = hold(direct);
+      if (plan && (plan->min_blocks > 1 || plan->cluster < 16)) return *plan;
+    }
+    return fitting_.fit(shrink_tile(split_columns_geometry(fitting_), 1)).value();
   }
 
   [[nodiscard]] Geometry split_rows_geometry(int vector) const {
@@ -127,28 +147,18 @@ class Planner {
 
   /// Small accesses coalesce only if many members sit side by side, but each needs a few in flight.
   [[nodiscard]] bool has_room_in_warp(const Geometry& geometry) const {
-    constexpr std::int64_t least_packs = 4;
-    const int positions = geometry.schedule == Schedule::columns ? 1 : geometry.vector;
+    const bool columns = geometry.schedule == Schedule::columns;
+    const std::int64_t least_packs = columns ? 4 : 8;
+    const int positions = columns ? 1 : geometry.vector;
     return geometry.members * geometry.across < warp_size &&
            problem_.width > least_packs * geometry.members * positions;
   }
 
-  /// Fits a columns geometry, tuned for a long and aligned batch axis, to the one at hand.
+  /// Fits a columns geometry, tuned for a long batch axis, to the one at hand.
   [[nodiscard]] Geometry to_this_batch(Geometry geometry) const {
     geometry.vector = std::min(geometry.vector, packing_.full_vector);
-    while (geometry.vector > packing_.column_vector) {
-      geometry.vector /= 2;
-      geometry.kept = max_packs;
-      if (geometry.across < warp_size && geometry.members > 1) {
-        geometry.across *= 2;
-        geometry.members /= 2;
-      }
-    }
-    // Threads reach no further across than memory is contiguous. An operand that is transposed
-    // against the others needs a warp to cover some of each direction.
-    const std::int64_t contiguous = ceil_divide(problem_.batch[0].size, geometry.vector);
-    const std::int64_t most =
-        packing_.runs_along ? std::min<std::int64_t>(contiguous, 8) : contiguous;
+    // Threads reach no further across than memory is contiguous.
+    const std::int64_t most = ceil_divide(problem_.batch[0].size, geometry.vector);
     while (geometry.across / 2 >= most) {
       geometry.across /= 2;
       if (geometry.cluster > 1 || geometry.tile_packs > 0 || has_room_in_warp(geometry)) {
@@ -161,10 +171,10 @@ class Planner {
 
   /// A plan that reads each row once, if there is a good one.
   [[nodiscard]] std::optional<Plan> hold(Geometry geometry) const {
-    const std::optional<Plan> plan = grow(geometry);
+    const std::optional<Plan> plan = grow(geometry, max_packs * packing_.full_vector);
     if (!plan) return std::nullopt;
 
-    const std::int64_t groups = ceil_divide(problem_.rows, plan->block_rows());
+    const std::int64_t groups = row_groups(problem_, *plan);
     if (groups * plan->cluster >= device_.multiprocessors || plan->team_warps() == 1) return plan;
 
     // Too few rows: with one wave of blocks, what counts is how soon each is done.
@@ -190,7 +200,7 @@ class Planner {
 
   /// Spreads rows over more threads until they fit. This carries the tuned geometries over to
   /// narrower packs, wider arithmetic, longer rows and smaller devices.
-  std::optional<Plan> grow(Geometry& geometry) const {
+  std::optional<Plan> grow(Geometry& geometry, int most_elements) const {
     while (geometry.cluster > device_.max_cluster) {
       geometry.cluster /= 2;
       if (geometry.members * geometry.across < max_threads) geometry.members *= 2;
@@ -200,7 +210,7 @@ class Planner {
       if (const auto plan = fitting_.fit(tried)) {
         best = plan;
         geometry = tried;
-        if (plan->packs * plan->vector <= most_elements_) return best;
+        if (plan->packs * plan->vector <= most_elements) return best;
       }
       const int team_threads = tried.members * tried.across;
       if (tried.repeats > 1 && !best) {
@@ -217,9 +227,9 @@ class Planner {
   }
 
   /// A split geometry fits any problem once its tile is small enough.
-  [[nodiscard]] Geometry shrink_tile(Geometry geometry) const {
+  [[nodiscard]] Geometry shrink_tile(Geometry geometry, int for_small_packs = 2) const {
     if (geometry.vector * packing_.element_size < pack_bytes) {
-      geometry.tile_packs = std::min(max_packs, 2 * geometry.tile_packs);
+      geometry.tile_packs = std::min(max_packs, for_small_packs * geometry.tile_packs);
     }
     geometry.tile_packs = std::min(geometry.tile_packs, most_elements_ / geometry.vector);
     while (!fitting_.fit(geometry)) {
@@ -270,8 +280,7 @@ Plan plan_invariant(const Problem& problem, const DeviceInfo& device, const Tuni
   staged.repeats = planner.staged_geometry().repeats;
 
   const Fitting fitting(problem, device);
-  if (planner.staged_geometry().schedule == Schedule::staged &&
-      may_stage(problem, fitting.packing)) {
+  if (planner.staged_geometry().schedule == Schedule::staged) {
     if (const auto plan = fitting.fit(staged)) return *plan;
   }
   return fitting.fit(direct).value();

@@ -5,20 +5,31 @@
 
 #include "core/integers.hpp"
 #include "cuda/device/shared_layout.hpp"
+#include "cuda/packing.hpp"
 
 namespace softlight::cuda {
 namespace {
 
-constexpr int sector_bytes = 32;
+/// Copies bypass a multiprocessor's cache. If all blocks copied the same few lines, they would
+/// queue for them: that made a call with a shared bias three times slower.
+bool stays_cached(const Problem& problem, const Plan& plan, int operand) {
+  constexpr std::int64_t most_bytes = 128 << 10;
+  std::int64_t bytes = size_of(plan.type[operand]);
+  bool is_shared = false;
+  const auto count = [&](const Axis& axis) {
+    is_shared = is_shared || (axis.stride[operand] == 0 && axis.size > 1);
+    if (axis.stride[operand] != 0 && bytes <= most_bytes) bytes *= std::min(axis.size, most_bytes);
+  };
+  count(problem.turns);
+  count(problem.row[0]);
+  std::ranges::for_each(problem.batch, count);
+  return is_shared && bytes <= most_bytes;
+}
 
-/// Whether these axes step through runs of `length` elements with no gap. Other operands may have
-/// kept them from merging.
-bool follows_on(std::span<const Axis> axes, int operand, std::int64_t length) {
-  for (const Axis& axis : axes) {
-    if (axis.size > 1 && axis.stride[operand] != length) return false;
-    length *= axis.size;
-  }
-  return true;
+/// Whether rows that follow one another in shared memory would start in the same few banks.
+bool crowds_banks(const Problem& problem, const Plan& plan, int operand) {
+  const std::int64_t bytes = problem.width * SharedLayout::staged_size(plan, operand);
+  return bytes % sector_bytes == 0 && plan.members < warp_size;
 }
 
 /// What a range excludes is not read, but in rows that one access to memory holds.
@@ -58,16 +69,22 @@ Staging staging_of(const Problem& problem, const Plan& plan, int operand) {
       (operand == ops::keep && plan.dropout == ops::Dropout::bit_mask)) {
     return Staging::none;
   }
+  if (!is_output && stays_cached(problem, plan, operand)) return Staging::none;
   const std::int64_t along = problem.row[0].stride[operand];
   const std::int64_t across = problem.batch[0].stride[operand];
   const bool whole = takes_whole_rows(problem, plan, operand);
   if (along == 1 || problem.width <= 1) {
-    if (plan.block_rows() == 1) return whole ? Staging::flat : Staging::rows;
-    if (whole && plan.holds_whole_rows() && follows_on(problem.batch, operand, problem.width)) {
-      return Staging::flat;
-    }
-    // Threads that all read one row, or rows under a pack or two, are served as well by the cache.
-    const bool is_short = problem.width * size_of(plan.type[operand]) < pack_bytes;
+    const bool is_flat =
+        whole && (plan.block_rows() == 1 ||
+                  (plan.holds_whole_rows() && !crowds_banks(problem, plan, operand) &&
+                   follows_on(problem.batch, operand, problem.width)));
+    // A warp that stores neighbours needs no tile, except to keep up with a plain call.
+    const bool stores_lines = is_output && plan.across == 1 && plan.members >= warp_size;
+    if (stores_lines && (!is_flat || plan.has_element_options())) return Staging::none;
+    if (is_flat) return Staging::flat;
+    // Threads that all read one row, or rows within a sector, are served as well by the cache.
+    const int most_bytes = is_output ? pack_bytes - 1 : sector_bytes;
+    const bool is_short = problem.width * size_of(plan.type[operand]) <= most_bytes;
     return across == 0 || (is_short && operand != ops::keep) ? Staging::none : Staging::rows;
   }
   if (across != 1 || along == 0 || !whole) return Staging::none;
@@ -77,6 +94,7 @@ Staging staging_of(const Problem& problem, const Plan& plan, int operand) {
     return slabs_of(problem, plan, operand);
   }
   constexpr int least_rows = 8;
+  if (is_output && (plan.members == 1 || plan.across >= 2 * least_rows)) return Staging::none;
   return plan.block_rows() >= least_rows ? Staging::positions : Staging::none;
 }
 
@@ -99,10 +117,9 @@ bool lie_alike(const Problem& problem, const Plan& plan) {
 
 }  // namespace
 
-void choose_staging(const Problem& problem, Plan& plan, unsigned unstaged) {
+void choose_staging(const Problem& problem, Plan& plan) {
   for (int operand = 0; operand < ops::element_operand_count; ++operand) {
     plan.staging[operand] = staging_of(problem, plan, operand);
-    if (unstaged >> operand & 1) plan.staging[operand] = Staging::none;
   }
   // Many short plain rows leave shared memory to spare. Elsewhere it limits the blocks at work.
   const bool is_crowded =

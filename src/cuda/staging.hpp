@@ -9,7 +9,7 @@
 namespace softlight::cuda {
 
 /// Fills in `staging` and `overwrites` of a plan that has its geometry.
-void choose_staging(const Problem& problem, Plan& plan, unsigned unstaged);
+void choose_staging(const Problem& problem, Plan& plan);
 
 /// The rows that no block of `plan` looks beyond; see Plan::has_stretches.
 std::int64_t stretch_of(const Problem& problem, const Plan& plan);

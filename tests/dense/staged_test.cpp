@@ -33,18 +33,13 @@ const std::array<Scene, 9> scenes{{
     {"transposed out", Staging::rows, {75, 37}, {{38, 1}}, {{1, 75}, 1}, 32},
 }};
 
-/// A warp to a row, several rows in turn, several warps, a cluster and a split.
-std::array<Geometry, 5> geometries(int across) {
+/// A warp to a row, several rows in turn, several warps, and a cluster.
+std::array<Geometry, 4> geometries(int across) {
   const int members = std::max(64 / across, 2);
   return {{{.schedule = staged, .members = 4, .threads = 64},
            {.schedule = staged, .members = 4, .threads = 32, .kept = 0, .repeats = 2},
            {.schedule = staged, .members = members, .across = across},
-           {.schedule = staged, .members = members, .cluster = 2, .kept = 0, .across = across},
-           {.schedule = staged,
-            .members = members,
-            .across = across,
-            .tile_packs = 2,
-            .split_blocks = 4}}};
+           {.schedule = staged, .members = members, .cluster = 2, .kept = 0, .across = across}}};
 }
 
 class Staged : public OnTarget {
@@ -107,7 +102,7 @@ TEST_P(Staged, AGradientThatAccumulatesInAnotherType) {
 }
 
 TEST_P(Staged, OptionsOnEachElement) {
-  check_scenes(4, [](DenseCall call) {
+  check_scenes(5, [](DenseCall call) {
     call.options.softcap = 6;
     call.options.dropout = 0.2;
     call.spoils_excluded = true;
@@ -118,7 +113,7 @@ TEST_P(Staged, OptionsOnEachElement) {
 }
 
 TEST_P(Staged, RowsOfTheirOwnLengths) {
-  check_scenes(6, [](DenseCall call) {
+  check_scenes(5, [](DenseCall call) {
     call.options.dropout = 0.2;
     call.spoils_excluded = true;
     call.extras = {{Role::lengths, {}}, {Role::byte_mask, {}}};

@@ -13,8 +13,10 @@ DenseCall with_bias_gradient(DenseCall call, const Shape& bias) {
 }
 
 TEST_P(OnEverySchedule, BiasGradientInAnyNumberOfTurnsWithTheSameBits) {
-  DenseCall call = with_bias_gradient(usual_call(forms::softmax_from_y), {usual_width()});
-  for (const int turns : {3, 5, 24, 1}) {
+  DenseCall call = with_bias_gradient(
+      arranged({.form = forms::softmax_from_y, .shape = {40, usual_width()}}), {usual_width()});
+  // The first leaves rows over.
+  for (const int turns : {21, 3, 32, 1}) {
     call.turns = turns;
     EXPECT_TRUE(same_bits(check(call), check(call))) << turns << " turns";
     if (!takes_extras()) break;

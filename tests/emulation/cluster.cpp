@@ -20,7 +20,7 @@ void Cluster::run(Entry& entry, const void* arguments, unsigned first_block, boo
   warps_.assign(count / warp_size, {});
   // All ones is a NaN in every type, so a read of what nobody wrote shows in the results.
   blocks_.assign(source_.cluster, {std::vector(source_.shared_bytes, std::byte{0xff}), {}, {}});
-  cluster_barrier_ = {count, {}};
+  cluster_barriers_.clear();
   fibers_.run(count, last_first, [&] {
     entry(this, arguments);
     require(threads_[fibers_.current()].copies.empty(), "left a copy in flight");
@@ -89,8 +89,22 @@ void Cluster::open_mailbox(unsigned mailbox, int expected_bytes) {
   own_block().mail.missing = expected_bytes;
 }
 
-void Cluster::arrive_at_cluster() { fibers_.arrive(cluster_barrier_); }
-void Cluster::await_cluster() { fibers_.wait(cluster_barrier_); }
+void Cluster::close_mailbox(unsigned mailbox) {
+  require(own_block().mailbox == mailbox, "closed a mailbox that is not open");
+  require(own_block().mail.missing == 0, "closed a mailbox that still expects mail");
+  own_block().mailbox = 0;
+}
+
+void Cluster::arrive_at_cluster() {
+  const std::size_t meeting = threads_[fibers_.current()].cluster_meetings;
+  if (meeting == cluster_barriers_.size())
+    cluster_barriers_.push_back({static_cast<int>(threads_.size()), {}});
+  fibers_.arrive(cluster_barriers_[meeting]);
+}
+
+void Cluster::await_cluster() {
+  fibers_.wait(cluster_barriers_.at(threads_[fibers_.current()].cluster_meetings++));
+}
 
 void Cluster::send(int rank, unsigned to, unsigned mailbox, const void* data, int bytes) {
   require(rank >= 0 && rank < source_.cluster, "sent beyond its cluster");

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstddef>
+#include <deque>
 #include <span>
 #include <vector>
 
@@ -36,6 +37,7 @@ class Cluster final : public Machine {
   void arrive_at_cluster() override;
   void await_cluster() override;
   void send(int rank, unsigned to, unsigned mailbox, const void* data, int bytes) override;
+  void close_mailbox(unsigned mailbox) override;
   void await_mailbox(unsigned mailbox) override;
 
  private:
@@ -45,7 +47,8 @@ class Cluster final : public Machine {
     int bytes;
   };
   struct Thread {
-    std::vector<Copy> copies;  // they land only when awaited
+    std::vector<Copy> copies;
+    std::size_t cluster_meetings = 0;  // they land only when awaited
     unsigned shuffles = 0;
   };
   struct Warp {
@@ -70,7 +73,7 @@ class Cluster final : public Machine {
   std::vector<Thread> threads_;
   std::vector<Warp> warps_;
   std::vector<Block> blocks_;
-  Fibers::Gate cluster_barrier_;
+  std::deque<Fibers::Gate> cluster_barriers_;  // one for each meeting
   unsigned first_block_ = 0;
 };
 

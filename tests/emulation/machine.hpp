@@ -24,6 +24,7 @@ class Machine {
   virtual void arrive_at_cluster() = 0;
   virtual void await_cluster() = 0;
   virtual void send(int rank, unsigned to, unsigned mailbox, const void* data, int bytes) = 0;
+  virtual void close_mailbox(unsigned mailbox) = 0;
   virtual void await_mailbox(unsigned mailbox) = 0;
 
  protected:

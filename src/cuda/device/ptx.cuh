@@ -243,6 +243,10 @@ SOFTLIGHT_INLINE void open_mailbox(SharedAddress mailbox, int expected_bytes) {
       : "memory");
 }
 
+SOFTLIGHT_INLINE void close_mailbox(SharedAddress mailbox) {
+  asm volatile("mbarrier.inval.shared::cta.b64 [%0];" ::"r"(mailbox) : "memory");
+}
+
 SOFTLIGHT_INLINE void arrive_at_cluster() {
   asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 }

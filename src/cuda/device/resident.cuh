@@ -30,6 +30,7 @@ SOFTLIGHT_INLINE void run_resident(const ArgumentsOf<plan>& arguments) {
   SideSums<plan> sums;
   SOFTLIGHT_UNROLL_BY(1)
   for (int turn = 0; turn < turns; ++turn) {
+    if (turn > 0) team.start_again();
     const Rows<plan> rows(arguments, row, turn);
     run_held(team, rows, rows, bounds, rank == 0, sums);
   }

@@ -1,11 +1,10 @@
 // The split schedule, for rows that the chip cannot hold or that are too few to fill it. Each block
 // takes one part of its rows: it leaves the part's state in the workspace, and in a second launch
-// merges all the parts' states and reads its part again. Packs may point either way, and
-// tiles may be staged. A call of one stage makes only one of the two passes.
+// merges all the parts' states and reads its part again. Packs may point either way. A call of one
+// stage makes only one of the two passes.
 #pragma once
 
 #include "cuda/device/row_body.cuh"
-#include "cuda/device/tile.cuh"
 
 namespace softlight::cuda {
 
@@ -16,7 +15,7 @@ class Split {
       : arguments_(arguments),
         group_(divide(block(), arguments.by_pieces)),
         part_(static_cast<int>(block() - group_ * arguments.pieces)),
-        rows_(arguments, RowGroup<plan>(arguments, group_)[team_.row()]),
+        rows_(arguments, group_ * rows + team_.row()),
         body_(rows_, arguments.width) {}
 
   SOFTLIGHT_INLINE void run() {
@@ -94,34 +93,31 @@ class Split {
     return converted;
   }
 
-  /// Calls `pass(fragment, access)` on the tile at `position`.
-  template <bool for_results, class Pass>
-  SOFTLIGHT_INLINE void on_tile(Index position, const Pass& pass) {
-    const auto through = [&](const auto& access) SOFTLIGHT_LAMBDA {
-      Fragment<plan> fragment(access, rows_, body_.bounds(position, tile));
-      pass(fragment, access);
-    };
-    if constexpr (plan.schedule == Schedule::staged) {
-      const auto length = static_cast<int>(lesser<Index>(tile, end() - position));
-      const Tile<plan> staged(arguments_, {arguments_, group_}, position, length);
-      staged.template load<for_results>(rows_);
-      through(TileAccess<plan>{staged, rows_, team_.row()});
-      if constexpr (for_results) staged.store(rows_);
-    } else {
-      through(rows_);
-    }
+  [[nodiscard]] SOFTLIGHT_INLINE StatesOf<plan> summarise_tile(Index position) const {
+    Fragment<plan> fragment(rows_, rows_, body_.bounds(position, tile));
+    return summarise(fragment, rows_);
   }
 
-  /// A part has any number of tiles, so their states add up in f64.
+  /// A part has any number of tiles, so their states add up in f64. That takes the whole block, so
+  /// each warp first merges a few tiles by itself.
   SOFTLIGHT_INLINE State summarise_part() {
     using WideRow = ops::RowFor<Math<double>, plan.recipe>;
+    constexpr Index few_tiles = 4 * tile;
     const auto numbers = team_.owned_numbers(rows_);
     ops::State<double> total = WideRow::start();
-    for (Index position = begin(); position < end(); position += tile) {
-      State state;
-      on_tile<false>(position, [&](auto& fragment, const auto& /*access*/) SOFTLIGHT_LAMBDA {
-        state = team_.gather(summarise(fragment, rows_), numbers);
-      });
+    for (Index position = begin(); position < end();) {
+      StatesOf<plan> states;
+      SOFTLIGHT_UNROLL
+      for (State& state : states.lane) state = Row::start();
+      SOFTLIGHT_UNROLL_BY(1)
+      for (const Index stop = lesser(position + few_tiles, end()); position < stop;
+           position += tile) {
+        const StatesOf<plan> next = summarise_tile(position);
+        SOFTLIGHT_UNROLL
+        for (int lane = 0; lane < lanes; ++lane)
+          states.lane[lane] = Row::merge(states.lane[lane], next.lane[lane], rows_.numbers(lane));
+      }
+      const State state = team_.gather(states, numbers);
       if (team_.is_owner())
         total = WideRow::merge(total, convert<double>(state), {1, numbers.sharpness, 1, 0});
     }
@@ -150,9 +146,8 @@ class Split {
       // Backwards, since the tiles that were read last may still be in the cache.
       const Index tiles = (end() - begin() + tile - 1) / tile;
       for (Index position = begin() + (tiles - 1) * tile; position >= begin(); position -= tile) {
-        on_tile<true>(position, [&](auto& fragment, const auto& access) SOFTLIGHT_LAMBDA {
-          store_results<false>(fragment, access, rows_, finishes, no_sums);
-        });
+        Fragment<plan> fragment(rows_, rows_, body_.bounds(position, tile));
+        store_results<false>(fragment, rows_, rows_, finishes, no_sums);
       }
     }
   }

@@ -27,13 +27,14 @@ SOFTLIGHT_INLINE void run_staged(const ArgumentsOf<plan>& arguments) {
   SideSums<plan> sums;
   SOFTLIGHT_UNROLL_BY(1)
   for (int turn = 0; turn < turns; ++turn) {
+    if (turn > 0) team.start_again();
     const Tile<plan> tile(arguments, group, begin, length, turn);
     const Rows<plan> own(arguments, group[team.row()], turn);
     const auto run_row = [&](const Rows<plan>& rows, int row) SOFTLIGHT_LAMBDA {
       run_held(team, TileAccess<plan>{tile, rows, row}, rows, bounds_of(row), rank == 0, sums);
     };
     prefetch_classes<plan>(arguments, group.first, group.count);
-    tile.template load<plan.recipe.writes_elements()>(own);
+    tile.load(own);
     if constexpr (plan.repeats == 1) {
       run_row(own, team.row());
     } else {

@@ -19,14 +19,20 @@ class Team {
   using Coefficients = ops::Coefficients<Real>;
 
   SOFTLIGHT_INLINE Team() {
-    if constexpr (cluster > 1 && plan.summarises()) {
-      if (thread() == 0) ptx::open_mailbox(mailbox(), cluster * team_bytes);
-      ptx::arrive_at_cluster();
-    }
+    if constexpr (has_mailbox) open_mailbox();
     // Every kernel makes its team first, and so touches no global memory before this.
     ptx::await_earlier_kernels();
     // The small kernel that adds up the groups' terms gets ready meanwhile.
     if constexpr (plan.sums_losses()) ptx::let_later_kernels_start();
+  }
+
+  /// Comes before each merge but the first.
+  static SOFTLIGHT_INLINE void start_again() {
+    if constexpr (has_mailbox) {
+      ptx::sync_block();  // the last messages have been read
+      if (thread() == 0) ptx::close_mailbox(mailbox());
+      open_mailbox();
+    }
   }
 
   /// This thread's place among those that share its row.
@@ -125,6 +131,7 @@ class Team {
   static constexpr int squad_threads = plan.squad_threads();
   static constexpr int squads = plan.team_threads() / squad_threads;
   static constexpr int cluster = plan.cluster;
+  static constexpr bool has_mailbox = cluster > 1 && plan.summarises();
   static constexpr int warp_span = warps > 1 ? warp_size : plan.team_threads();
   static constexpr int wire_bytes = plan.wire_bytes();
   static constexpr int team_bytes = rows * wire_bytes;
@@ -139,6 +146,11 @@ class Team {
   static SOFTLIGHT_INLINE SharedAddress mailbox() {
     constexpr int offset = SharedLayout(plan).mailbox;
     return ptx::shared_base() + offset;
+  }
+
+  static SOFTLIGHT_INLINE void open_mailbox() {
+    if (thread() == 0) ptx::open_mailbox(mailbox(), cluster * team_bytes);
+    ptx::arrive_at_cluster();
   }
 
   /// Alternating tables spare a loop of gathers a second barrier.

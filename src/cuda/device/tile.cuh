@@ -74,8 +74,7 @@ class Tile {
         turn_(turn) {}
 
   /// Each thread of the block calls this and `store`, with its first row. Draws come last, and are
-  /// made while the copies are under way. `for_results` adds what only the results need.
-  template <bool for_results>
+  /// made while the copies are under way.
   SOFTLIGHT_INLINE void load(const Rows<plan>& own) const {
     // A row that has the block to itself can be left unread.
     if (plan.block_rows() > 1 || own.are_read()) {
@@ -83,6 +82,7 @@ class Tile {
                   ops::class_weight>(own);
     }
     constexpr bool is_backward = plan.recipe.is_backward();
+    constexpr bool for_results = plan.recipe.writes_elements();
     if constexpr (for_results && plan.accumulate) start_loads<ops::out>(own);
     if (for_results && is_backward && arguments_.accumulate_side) start_loads<ops::side>(own);
     if constexpr (for_results || is_backward) {
@@ -102,7 +102,7 @@ class Tile {
     store_runs<ops::side>(own);
     // The next tile must not be loaded over what is still to be stored.
     constexpr bool loads_over = plan.overwrites || plan.accumulate || plan.is_staged(ops::side);
-    if constexpr ((plan.turning || plan.split) && loads_over) ptx::sync_block();
+    if constexpr (plan.turning && loads_over) ptx::sync_block();
   }
 
   /// Row `row` of the tile, which is `own`, from `position` on.

@@ -127,6 +127,7 @@ inline unsigned atomic_claim(SharedAddress address, unsigned word) {
 inline void open_mailbox(SharedAddress mailbox, int expected_bytes) {
   machine->open_mailbox(mailbox, expected_bytes);
 }
+inline void close_mailbox(SharedAddress mailbox) { machine->close_mailbox(mailbox); }
 inline void arrive_at_cluster() { machine->arrive_at_cluster(); }
 inline void await_cluster() { machine->await_cluster(); }
 

@@ -1,0 +1,195 @@
+// The numbers here were measured on Hopper, over the lines of `softlight bench mixed`.
+#include "cuda/geometry_rules.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace softlight::cuda {
+namespace {
+
+constexpr int small_block = 128;
+constexpr int large_block = 256;
+constexpr int most_cluster = 16;
+
+int power_above(std::int64_t count) {
+  constexpr std::int64_t beyond_any_team = 1 << 20;
+  return static_cast<int>(std::bit_ceil<std::uint64_t>(std::min(count, beyond_any_team)));
+}
+
+int members_for(const Problem& problem, int positions) {
+  return power_above(ceil_divide(problem.width, positions));
+}
+
+/// A bias's gradient takes as many registers again.
+int single_elements(const Problem& problem) { return sums_side(problem) ? 16 : 32; }
+
+/// Hands a large team to a cluster. Small blocks hide one another's waits, which is worth up to a
+/// fifth, but the largest clusters lose more than that.
+Geometry clustered(Geometry geometry) {
+  const auto halve_while = [&geometry](int threads, int cluster) {
+    while (geometry.members * geometry.across > threads && geometry.cluster < cluster &&
+           geometry.members > 1) {
+      geometry.members /= 2;
+      geometry.cluster *= 2;
+    }
+  };
+  if (geometry.across == 1 && geometry.members > large_block) {
+    halve_while(small_block, most_cluster / 2);
+  }
+  halve_while(large_block, most_cluster);
+  return geometry;
+}
+
+/// Short rows are taken several in turn, so that a block has enough bytes on their way.
+int repeats_for(const Fitting& fitting, int members) {
+  const Problem& problem = fitting.problem;
+  if (problem.turns.size > 1) return 1;
+  const bool is_bulky = fitting.packing.element_size > 2 &&
+                        (problem.recipe.reads_grad() || fitting.has_element_options());
+  const int repeats = (is_bulky ? 16 : 32) / power_above(ceil_divide(problem.width, members));
+  // Each block of a loss also adds up its rows.
+  const bool is_lean_loss = problem.recipe.is_loss() && fitting.packing.element_size == 2;
+  return std::clamp(repeats, is_lean_loss && members <= warp_size ? 2 : 1, 16);
+}
+
+/// A tile of at least `rows` rows that lie side by side.
+Geometry tile_across(const Fitting& fitting, int rows) {
+  const Problem& problem = fitting.problem;
+  const int members = members_for(problem, single_elements(problem));
+  Geometry geometry{.schedule = Schedule::staged, .members = members};
+  const int repeats = repeats_for(fitting, members);
+  if (members <= 8 && rows * members <= large_block * repeats) {
+    geometry.across = members > 1 ? warp_size / members : 1;
+    geometry.repeats = repeats;
+    geometry.threads = rows * members > small_block * repeats ? large_block : small_block;
+    return geometry;
+  }
+  geometry.across = std::clamp(small_block / members, std::min(rows, max_across), max_across);
+  return clustered(geometry);
+}
+
+/// Each row of a pack has a state of its own, so long packs pay only for short or plain rows, or
+/// where a block of dropout's draws serves them.
+int column_vector(const Fitting& fitting) {
+  const Problem& problem = fitting.problem;
+  const int least = problem.has(ops::keep) ? 4 : 2;
+  int vector = fitting.packing.column_vector;
+  while (!is_plain(fitting) && vector > least && problem.width * vector > max_packs) vector /= 2;
+  return vector;
+}
+
+/// Threads reach no further across than memory is contiguous. An operand that is transposed against
+/// the others needs a warp to cover some of each direction.
+int column_threads(const Fitting& fitting, int vector) {
+  const int contiguous = power_above(ceil_divide(fitting.problem.batch[0].size, vector));
+  return std::min(contiguous, fitting.packing.runs_along ? 8 : warp_size);
+}
+
+}  // namespace
+
+bool suits_staged_rows(const Fitting& fitting) {
+  const Problem& problem = fitting.problem;
+  const Packing& packing = fitting.packing;
+  // In a tile, a block of draws serves eight elements wherever the rows start.
+  if (problem.has(ops::keep)) return true;
+  const bool has_packs = packing.in_phase_vector > 1;
+  if (problem.width <= (has_packs || packing.element_size == 2 ? 256 : 32)) return true;
+  // Lone 16-bit elements are too small to keep the memory system busy, unless a range leaves many
+  // unread, or no thread waits for another.
+  return !has_packs && packing.element_size == 2 && !problem.has_range() &&
+         problem.recipe.stage != ops::Stage::finish;
+}
+
+Geometry staged_rows_geometry(const Fitting& fitting) {
+  const int members = members_for(fitting.problem, single_elements(fitting.problem));
+  return clustered({.schedule = Schedule::staged,
+                    .members = members,
+                    .repeats = members <= warp_size ? repeats_for(fitting, members) : 1});
+}
+
+Geometry direct_rows_geometry(const Fitting& fitting, int elements) {
+  const Problem& problem = fitting.problem;
+  const Packing& packing = fitting.packing;
+  Geometry geometry{.vector = packing.in_phase_vector};
+  // A ragged row needs a member for each element at its ends, and four packs to be worth that.
+  if (problem.width < 4 * std::int64_t{packing.full_vector})
+    geometry.vector = packing.aligned_vector;
+  const int bytes = geometry.vector * packing.element_size;
+  const bool only_reads = !problem.recipe.writes_elements();
+  if (geometry.vector == 1) elements = single_elements(problem);
+  if (only_reads && bytes == pack_bytes && problem.width > 256 && !fitting.has_element_options()) {
+    elements = 64;
+    geometry.kept = 0;
+  }
+
+  // The members of a row cover a sector together, or more with options. A row that is only read,
+  // and short, stays in the cache until its one thread is done.
+  const int least_bytes = fitting.has_element_options() && !only_reads ? 64 : sector_bytes;
+  const bool stays_cached = only_reads && problem.width * packing.element_size <= 2 * sector_bytes;
+  int least =
+      std::min(std::min(least_bytes / bytes, 16), members_for(problem, 4 * geometry.vector));
+  if (bytes == pack_bytes)
+    least = std::min(least_bytes / bytes, members_for(problem, geometry.vector));
+  if (stays_cached) least = 1;
+  if (geometry.vector > packing.aligned_vector) least = 2 * geometry.vector;
+  geometry.members = std::max(least, members_for(problem, elements));
+  return clustered(geometry);
+}
+
+std::optional<Geometry> staged_columns_geometry(const Fitting& fitting) {
+  const Problem& problem = fitting.problem;
+  const Packing& packing = fitting.packing;
+  const std::int64_t inner = problem.batch[0].size;
+  if (problem.row.size() > 1 || !problem.recipe.writes_elements()) return std::nullopt;
+  if (packing.runs_along) return tile_across(fitting, warp_size);
+
+  const bool draws_alone = problem.has(ops::keep) && packing.column_vector < 4;
+  const bool lone_elements = packing.column_vector == 1;
+  // A warp would cover less than a line of memory, but whole slabs are one run.
+  const bool is_narrow = inner <= warp_size && (lone_elements || problem.width <= 64);
+  const bool is_tall = lone_elements && packing.element_size == 2 && problem.width > 16 &&
+                       problem.width <= max_packs;
+  if (!draws_alone && !is_narrow && !is_tall) return std::nullopt;
+  const Geometry geometry = tile_across(fitting, inner <= max_across ? power_above(inner) : 64);
+  return geometry.cluster == 1 ? std::optional(geometry) : std::nullopt;
+}
+
+Geometry direct_columns_geometry(const Fitting& fitting) {
+  const Problem& problem = fitting.problem;
+  const int vector = column_vector(fitting);
+  const int bytes = vector * fitting.packing.element_size;
+  const int elements = sums_side(problem) ? 16 : problem.width * vector <= 40 ? 40 : 32;
+  Geometry geometry{.schedule = Schedule::columns,
+                    .members = members_for(problem, std::min(elements / vector, max_packs)),
+                    .across = column_threads(fitting, vector),
+                    .vector = vector};
+  // Two warps make too small a block.
+  if (geometry.members * geometry.across == 2 * warp_size) {
+    if (geometry.across * bytes >= 4 * sector_bytes) {
+      geometry.across /= 2;
+    } else {
+      geometry.members *= 2;
+    }
+  }
+  geometry = clustered(geometry);
+  while (geometry.members * geometry.across > large_block && geometry.across * bytes > sector_bytes)
+    geometry.across /= 2;
+  return geometry;
+}
+
+Geometry split_columns_geometry(const Fitting& fitting) {
+  const Problem& problem = fitting.problem;
+  const int vector = std::min(column_vector(fitting), problem.has(ops::keep) ? 4 : 2);
+  const int across = column_threads(fitting, vector);
+  const ops::Stage stage = problem.recipe.stage;
+  return {.schedule = Schedule::columns,
+          .members = large_block / across,
+          .across = across,
+          .vector = vector,
+          .tile_packs = 16 / vector,
+          .split_blocks = stage == ops::Stage::finish  ? 1
+                          : stage == ops::Stage::whole ? 4
+                                                       : 32};
+}
+
+}  // namespace softlight::cuda
