@@ -104,7 +104,7 @@ struct LossRow {
     return Plain::weight(score, pivot, numbers);
   }
 
-  /// `included` is 1, or else 0 like `target` and `class_weight`.
+  /// `included` is 1 or 0. If 0, the score must be -inf.
   static SOFTLIGHT_INLINE void add_weighted(RowState& state, Real score, Real weight, Real target,
                                             Real class_weight, Real included, Real pivot,
                                             const Numbers& numbers) {
@@ -114,21 +114,25 @@ struct LossRow {
       state.moment += weight * depth;
       if constexpr (has_second_moment) state.cross += weight * depth * depth;
     }
-    // A share of 0 adds nothing even at -inf, unless the call asks for PyTorch's way.
-    [[maybe_unused]] const auto depth_times = [&](Real share, Real scale) SOFTLIGHT_LAMBDA {
-      const Real product = share * Scales::depth(score, pivot, scale);
-      const Real at_zero = numbers.empty_fill == zero() ? zero() : times(included, product);
-      return share == zero() ? at_zero : product;
+    [[maybe_unused]] const auto add = [&](Real& sum, Real term) SOFTLIGHT_LAMBDA {
+      const Real more = sum + term;
+      sum = included == zero() ? sum : more;
+    };
+    // A share of 0 adds nothing even at -inf, unless the call asks for PyTorch's way: no share
+    // equals that way's fill of NaN.
+    [[maybe_unused]] const auto add_depth = [&](Real& sum, Real share,
+                                                Real scale) SOFTLIGHT_LAMBDA {
+      const Real more = sum + share * Scales::depth(score, pivot, scale);
+      sum = included != zero() && share != numbers.empty_fill ? more : sum;
     };
     if constexpr (recipe.soft) {
-      const Real share = class_weight * target;
-      state.dot += share;
-      state.cross += depth_times(share, Scales::at(numbers.sharpness).cross);
+      add(state.dot, class_weight * target);
+      add_depth(state.cross, class_weight * target, Scales::at(numbers.sharpness).cross);
     }
     if constexpr (recipe.smooth) {
-      state.mass += class_weight;
-      state.gap += depth_times(class_weight, Scales::at(numbers.sharpness).gap);
-      state.count += included;
+      add(state.mass, class_weight);
+      add_depth(state.gap, class_weight, Scales::at(numbers.sharpness).gap);
+      add(state.count, Math::constant(1.0));
     }
   }
 

@@ -25,8 +25,8 @@ SOFTLIGHT_INLINE void add_weighted(
     RealOf<plan> pivot, [[maybe_unused]] const ops::Coefficients<RealOf<plan>>& numbers) {
   using Row = RowOf<plan>;
   if constexpr (plan.recipe.is_loss()) {
-    Row::add_weighted(state, element.value, element.weight, element.grad,
-                      included ? element.class_weight : 0, included ? 1 : 0, pivot, numbers);
+    Row::add_weighted(state, element.value, element.weight, element.grad, element.class_weight,
+                      included ? 1 : 0, pivot, numbers);
   } else {
     Row::add_weighted(state, element.value, element.weight, element.grad, pivot);
   }
@@ -64,8 +64,9 @@ SOFTLIGHT_INLINE StatesOf<plan> summarise(Fragment<plan>& fragment, const Rows<p
       auto& element = group.at[index];
       const auto pivot = Row::pivot(max[index % lanes]);
       element.weight = Row::weight(element.value, pivot, rows.numbers(index % lanes));
-      add_weighted<plan>(running[(group.sum + index) % sums], element,
-                         (group.included >> index & 1U) != 0, pivot, rows.numbers(index % lanes));
+      const bool included = (plan.excludes() ? group.included >> index & 1U : group.included) != 0;
+      add_weighted<plan>(running[(group.sum + index) % sums], element, included, pivot,
+                         rows.numbers(index % lanes));
     }
   });
 
