@@ -226,24 +226,6 @@ class RowEnds {
   ops::Upstream<Real> upstream_[slots] = {};
 };
 
-/// For a block that will take `count` rows a few at a time, and would else wait for each one's
-/// class.
-template <Plan plan>
-SOFTLIGHT_INLINE void prefetch_classes([[maybe_unused]] const ArgumentsOf<plan>& arguments,
-                                       [[maybe_unused]] Index first_row,
-                                       [[maybe_unused]] int count) {
-  if constexpr (plan.has(ops::classes)) {
-    constexpr int in_sector = 32 / size_of(plan.type[ops::classes]);
-    constexpr int block_rows = plan.block_rows();
-    SOFTLIGHT_UNROLL
-    for (int first = 0; first < block_rows; first += plan.threads * in_sector) {
-      const int row = first + static_cast<int>(ptx::thread_index<plan.threads>()) * in_sector;
-      const GlobalAccess<plan> access(arguments, first_row + row);
-      if (row < count) ptx::prefetch(access.template start<ops::classes>());
-    }
-  }
-}
-
 /// Adds up the terms of a block's threads, all of which must call it, and stores them as those of
 /// the `group`.
 template <Plan plan>

@@ -7,6 +7,22 @@
 
 namespace softlight::cuda {
 
+/// Starts a few `elements` of each row on their way to the cache, since the rows are taken in turn
+/// and each would else wait for its own.
+template <ops::Operand operand, int elements, Plan plan>
+SOFTLIGHT_INLINE void prefetch_rows([[maybe_unused]] const ArgumentsOf<plan>& arguments,
+                                    [[maybe_unused]] const RowGroup<plan>& group) {
+  if constexpr (plan.has(operand)) {
+    constexpr int in_sector = greater(32 / (elements * size_of(plan.type[operand])), 1);
+    SOFTLIGHT_UNROLL
+    for (int first = 0; first < group.block_rows; first += plan.threads * in_sector) {
+      const int row = first + static_cast<int>(ptx::thread_index<plan.threads>()) * in_sector;
+      const GlobalAccess<plan> access(arguments, group.first + row);
+      if (row < group.count) ptx::prefetch(access.template start<operand>());
+    }
+  }
+}
+
 template <Plan plan>
 SOFTLIGHT_INLINE void run_staged(const ArgumentsOf<plan>& arguments) {
   constexpr unsigned cluster = plan.cluster;
@@ -33,7 +49,12 @@ SOFTLIGHT_INLINE void run_staged(const ArgumentsOf<plan>& arguments) {
     const auto run_row = [&](const Rows<plan>& rows, int row) SOFTLIGHT_LAMBDA {
       run_held(team, TileAccess<plan>{tile, rows, row}, rows, bounds_of(row), rank == 0, sums);
     };
-    prefetch_classes<plan>(arguments, group.first, group.count);
+    prefetch_rows<ops::classes, 1>(arguments, group);
+    if constexpr (plan.repeats > 1) {
+      prefetch_rows<ops::lengths, 1>(arguments, group);
+      if constexpr (!plan.is_staged(ops::source))
+        prefetch_rows<ops::source, plan.tile()>(arguments, group);
+    }
     tile.load(own);
     if constexpr (plan.repeats == 1) {
       run_row(own, team.row());
