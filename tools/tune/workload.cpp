@@ -26,7 +26,7 @@ Problem Workload::loss_problem(const Memory& memory) const {
     arrays.out = View(memory.out, DType::f32, options.entropy ? Dims{sizes[0]} : Dims{});
     if (options.entropy) arrays.entropy = View(ones, DType::f32, {sizes[0]});
   }
-  // Only the pass over the logits is run. Factors of 1 make each row a live one.
+  // Only the pass over the logits is run. It reads every row, whatever the state holds.
   return LossCall(loss, arrays, options, 1).pass(arrays.dx ? ones : memory.out);
 }
 

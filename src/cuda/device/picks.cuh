@@ -169,7 +169,7 @@ class PickFactors {
 
   template <int count>
   SOFTLIGHT_INLINE void apply_pick(Real (&gradients)[count], int pack_offset, Index pick) const {
-    SOFTLIGHT_UNROLL
+    SOFTLIGHT_UNROLL_BY(1)
     for (int lane = 0; lane < lanes; ++lane) {
       const unsigned long long within = rows_.pick_position(lane, pick) - position_ - pack_offset;
       if (within >= pack_positions) continue;
@@ -180,7 +180,7 @@ class PickFactors {
       // Pinned, or the compiler indexes the gradients, and they leave the registers.
       const unsigned bit = ptx::pin(1U << (static_cast<unsigned>(within) + lane));
       SOFTLIGHT_UNROLL
-      for (int index = lane; index < count; index += lanes) {
+      for (int index = 0; index < count; ++index) {
         if ((bit >> index & 1U) != 0) gradients[index] = factor.applied_to(gradients[index]);
       }
     }
