@@ -77,11 +77,37 @@ constexpr Plan split_columns = with({.recipe = {ops::Formula::softmax_grad_from_
                                      {ops::out, Type::f64},
                                      {ops::lengths, Type::i64}});
 
+constexpr Plan loss(ops::Formula formula, ops::Stage stage, bool ends_rows) {
+  return with({.recipe = {.formula = formula,
+                          .stage = stage,
+                          .smooth = true,
+                          .cross_entropy = ends_rows,
+                          .ends_rows = ends_rows},
+               .packed = {true, false, true},
+               .vector = 4,
+               .members = 64,
+               .threads = 64},
+              {{ops::source, Type::f32},
+               {ops::out, Type::f32},
+               {ops::record, Type::f64},
+               {ops::classes, Type::i64},
+               {ops::row_loss, Type::f32},
+               {ops::target_weight, Type::f32},
+               {ops::reduction, Type::f64}});
+}
+
+constexpr Plan mean_loss = loss(ops::Formula::loss, ops::Stage::partial, true);
+constexpr Plan few_classes = loss(ops::Formula::loss_grad, ops::Stage::whole, true);
+constexpr Plan many_picks = loss(ops::Formula::loss_grad, ops::Stage::finish, false);
+
 }  // namespace
 
 SOFTLIGHT_KERNEL(linted_resident, resident)
 SOFTLIGHT_KERNEL(linted_turning, turning)
 SOFTLIGHT_KERNEL(linted_staged, staged)
 SOFTLIGHT_KERNEL(linted_split_columns, split_columns)
+SOFTLIGHT_KERNEL(linted_mean_loss, mean_loss)
+SOFTLIGHT_KERNEL(linted_few_classes, few_classes)
+SOFTLIGHT_KERNEL(linted_many_picks, many_picks)
 
 }  // namespace softlight::cuda
