@@ -116,6 +116,15 @@ TEST_P(FewClasses, SpecialValuesAndBadClassesStayInTheirRows) {
   });
 }
 
+// Such rows are read through the cache, several in turn.
+TEST_P(FewClasses, RowsCutFromWiderOnes) {
+  const bool has_lengths = target().turn == 1;
+  DenseCall scores{.shape = {2500, 3}, .dtype = DType::bf16, .x = {.layout = {{4, 1}}}};
+  if (has_lengths) scores.extras = {{Role::lengths, {}}};
+  check({.scores = scores,
+         .options = {.reduction = has_lengths ? Reduction::none : Reduction::mean}});
+}
+
 std::vector<Target> few_class_targets() {
   std::vector<Target> targets = sliced_targets(2, 2);
   targets.push_back(cpu_target());
