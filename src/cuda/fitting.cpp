@@ -141,7 +141,7 @@ bool Fitting::choose_access(Plan& plan) const {
     };
     // Parked elements wait in the tile.
     if (plan.parked > 0 && !(is_staged(ops::source) && is_staged(ops::grad))) return false;
-    return plan.vector == 1 && (plan.stages_anything() || plan.repeats > 1);
+    return plan.vector == 1;
   }
   if (plan.vector <= packing.aligned_vector) return true;
   if (problem.batch_invariant) {

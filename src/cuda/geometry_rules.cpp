@@ -93,6 +93,7 @@ bool suits_staged_rows(const Fitting& fitting) {
   // In a tile, a block of draws serves eight elements wherever the rows start.
   if (problem.has(ops::keep)) return true;
   const bool has_packs = packing.in_phase_vector > 1;
+  if (has_packs && problem.turns.size > 1) return true;  // ragged rows cannot take turns
   if (problem.width <= (has_packs || packing.element_size == 2 ? 256 : 32)) return true;
   // Lone 16-bit elements are too small to keep the memory system busy, unless a range leaves many
   // unread, or no thread waits for another.
@@ -122,14 +123,13 @@ Geometry direct_rows_geometry(const Fitting& fitting, int elements) {
     geometry.kept = 0;
   }
 
-  // The members of a row cover a sector together, or more with options. A row that is only read,
-  // and short, stays in the cache until its one thread is done.
-  const int least_bytes = fitting.has_element_options() && !only_reads ? 64 : sector_bytes;
+  // The members of a row cover a sector together, or two with whole packs and options. A row that
+  // is only read, and short, stays in the cache until its one thread is done.
+  const bool is_whole = bytes == pack_bytes;
+  const int sectors = is_whole && fitting.has_element_options() && !only_reads ? 2 : 1;
   const bool stays_cached = only_reads && problem.width * packing.element_size <= 2 * sector_bytes;
-  int least =
-      std::min(std::min(least_bytes / bytes, 16), members_for(problem, 4 * geometry.vector));
-  if (bytes == pack_bytes)
-    least = std::min(least_bytes / bytes, members_for(problem, geometry.vector));
+  int least = std::min(sectors * sector_bytes / bytes,
+                       members_for(problem, (is_whole ? 1 : 8) * geometry.vector));
   if (stays_cached) least = 1;
   if (geometry.vector > packing.aligned_vector) least = 2 * geometry.vector;
   geometry.members = std::max(least, members_for(problem, elements));
@@ -143,7 +143,8 @@ std::optional<Geometry> staged_columns_geometry(const Fitting& fitting) {
   if (problem.row.size() > 1 || !problem.recipe.writes_elements()) return std::nullopt;
   if (packing.runs_along) return tile_across(fitting, warp_size);
 
-  const bool draws_alone = problem.has(ops::keep) && packing.column_vector < 4;
+  const bool draws_alone = problem.has(ops::keep) && packing.column_vector < 4 &&
+                           (packing.element_size == 2 || problem.width <= max_packs);
   const bool lone_elements = packing.column_vector == 1;
   // A warp would cover less than a line of memory, but whole slabs are one run.
   const bool is_narrow = inner <= warp_size && (lone_elements || problem.width <= 64);
@@ -167,6 +168,8 @@ Geometry direct_columns_geometry(const Fitting& fitting) {
   if (geometry.members * geometry.across == 2 * warp_size) {
     if (geometry.across * bytes >= 4 * sector_bytes) {
       geometry.across /= 2;
+    } else if (geometry.across < 8 && vector > 1 && !fitting.has_element_options()) {
+      geometry.members /= 2;
     } else {
       geometry.members *= 2;
     }

@@ -103,9 +103,6 @@ struct Plan {
     }
     return false;
   }
-  [[nodiscard]] constexpr bool stages_anything() const {
-    return stages_by(Staging::flat) || stages_by(Staging::rows) || has_stretches();
-  }
   /// Whether a block's rows must not cross from one stretch of `Arguments::stretch` to the next.
   [[nodiscard]] constexpr bool has_stretches() const {
     return stages_by(Staging::slabs) || stages_by(Staging::loose_slabs) ||
