@@ -29,6 +29,14 @@ bool numbers_a_table(const KeyWords& words) {
          words.limit[0] <= 2 * entries + 64;
 }
 
+/// A table that starts on a line of memory. If a segment's cells straddled sectors, its atomics
+/// would take a quarter longer.
+char* take_table(Scratch& scratch, Index count, Index size) {
+  constexpr int line_bytes = 128;
+  char* const start = take(scratch, count + ceil_divide(line_bytes, size), size);
+  return start + -reinterpret_cast<std::uintptr_t>(start) % line_bytes;
+}
+
 /// Where the groups have them.
 char* prepared_counts(const Keys& keys, const void* groups) {
   return GroupLayout(keys).at(groups).order + GroupLayout(keys).size;
@@ -122,9 +130,9 @@ void run_scatter(const Launcher& launcher, const sparse::SegmentProblem& problem
   const int cell_bytes = 8 * plan.words + plan.peak_bytes();
   const bool bucketed = values.bundles == 1 && takes_buckets(launcher, plan, arguments);
   const Index cleared_bytes = even * cell_bytes + (bucketed ? 2 * bucket_count_bytes : 0);
-  arguments.sums = take(scratch, cleared_bytes, 1);
+  arguments.sums = take_table(scratch, cleared_bytes, 1);
   if (bucketed) arguments.records = take(scratch, values.entries, record_bytes);
-  arguments.finishes = take(scratch, cells, 2 * size_of(plan.real));
+  arguments.finishes = take_table(scratch, cells, 2 * size_of(plan.real));
   if (scratch.is_dry()) return;
   arguments.peaks = arguments.sums + even * 8 * plan.words;
 
