@@ -95,6 +95,18 @@ def test_numbers_that_change_and_options_that_are_no_tensors(device):
     assert backend.frame_count == 2
 
 
+def test_an_axis_that_changes_beside_arrays_whose_shapes_are_judged(device):
+    def calls(x, dim):
+        mask, temperature = x > -1, x.new_tensor(2.0)
+        loss = sl.cross_entropy(x, x.sigmoid() * mask, dim=dim, mask=mask)
+        return sl.softmax(x, dim, mask=mask), sl.logsumexp(x, (0, dim), sink=temperature), loss
+
+    compiled = torch.compile(calls, fullgraph=True, dynamic=True, backend="aot_eager")
+    x = torch.randn(SHAPES[0], device=device)
+    for dim in (2, 1, -1):
+        assert_close(compiled(x, dim), calls(x, dim))
+
+
 def test_sizes_that_depend_on_data(device):
     def calls(x, chosen, target):
         rows, classes = x[chosen], target[chosen]

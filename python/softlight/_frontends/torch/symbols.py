@@ -1,5 +1,6 @@
 """Options and sizes that a tracer has made symbolic. Dynamo can trace `parse_options`."""
 
+import operator
 from typing import Any
 
 import torch
@@ -97,6 +98,8 @@ def _parse(kind: str, value: Any) -> Any:
     if not all(_is_integer(each) for each in listed):
         return None
     listed = [each if isinstance(each, _NUMBERS) else int(each) for each in listed]
+    if kind in ("axis", "axes"):  # the checks and the warnings need its value while Dynamo traces
+        listed = [operator.index(each) for each in listed]
     if kind in ("integer", "axis"):
         return None if several else listed[0]
     if kind == "axes":
