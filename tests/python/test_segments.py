@@ -81,6 +81,12 @@ def test_hard_cases(put):
         assert sl.segment_softmax(put(np.zeros((0, 2))), **segments).shape == (0, 2)
 
 
+def test_a_sparse_result_is_refused_by_name():
+    y = torch.full((2,), 0.5)
+    with pytest.raises(TypeError, match=r"y has layout torch\.sparse_coo"):
+        sl.segment_softmax_backward(y, y.to_sparse(), index=[0, 0])
+
+
 def test_a_prepared_index_keeps_its_own_copy(put):
     index = put(np.array([1, 0, 1]))
     prepared = sl.PreparedIndex(index)

@@ -38,7 +38,7 @@ operators.define_all()
 
 def call(signature: Signature, given: dict[str, Any]) -> Any:
     options = parse_options(signature, given)
-    for name in ("x", "y", "undropped"):
+    for name in ("x", "y", "undropped") if signature.family.name == "dense" else ():
         # Jagged tensors are among these.
         if (
             name in given
