@@ -113,6 +113,24 @@ def test_a_failure_above_autograd_leaves_the_call_to_pytorch():
     )
 
 
+def test_what_a_signals_handler_raises_is_not_lost():
+    run_script(
+        """
+        import pytest, time, torch, softlight as sl
+        from unittest import mock
+
+        x, target = torch.randn(3, 4, dtype=torch.bfloat16), torch.arange(3)
+        for raised in (SystemExit(3), KeyboardInterrupt(), TimeoutError("late")):
+            # As if the signal came in the switch's last step for 16-bit logits.
+            stopped = mock.patch.object(torch.Tensor, "to", side_effect=raised)
+            with sl.torch.enable(), stopped, pytest.raises(type(raised)) as caught:
+                torch.nn.functional.cross_entropy(x, target)
+                time.sleep(0.01)
+            assert caught.value is raised
+        """
+    )
+
+
 @pytest.mark.parametrize("served", [True, False])
 def test_a_loss_keeps_none_of_its_tensors(device, served):
     x, weight = torch.randn(3, 4, device=device, requires_grad=True), torch.rand(4, device=device)

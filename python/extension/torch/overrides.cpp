@@ -1,5 +1,6 @@
 #include "torch/overrides.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <bit>
 #include <exception>
@@ -56,6 +57,25 @@ void report(const Operator& op, const Error& error) {
   const ErrorKind kind = error.kind();
   if (kind == ErrorKind::value || kind == ErrorKind::index || kind == ErrorKind::type) return;
   warn_once(op, error.what());
+}
+
+/// No exception of Python's can pass through the dispatcher from a kernel in C++. What a signal's
+/// handler has raised meanwhile, such as SystemExit, is raised again when Python next runs.
+void report(const Operator& op, const nb::python_error& error) {
+  const nb::gil_scoped_acquire acquired;
+  const nb::module_ threading = nb::module_::import_("threading");
+  const std::array failures{PyExc_RuntimeError, PyExc_MemoryError, PyExc_TypeError,
+                            PyExc_ValueError, PyExc_IndexError};
+  if (std::ranges::any_of(failures, [&](PyObject* type) { return error.matches(type); }) ||
+      !threading.attr("current_thread")().is(threading.attr("main_thread")())) {
+    return warn_once(op, nb::str(error.value()).c_str());
+  }
+  const auto raise = [](void* held) {
+    const nb::object value = nb::steal(static_cast<PyObject*>(held));
+    PyErr_SetObject(value.type().ptr(), value.ptr());
+    return -1;
+  };
+  Py_AddPendingCall(raise, error.value().inc_ref().ptr());
 }
 
 /// Absent unless the tensor has floats in memory.
@@ -168,10 +188,7 @@ void cross_entropy(Word* stack, std::uint64_t /*arguments*/, std::uint64_t /*res
   } catch (const Error& error) {
     report(op, error);
   } catch (const nb::python_error& error) {
-    // No exception of Python's can pass through the dispatcher from here.
-    const nb::gil_scoped_acquire acquired;
-    error.matches(PyExc_KeyboardInterrupt) ? PyErr_SetInterrupt()
-                                           : warn_once(op, nb::str(error.value()).c_str());
+    report(op, error);
   }
   using Weight = std::optional<AtenTensor>;
   const auto original = op.decline<AtenTensor(const AtenTensor&, const AtenTensor&, const Weight&,
