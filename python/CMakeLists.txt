@@ -31,7 +31,6 @@ nanobind_add_module(softlight_python STABLE_ABI NOMINSIZE NB_DOMAIN softlight NB
   extension/module.cpp
   extension/numpy.cpp
   extension/options.cpp
-  extension/parse.cpp
   extension/shutdown.cpp
   extension/sparse.cpp
   extension/tables.cpp)

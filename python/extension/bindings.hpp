@@ -7,9 +7,14 @@ namespace softlight::python {
 
 using nanobind::literals::operator""_a;
 
+void bind_binder(const nanobind::module_& module);
 void bind_jax(nanobind::module_ module);
 void bind_sparse(nanobind::module_ module);
 void bind_tables(nanobind::module_ module);
 void bind_torch(nanobind::module_ module);
+
+void watch_for_shutdown();
+/// For a thread that the interpreter is ending. It holds no GIL, and goes with the process.
+[[noreturn]] void park_thread();
 
 }  // namespace softlight::python

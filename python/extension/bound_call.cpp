@@ -4,7 +4,6 @@
 
 #include "families/families.hpp"
 #include "options.hpp"
-#include "parse.hpp"
 
 namespace softlight::python {
 namespace {

@@ -13,21 +13,19 @@ void* address_of(nb::handle object) {
 
 class CuPy final : public Framework {
  public:
-  CuPy(const Hooks& hooks, nb::object current_stream, nb::object allocate_bytes)
-      : Framework(hooks),
-        current_stream_(std::move(current_stream)),
-        allocate_bytes_(std::move(allocate_bytes)) {}
+  using Framework::Framework;
 
  private:
   void run_job(const Array& source, const Job& job) const override {
-    run_on_gpu(source, job, address_of(current_stream_(source.owner)), [&](std::size_t size) {
-      const nb::object memory = allocate_bytes_(source.owner, size);
+    void* const stream = address_of(hooks().current_stream(source.owner));
+    run_on_gpu(source, job, stream, [&](std::size_t size) {
+      const nb::object memory = hooks().allocate_bytes(source.owner, size);
       return OwnedBytes(memory, address_of(memory));
     });
   }
 
   std::optional<Array> describe(nb::handle array, const char* name) const override {
-    if (!nb::isinstance(array, array_type())) return std::nullopt;
+    if (!nb::isinstance(array, hooks().array_type)) return std::nullopt;
     const std::optional<DType> dtype = from_numpy_dtype(array.attr("dtype"));
     if (!dtype) return std::nullopt;
     const nb::object shape = array.attr("shape");
@@ -43,16 +41,10 @@ class CuPy final : public Framework {
     }
     return Array{nb::borrow(array), view, Device::cuda(nb::cast<int>(memory.attr("device_id")))};
   }
-
-  nb::object current_stream_;
-  nb::object allocate_bytes_;
 };
 
 }  // namespace
 
-std::unique_ptr<Framework> make_cupy(const Hooks& hooks, nb::object current_stream,
-                                     nb::object allocate_bytes) {
-  return std::make_unique<CuPy>(hooks, std::move(current_stream), std::move(allocate_bytes));
-}
+std::unique_ptr<Framework> make_cupy(const Hooks& hooks) { return std::make_unique<CuPy>(hooks); }
 
 }  // namespace softlight::python

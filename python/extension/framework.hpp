@@ -30,6 +30,9 @@ struct Hooks {
   std::array<nb::object, static_cast<int>(DType::i64) + 1> dtypes;
   /// `allocate(like, shape, strides, dtype)`, on the device of `like`. Strides count elements.
   nb::object allocate;
+  /// For CuPy: `current_stream(like)` and `allocate_bytes(like, size)` give objects with a `ptr`.
+  nb::object current_stream;
+  nb::object allocate_bytes;
 };
 
 class Framework {
@@ -73,7 +76,7 @@ class Framework {
   /// Nothing, unless `array` is plain memory of a DType on a device that softlight serves.
   [[nodiscard]] virtual std::optional<Array> describe(nb::handle array, const char* name) const = 0;
 
-  [[nodiscard]] nb::handle array_type() const { return hooks_.array_type; }
+  [[nodiscard]] const Hooks& hooks() const { return hooks_; }
   [[nodiscard]] nb::handle dtype_object(DType dtype) const {
     return hooks_.dtypes[static_cast<int>(dtype)];
   }
@@ -102,8 +105,6 @@ std::optional<DType> from_numpy_dtype(nb::handle dtype);
 
 std::unique_ptr<Framework> make_numpy(const Hooks& hooks);
 std::unique_ptr<Framework> make_torch(const Hooks& hooks);
-/// `current_stream(like)` and `allocate_bytes(like, size)` each return an object with a `ptr`.
-std::unique_ptr<Framework> make_cupy(const Hooks& hooks, nb::object current_stream,
-                                     nb::object allocate_bytes);
+std::unique_ptr<Framework> make_cupy(const Hooks& hooks);
 
 }  // namespace softlight::python

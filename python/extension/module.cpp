@@ -2,17 +2,15 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/unique_ptr.h>
 
 #include <string>
 #include <vector>
 
-#include "binder.hpp"
 #include "bindings.hpp"
+#include "bound_call.hpp"
 #include "cuda/jit/cache.hpp"
 #include "cuda/jit/nvrtc.hpp"
-#include "shutdown.hpp"
 #include "softlight/prepare.hpp"
 
 namespace softlight::python {
@@ -90,12 +88,6 @@ void bind_preparing(nb::module_& module) {
   module.def("clear_cache", [] { cuda::jit::DiskCache::from_environment().clear(); });
 }
 
-template <auto make, class... More>
-std::unique_ptr<Framework> from_hooks(nb::object array_type, decltype(Hooks::dtypes) dtypes,
-                                      nb::object allocate, More... more) {
-  return make({std::move(array_type), std::move(dtypes), std::move(allocate)}, std::move(more)...);
-}
-
 /// Returns the visible outputs of a Call whose arrays Python has made readable.
 nb::tuple make_call(const Eager& eager, nb::handle given) {
   BoundCall call(eager.framework, given);
@@ -104,27 +96,18 @@ nb::tuple make_call(const Eager& eager, nb::handle given) {
   return nb::isinstance<nb::tuple>(result) ? nb::borrow<nb::tuple>(result) : nb::make_tuple(result);
 }
 
-/// What each call goes through is named by nb::sig alone: nb::arg would close nanobind's fast path.
 void bind_calls(nb::module_& module) {
+  nb::class_<Hooks>(module, "Hooks")
+      .def(nb::init<nb::object, decltype(Hooks::dtypes), nb::object, nb::object, nb::object>(),
+           "array_type"_a, "dtypes"_a, "allocate"_a, "current_stream"_a = nb::none(),
+           "allocate_bytes"_a = nb::none());
   nb::class_<Framework>(module, "Framework")
-      .def_static("numpy", from_hooks<make_numpy>, "array_type"_a, "dtypes"_a, "allocate"_a)
-      .def_static("cupy", from_hooks<make_cupy, nb::object, nb::object>, "array_type"_a, "dtypes"_a,
-                  "allocate"_a, "current_stream"_a, "allocate_bytes"_a)
-      .def_static("torch", from_hooks<make_torch>, "array_type"_a, "dtypes"_a, "allocate"_a);
+      .def_static("numpy", make_numpy)
+      .def_static("cupy", make_cupy)
+      .def_static("torch", make_torch);
   nb::class_<Eager>(module, "Eager")
       .def(nb::init<const Framework&>(), "framework"_a, nb::keep_alive<1, 2>())
       .def("call", make_call, nb::sig("def call(self, call: object, /) -> tuple[typing.Any, ...]"));
-  nb::class_<Binder>(module, "Binder")
-      .def(nb::init<std::string_view, bool, const nb::dict&, const nb::dict&, int, int, int,
-                    nb::dict>(),
-           "family"_a, "backward"_a, "fixed"_a, "defaults"_a, "positional"_a, "required"_a,
-           "lead"_a, "libraries"_a)
-      .def("shortcut", &Binder::shortcut,
-           nb::sig("def shortcut(self, arguments: tuple, keywords: dict, /) -> typing.Any"))
-      .def("options", &Binder::options,
-           nb::sig("def options(self, keywords: dict, /) -> dict[str, typing.Any]"))
-      .def("parameters", &Binder::parameters,
-           nb::sig("def parameters(self) -> list[tuple[str, str | None, str | None]]"));
 }
 
 void bind(nb::module_& module) {
@@ -136,10 +119,13 @@ void bind(nb::module_& module) {
   module.attr("version") = version();
   module.def("info", info_lines, nb::sig("def info() -> list[tuple[str, str, str]]"));
   bind_calls(module);
+  bind_binder(module);
   bind_tables(module);
   bind_preparing(module);
   bind_torch(module.def_submodule("torch"));
+#ifdef SOFTLIGHT_HAS_XLA
   bind_jax(module.def_submodule("jax"));
+#endif
   bind_sparse(module.def_submodule("sparse"));
 }
 

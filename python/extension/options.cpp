@@ -3,11 +3,87 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include <algorithm>
+#include <limits>
+
 #include "framework.hpp"
-#include "parse.hpp"
 
 namespace softlight::python {
 namespace {
+
+bool is_instance(nb::handle value, const char* module, const char* type) {
+  return nb::isinstance(value, nb::module_::import_(module).attr(type));
+}
+
+bool is_integer(nb::handle value) {
+  return PyLong_CheckExact(value.ptr()) ||
+         (!PyBool_Check(value.ptr()) && is_instance(value, "numbers", "Integral"));
+}
+
+bool is_sequence(nb::handle value) {
+  return PyTuple_Check(value.ptr()) || PyList_Check(value.ptr());
+}
+
+bool is_pair(nb::handle value) { return is_sequence(value) && nb::len(value) == 2; }
+bool is_array(nb::handle value) { return is_sequence(value) || nb::hasattr(value, "shape"); }
+
+/// A negative number stands for its two's complement, as it does in an int64 array.
+std::uint64_t parse_seed_word(nb::handle value) {
+  const nb::int_ number(value);
+  const std::uint64_t word = number < nb::int_(0) ? PyLong_AsLongLong(number.ptr())
+                                                  : PyLong_AsUnsignedLongLong(number.ptr());
+  if (PyErr_Occurred() == nullptr) return word;
+  PyErr_Clear();
+  throw Error(ErrorKind::value,
+              std::string("seed holds ") + nb::str(value).c_str() + "; it must fit in 64 bits");
+}
+
+bool parse_flag(const char* name, nb::handle value) {
+  if (value.is(Py_False)) return false;
+  if (!PyLong_Check(value.ptr()) && !is_instance(value, "numpy", "bool_")) {
+    refuse_type(name, value, "True or False");
+  }
+  return nb::cast<bool>(nb::bool_(value));
+}
+
+int parse_choice(const char* name, nb::handle value, std::span<const std::string_view> choices) {
+  const bool is_text = PyUnicode_Check(value.ptr());
+  for (int place = 0; is_text && place < std::ssize(choices); ++place) {
+    // Each choice is a literal, and so ends in a zero.
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage)
+    if (PyUnicode_CompareWithASCIIString(value.ptr(), choices[place].data()) == 0) return place;
+  }
+  std::string allowed;
+  for (const std::string_view& choice : choices) {
+    allowed += allowed.empty() ? "'" : &choice == &choices.back() ? " or '" : ", '";
+    allowed.append(choice).append("'");
+  }
+  if (!is_text) refuse_type(name, value, allowed.c_str());
+  throw Error(ErrorKind::value,
+              name + (" is " + std::string(nb::repr(value).c_str())) + "; it must be " + allowed);
+}
+
+std::int64_t parse_axis(nb::handle value, const char* allowed) {
+  if (!is_integer(value)) refuse_type("dim", value, allowed);
+  int overflow = 0;
+  const std::int64_t axis = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
+  if (overflow != 0) {
+    throw Error(ErrorKind::index, std::string("dim ") + nb::str(value).c_str() +
+                                      " is out of range; an array has at most " +
+                                      std::to_string(max_rank) + " axes");
+  }
+  if (axis == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
+  return axis;
+}
+
+Window parse_window(nb::handle value) {
+  constexpr const char* allowed = "an integer or a pair of integers, (left, right)";
+  if (is_pair(value)) {
+    return {parse_integer("window", value[0], allowed), parse_integer("window", value[1], allowed)};
+  }
+  const std::int64_t width = parse_integer("window", value, allowed);
+  return {std::max(width, std::numeric_limits<std::int64_t>::min() + 1) - 1, 0};
+}
 
 int found(int place, nb::handle name) {
   if (place >= 0) return place;
@@ -15,6 +91,67 @@ int found(int place, nb::handle name) {
 }
 
 }  // namespace
+
+void refuse_type(const char* name, nb::handle value, const char* allowed) {
+  throw Error(ErrorKind::type, std::string(name) + " has type " + nb::inst_name(value).c_str() +
+                                   "; it must be " + allowed);
+}
+
+bool is_number(nb::handle value) {
+  return PyFloat_CheckExact(value.ptr()) || PyLong_CheckExact(value.ptr()) ||
+         is_instance(value, "numbers", "Real");
+}
+
+double parse_number(const char* name, nb::handle value) {
+  if (!is_number(value)) {
+    const bool is_scale_array = std::string_view(name) == "scale" && is_array(value);
+    refuse_type(name, value,
+                is_scale_array ? "a real number. For a constant, give float(scale). For one that "
+                                 "is learned or varies, multiply the input by it, or give a dense "
+                                 "call or a loss a temperature array"
+                               : "a real number");
+  }
+  const double number = PyFloat_AsDouble(value.ptr());
+  if (number == -1 && PyErr_Occurred() != nullptr) {
+    PyErr_Clear();
+    throw Error(ErrorKind::value, std::string(name) + " does not fit in f64; it must be finite");
+  }
+  return number;
+}
+
+std::int64_t parse_integer(const char* name, nb::handle value, const char* allowed) {
+  if (!is_integer(value)) refuse_type(name, value, allowed);
+  std::int64_t integer = 0;
+  if (nb::try_cast(nb::int_(value), integer)) return integer;
+  throw Error(ErrorKind::value,
+              name + (" holds " + std::string(nb::str(value).c_str())) + "; it must fit in int64");
+}
+
+Axes parse_axes(nb::handle value) {
+  constexpr const char* allowed = "an integer, a tuple of integers or None";
+  if (value.is_none()) return Axes::all();
+  if (PyLong_CheckExact(value.ptr()) || !is_sequence(value)) return parse_axis(value, allowed);
+  Dims axes;
+  for (const nb::handle axis : value) axes.push_back(parse_axis(axis, allowed));
+  return axes;
+}
+
+std::optional<Philox> parse_philox(nb::handle seed) {
+  if (is_pair(seed) && is_integer(seed[0]) && is_integer(seed[1])) {
+    return Philox{parse_seed_word(seed[0]), parse_seed_word(seed[1])};
+  }
+  if (is_integer(seed)) return Philox{parse_seed_word(seed), 0};
+  if (!is_number(seed) && is_array(seed)) return std::nullopt;
+  std::string allowed = "an integer, a pair of integers or an array";
+  if (nb::hasattr(seed, "manual_seed")) {
+    allowed +=
+        ". Draw one from the generator: torch.randint(2**63 - 1, (2,), generator=g, "
+        "device=g.device)";
+  } else if (nb::hasattr(seed, "integers")) {
+    allowed += ". Draw one from the generator: int(g.integers(2**63))";
+  }
+  refuse_type("seed", seed, allowed.c_str());
+}
 
 nb::object to_python(const OptionField& field, int option, const Settings& settings) {
   switch (field.kind) {

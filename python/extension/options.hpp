@@ -1,5 +1,5 @@
-// A family's options between Python values and Settings. A wrong type is refused here; the C++ API
-// judges the values.
+// Options between Python values and C++ ones. A wrong type is refused here; the C++ API judges the
+// values.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -9,6 +9,16 @@
 namespace softlight::python {
 
 namespace nb = nanobind;
+
+[[noreturn]] void refuse_type(const char* name, nb::handle value, const char* allowed);
+
+/// A tensor converts to float too, but that would wait for the GPU and lose its gradient.
+bool is_number(nb::handle value);
+double parse_number(const char* name, nb::handle value);
+std::int64_t parse_integer(const char* name, nb::handle value, const char* allowed = "an integer");
+Axes parse_axes(nb::handle value);
+/// Nothing for an array, or for a list that is no pair of integers.
+std::optional<Philox> parse_philox(nb::handle seed);
 
 /// `name` is what the caller called the option.
 void parse_option(const Family& family, int option, const char* name, nb::handle value,

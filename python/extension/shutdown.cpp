@@ -3,13 +3,11 @@
 // Once the interpreter is finalising, Python before 3.14 ends any other thread that asks for the
 // GIL, by unwinding its stack. Through C++ frames that aborts the process, or drops references
 // without the GIL. Such a thread is parked for good instead, as Python 3.14 does.
-#include "shutdown.hpp"
-
-#include <nanobind/nanobind.h>
-
 #include <chrono>
 #include <exception>
 #include <thread>
+
+#include "bindings.hpp"
 
 namespace softlight::python {
 namespace {

@@ -7,7 +7,6 @@
 #include "families/sparse/pattern.hpp"
 #include "framework.hpp"
 #include "options.hpp"
-#include "parse.hpp"
 
 namespace softlight::python {
 namespace {
@@ -64,41 +63,31 @@ bool same_arrays(const Pattern& first, const Pattern& second) {
          std::ranges::equal(first.indices, second.indices, same_view);
 }
 
-nb::any forward(const Framework& framework, nb::handle options, nb::handle entries,
-                nb::handle values, nb::handle dtype) {
-  const SparseOptions parsed = to_sparse_options(options);
-  const bool log = options.attr("log").is(Py_True);
-  const Array x = framework.checked(values, "x");
-  const Pattern pattern = to_pattern(framework, x, entries);
-  const Array out = framework.empty_like(x, dtype_named(dtype));
-  framework.run(x, [&](const Context& context) {
-    run_sparse(log ? Operation::log_softmax : Operation::softmax, pattern,
-               {.x = x.view, .out = out.view}, parsed, context);
-  });
-  return nb::borrow<nb::any>(out.owner);
-}
-
+/// A forward call on `values`; or, given `grad`, the backward call that has them as x or as y.
 /// `grad_entries` are those of `grad`, or None if it is a dense array of the tensor's whole shape.
-nb::any backward(const Framework& framework, nb::handle options, nb::handle entries,
-                 nb::handle saved, bool from_x, nb::handle grad_entries, nb::handle grad,
-                 nb::handle dtype) {
+nb::any run(const Framework& framework, nb::handle options, nb::handle entries, nb::handle values,
+            nb::handle dtype, bool from_x, nb::handle grad_entries, nb::handle grad) {
   SparseOptions parsed = to_sparse_options(options);
   const bool log = options.attr("log").is(Py_True);
-  const Array source = framework.checked(saved, from_x ? "x" : "y");
+  Operation operation = log ? Operation::log_softmax : Operation::softmax;
+  const Array source = framework.checked(values, from_x ? "x" : "y");
   const Pattern pattern = to_pattern(framework, source, entries);
-  parsed.dense_grad = grad_entries.is_none();
-  if (!grad_entries.is_none() && !grad_entries.is(entries)) {
-    Pattern other = to_pattern(framework, source, grad_entries);
-    if (!same_arrays(pattern, other)) parsed.grad_pattern = std::move(other);
-  }
-  const Array dx = framework.empty_like(source, dtype_named(dtype));
-  Arrays arrays{.grad = view_beside(framework, source, grad, "grad"), .out = dx.view};
+  const Array out = framework.empty_like(source, dtype_named(dtype));
+  Arrays arrays{.out = out.view};
   (from_x ? arrays.x : arrays.y) = source.view;
+  if (!grad.is_none()) {
+    operation = log ? Operation::log_softmax_backward : Operation::softmax_backward;
+    parsed.dense_grad = grad_entries.is_none();
+    if (!parsed.dense_grad && !grad_entries.is(entries)) {
+      Pattern other = to_pattern(framework, source, grad_entries);
+      if (!same_arrays(pattern, other)) parsed.grad_pattern = std::move(other);
+    }
+    arrays.grad = view_beside(framework, source, grad, "grad");
+  }
   framework.run(source, [&](const Context& context) {
-    run_sparse(log ? Operation::log_softmax_backward : Operation::softmax_backward, pattern, arrays,
-               parsed, context);
+    run_sparse(operation, pattern, arrays, parsed, context);
   });
-  return nb::borrow<nb::any>(dx.owner);
+  return nb::borrow<nb::any>(out.owner);
 }
 
 void coalesce_into(const Framework& framework, nb::handle entries, nb::handle values,
@@ -137,11 +126,9 @@ void bind_sparse(nb::module_ module) {
       .value("coo", Layout::coo)
       .value("csr", Layout::csr)
       .value("csc", Layout::csc)
-      .value("segment_offsets", Layout::segment_offsets)
       .value("segment_ids", Layout::segment_ids);
-  module.def("forward", forward, "framework"_a, "options"_a, "entries"_a, "values"_a, "dtype"_a);
-  module.def("backward", backward, "framework"_a, "options"_a, "entries"_a, "saved"_a, "from_x"_a,
-             "grad_entries"_a.none(), "grad"_a, "dtype"_a);
+  module.def("run", run, "framework"_a, "options"_a, "entries"_a, "values"_a, "dtype"_a,
+             "from_x"_a = true, "grad_entries"_a = nb::none(), "grad"_a = nb::none());
   module.def("coalesce", coalesce_into, "framework"_a, "entries"_a, "values"_a, "indices"_a,
              "sums"_a, "count"_a);
   module.def("group", group, "framework"_a, "entries"_a, "dim"_a.none());

@@ -10,7 +10,6 @@
 #include "families/families.hpp"
 #include "framework.hpp"
 #include "options.hpp"
-#include "parse.hpp"
 #include "softlight/prepare.hpp"
 
 namespace softlight::python {

@@ -4,13 +4,10 @@ softlight_package_folder(in_jaxlib jaxlib include)
 find_path(xla_folder xla/ffi/api/c_api.h
   HINTS ${SOFTLIGHT_XLA_DIR} ENV SOFTLIGHT_XLA_DIR ${in_jaxlib} NO_DEFAULT_PATH NO_CACHE)
 
-target_sources(softlight_python PRIVATE bind.cpp)
 if(xla_folder)
   target_sources(softlight_python PRIVATE batch.cpp runtime.cpp xla.cpp)
-  set_source_files_properties(runtime.cpp xla.cpp TARGET_DIRECTORY softlight_python
-    PROPERTIES COMPILE_OPTIONS "-isystem;${xla_folder}")
-  set_source_files_properties(bind.cpp TARGET_DIRECTORY softlight_python
-    PROPERTIES COMPILE_DEFINITIONS SOFTLIGHT_HAS_XLA)
+  target_include_directories(softlight_python SYSTEM PRIVATE ${xla_folder})
+  target_compile_definitions(softlight_python PRIVATE SOFTLIGHT_HAS_XLA)
 else()
   message(WARNING "XLA's headers were not found, so this build will refuse JAX arrays. "
                   "Install jaxlib, or set SOFTLIGHT_XLA_DIR to its include folder.")

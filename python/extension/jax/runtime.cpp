@@ -1,7 +1,11 @@
 #include "jax/runtime.hpp"
 
 #include <atomic>
+#include <cfenv>
 #include <memory>
+#include <utility>
+
+#include "core/on_demand.hpp"
 
 namespace softlight::python::jax {
 namespace {
@@ -13,6 +17,18 @@ bool succeeded(const XLA_FFI_CallFrame& frame, XLA_FFI_Error* error) {
   frame.api->XLA_FFI_Error_Destroy(&arguments);
   return false;
 }
+
+/// XLA's threads flush subnormal numbers to zero. The kernels must not, or a result would depend on
+/// the library that asked for it.
+struct ExactArithmetic {
+  ExactArithmetic() {
+    std::fegetenv(&saved);
+    std::fesetenv(FE_DFL_ENV);
+  }
+  ~ExactArithmetic() { std::fesetenv(&saved); }
+
+  std::fenv_t saved{};
+};
 
 /// XLA may start a task late, or only after the caller has returned. So whoever is there takes the
 /// next index, and the caller waits only for those that were taken.
@@ -44,26 +60,8 @@ struct Loop {
   std::atomic<int> finished = 0;
 };
 
-}  // namespace
-
-ExactArithmetic::ExactArithmetic() {
-  std::fegetenv(&saved_);
-  std::fesetenv(FE_DFL_ENV);
-}
-
-ExactArithmetic::~ExactArithmetic() { std::fesetenv(&saved_); }
-
-Context CpuRuntime::context() {
-  std::int64_t threads = 0;
-  XLA_FFI_ThreadPool_NumThreads_Args arguments{XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE,
-                                               nullptr, frame_.ctx, &threads};
-  const bool has_pool = succeeded(frame_, frame_.api->XLA_FFI_ThreadPool_NumThreads(&arguments));
-  if (!has_pool || threads <= 1) return {.threads = 1};
-  return {.threads = static_cast<int>(threads), .parallel_for = {parallel_for, this}};
-}
-
-void CpuRuntime::parallel_for(void* self, std::int64_t count, ParallelFor::Body body, void* task) {
-  const XLA_FFI_CallFrame& frame = static_cast<CpuRuntime*>(self)->frame_;
+void parallel_for(void* user, std::int64_t count, ParallelFor::Body body, void* task) {
+  const auto& frame = *static_cast<const XLA_FFI_CallFrame*>(user);
   const auto loop = std::make_shared<Loop>(count, body, task);
   for (std::int64_t helper = 1; helper < count; ++helper) {
     auto* held = new (std::nothrow) std::shared_ptr(loop);
@@ -78,40 +76,52 @@ void CpuRuntime::parallel_for(void* self, std::int64_t count, ParallelFor::Body 
   loop->wait();
 }
 
-Context CudaRuntime::context() {
-  XLA_FFI_Stream_Get_Args stream{XLA_FFI_Stream_Get_Args_STRUCT_SIZE, nullptr, frame_.ctx, nullptr};
+}  // namespace
+
+void run_on_cpu(const XLA_FFI_CallFrame& frame, const Work& work) {
+  const ExactArithmetic exact;
+  std::int64_t threads = 0;
+  XLA_FFI_ThreadPool_NumThreads_Args arguments{XLA_FFI_ThreadPool_NumThreads_Args_STRUCT_SIZE,
+                                               nullptr, frame.ctx, &threads};
+  const bool has_pool = succeeded(frame, frame.api->XLA_FFI_ThreadPool_NumThreads(&arguments));
+  if (!has_pool || threads <= 1) return work({.threads = 1});
+  void* const user = const_cast<XLA_FFI_CallFrame*>(&frame);
+  work({.threads = static_cast<int>(threads), .parallel_for = {parallel_for, user}});
+}
+
+void run_on_gpu(const XLA_FFI_CallFrame& frame, const Work& work) {
+  XLA_FFI_Stream_Get_Args stream{XLA_FFI_Stream_Get_Args_STRUCT_SIZE, nullptr, frame.ctx, nullptr};
   XLA_FFI_DeviceOrdinal_Get_Args device{XLA_FFI_DeviceOrdinal_Get_Args_STRUCT_SIZE, nullptr,
-                                        frame_.ctx, 0};
-  if (!succeeded(frame_, frame_.api->XLA_FFI_Stream_Get(&stream)) ||
-      !succeeded(frame_, frame_.api->XLA_FFI_DeviceOrdinal_Get(&device))) {
+                                        frame.ctx, 0};
+  if (!succeeded(frame, frame.api->XLA_FFI_Stream_Get(&stream)) ||
+      !succeeded(frame, frame.api->XLA_FFI_DeviceOrdinal_Get(&device))) {
     throw Error(ErrorKind::device, "XLA gave this call no stream or no device");
   }
-  return {.device = Device::cuda(device.device_ordinal),
-          .stream = stream.stream,
-          .workspace = {.allocate = allocate_workspace, .user = this}};
-}
-
-/// The examples of a batch run one after another on one stream, so they share it.
-void* CudaRuntime::allocate_workspace(void* self, std::size_t size) {
-  constexpr std::size_t alignment = 16;
-  auto& runtime = *static_cast<CudaRuntime*>(self);
-  if (size <= runtime.workspace_size_) return runtime.workspace_;
-  runtime.free_workspace();
-  const XLA_FFI_CallFrame& frame = runtime.frame_;
-  XLA_FFI_DeviceMemory_Allocate_Args arguments{
-      XLA_FFI_DeviceMemory_Allocate_Args_STRUCT_SIZE, nullptr, frame.ctx, size, alignment, nullptr};
-  if (!succeeded(frame, frame.api->XLA_FFI_DeviceMemory_Allocate(&arguments))) return nullptr;
-  runtime.workspace_size_ = size;
-  return runtime.workspace_ = arguments.data;
-}
-
-void CudaRuntime::free_workspace() {
-  if (workspace_ == nullptr) return;
-  XLA_FFI_DeviceMemory_Free_Args arguments{XLA_FFI_DeviceMemory_Free_Args_STRUCT_SIZE, nullptr,
-                                           frame_.ctx, workspace_size_, workspace_};
-  succeeded(frame_, frame_.api->XLA_FFI_DeviceMemory_Free(&arguments));
-  workspace_ = nullptr;
-  workspace_size_ = 0;
+  // The workspace is freed as soon as the call is queued: XLA's allocator follows its stream.
+  std::size_t held = 0;
+  const auto release = [&](void* memory) {
+    XLA_FFI_DeviceMemory_Free_Args arguments{XLA_FFI_DeviceMemory_Free_Args_STRUCT_SIZE, nullptr,
+                                             frame.ctx, std::exchange(held, 0), memory};
+    succeeded(frame, frame.api->XLA_FFI_DeviceMemory_Free(&arguments));
+  };
+  std::unique_ptr<void, decltype(release)> workspace(nullptr, release);
+  // The examples of a batch run one after another on one stream, so they share it.
+  const auto allocate = [&](std::size_t size) -> void* {
+    constexpr std::size_t alignment = 16;
+    if (size <= held) return workspace.get();
+    workspace.reset();
+    XLA_FFI_DeviceMemory_Allocate_Args arguments{XLA_FFI_DeviceMemory_Allocate_Args_STRUCT_SIZE,
+                                                 nullptr,
+                                                 frame.ctx,
+                                                 size,
+                                                 alignment,
+                                                 nullptr};
+    if (!succeeded(frame, frame.api->XLA_FFI_DeviceMemory_Allocate(&arguments))) return nullptr;
+    held = size;
+    workspace.reset(arguments.data);
+    return arguments.data;
+  };
+  run_on_demand(Device::cuda(device.device_ordinal), stream.stream, work, allocate);
 }
 
 }  // namespace softlight::python::jax

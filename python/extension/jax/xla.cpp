@@ -1,10 +1,9 @@
-// Only XLA's C header is used, and of that only what every release from jaxlib 0.10 on spells
-// alike.
-#include "jax/xla.hpp"
-
+// softlight._core.jax: the functions that XLA calls, which unpack a call of any family and run it.
+// Only XLA's C header is used, and of that only what every release from jaxlib 0.10 spells alike.
 #include <algorithm>
 #include <exception>
 
+#include "bindings.hpp"
 #include "core/packed.hpp"
 #include "cuda/jit/compile_only.hpp"
 #include "families/families.hpp"
@@ -15,27 +14,15 @@ namespace softlight::python::jax {
 namespace {
 
 DType dtype_of(XLA_FFI_DataType type) {
-  switch (type) {
-    case XLA_FFI_DataType_F16:
-      return DType::f16;
-    case XLA_FFI_DataType_BF16:
-      return DType::bf16;
-    case XLA_FFI_DataType_F32:
-      return DType::f32;
-    case XLA_FFI_DataType_F64:
-      return DType::f64;
-    case XLA_FFI_DataType_PRED:
-      return DType::boolean;
-    case XLA_FFI_DataType_U8:
-      return DType::u8;
-    case XLA_FFI_DataType_S32:
-      return DType::i32;
-    case XLA_FFI_DataType_S64:
-    case XLA_FFI_DataType_U32:  // in pairs, since JAX allows 64 bits only on request
-      return DType::i64;
-    default:
-      throw Error(ErrorKind::type, "got an array of XLA's type " + std::to_string(type));
-  }
+  // In the order of DType.
+  constexpr std::array types{XLA_FFI_DataType_F16, XLA_FFI_DataType_BF16, XLA_FFI_DataType_F32,
+                             XLA_FFI_DataType_F64, XLA_FFI_DataType_PRED, XLA_FFI_DataType_U8,
+                             XLA_FFI_DataType_S32, XLA_FFI_DataType_S64};
+  // It comes in pairs, since JAX allows 64 bits only on request.
+  if (type == XLA_FFI_DataType_U32) return DType::i64;
+  const auto* found = std::ranges::find(types, type);
+  if (found != types.end()) return static_cast<DType>(found - types.begin());
+  throw Error(ErrorKind::type, "got an array of XLA's type " + std::to_string(type));
 }
 
 std::string_view text_of(const void* bytes) {
@@ -80,8 +67,7 @@ Buffer buffer_of(const void* given, const Family& family, int slot) {
   return buffer;
 }
 
-template <class Runtime>
-void run(const XLA_FFI_CallFrame& frame) {
+void run(const XLA_FFI_CallFrame& frame, Runtime* runtime) {
   const Attributes given(frame.attrs);
   const Family& family = family_named(given.text("family"));
   FamilyCall call(family, given.text("direction") == "backward");
@@ -101,8 +87,7 @@ void run(const XLA_FFI_CallFrame& frame) {
   const auto batch = last.first(last.size() - given.list<std::int64_t>("last_shape").size());
   const auto work = [&](const Context& context) { run_batch(call, buffers, batch, context); };
   if (cuda::jit::is_preparing() && !cuda::jit::compile_only(work)) return;
-  Runtime runtime(frame);
-  work(runtime.context());
+  runtime(frame, std::cref(work));
 }
 
 XLA_FFI_Error* failure(const XLA_FFI_CallFrame& frame, XLA_FFI_Error_Code code, const char* text) {
@@ -131,7 +116,7 @@ void describe_handler(XLA_FFI_Metadata& metadata) {
   metadata.state_type_id = XLA_FFI_UNKNOWN_TYPE_ID;
 }
 
-template <class Runtime>
+template <Runtime* runtime>
 XLA_FFI_Error* entry_point(XLA_FFI_CallFrame* frame) noexcept {
   auto* extension = frame->extension_start;
   if (extension != nullptr && extension->type == XLA_FFI_Extension_Metadata) {
@@ -139,7 +124,7 @@ XLA_FFI_Error* entry_point(XLA_FFI_CallFrame* frame) noexcept {
     return nullptr;
   }
   try {
-    run<Runtime>(*frame);
+    run(*frame, runtime);
     return nullptr;
   } catch (const Error& error) {
     return failure(*frame, code_of(error.kind()), error.what());
@@ -150,9 +135,14 @@ XLA_FFI_Error* entry_point(XLA_FFI_CallFrame* frame) noexcept {
   }
 }
 
+nanobind::capsule to_capsule(XLA_FFI_Handler* handler) {
+  return {reinterpret_cast<void*>(handler)};
+}
+
 }  // namespace
-
-void* cpu_entry_point() { return reinterpret_cast<void*>(entry_point<CpuRuntime>); }
-void* cuda_entry_point() { return reinterpret_cast<void*>(entry_point<CudaRuntime>); }
-
 }  // namespace softlight::python::jax
+
+void softlight::python::bind_jax(nanobind::module_ module) {
+  module.def("cpu_handler", [] { return jax::to_capsule(jax::entry_point<jax::run_on_cpu>); });
+  module.def("gpu_handler", [] { return jax::to_capsule(jax::entry_point<jax::run_on_gpu>); });
+}

@@ -7,7 +7,6 @@
 
 #include "families/families.hpp"
 #include "options.hpp"
-#include "parse.hpp"
 #include "pytorch/generator.hpp"
 
 namespace softlight::python {
@@ -100,8 +99,7 @@ TorchEager::Modes TorchEager::modes() const {
     if (keys && keys == known) return modes;
   }
   const nb::object answer = read_modes_();
-  const auto [traced, autocast] = unpack<2>(answer);
-  const Modes found{traced.is(Py_True), autocast.is(Py_True)};
+  const Modes found{answer[0].is(Py_True), answer[1].is(Py_True)};
   recent_ = {{{keys, found}, recent_[0]}};
   return found;
 }
@@ -123,7 +121,7 @@ bool TorchEager::is_traced(const nb::tuple& tensors) const {
 bool TorchEager::records(nb::handle tensor) const {
   static const nb::handle name = interned("requires_grad");
   return grad_is_enabled_() &&
-         (internals_ != nullptr ? internals_->requires_grad(TorchInternals::tensor_of(tensor))
+         (internals_ != nullptr ? internals_->requires_grad(TorchInternals::tensor_of(tensor).impl)
                                 : nb::getattr(tensor, name).is(Py_True));
 }
 

@@ -61,10 +61,10 @@ bool TorchInternals::load(std::string_view version) {
           "_ZN2at6detail18empty_strided_cudaEN3c108ArrayRefIlEES3_NS1_10ScalarTypeE"
           "St8optionalINS1_6DeviceEE");
   return torch::find_symbol(local_keys_name) != nullptr &&
-         resolve(is_neg_, "_ZN2at6native6is_negERKNS_6TensorE") &&
-         resolve(is_inference_, "_ZN2at6native12is_inferenceERKNS_6TensorE") &&
-         resolve(requires_grad_, "_ZNK3c1010TensorImpl13requires_gradEv") &&
-         resolve(bump_version_, "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE") &&
+         resolve(is_neg, "_ZN2at6native6is_negERKNS_6TensorE") &&
+         resolve(is_inference, "_ZN2at6native12is_inferenceERKNS_6TensorE") &&
+         resolve(requires_grad, "_ZNK3c1010TensorImpl13requires_gradEv") &&
+         resolve(bump_version, "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE") &&
          (resolve(wrap_, "_Z16THPVariable_WrapON2at10TensorBaseE") ||
           resolve(wrap_, "_Z16THPVariable_WrapRKN2at10TensorBaseE")) &&
          resolve(empty_on_cpu_,

@@ -53,12 +53,10 @@ class TorchInternals final : public torch::StableAbi {
   }
 
   [[nodiscard]] LocalKeys local_keys() const;
-  [[nodiscard]] bool is_neg(const AtenTensor& tensor) const { return is_neg_(tensor); }
-  [[nodiscard]] bool is_inference(const AtenTensor& tensor) const { return is_inference_(tensor); }
-  [[nodiscard]] bool requires_grad(const AtenTensor& tensor) const {
-    return requires_grad_(tensor.impl);
-  }
-  void bump_version(const AtenTensor& tensor) const { bump_version_(tensor); }
+  bool (*is_neg)(const AtenTensor&) = nullptr;
+  bool (*is_inference)(const AtenTensor&) = nullptr;
+  bool (*requires_grad)(const void* impl) = nullptr;
+  void (*bump_version)(const AtenTensor&) = nullptr;
 
   /// Unlike the ABI's, it skips the dispatcher and throws PyTorch's own exceptions.
   [[nodiscard]] OwnedTensor empty(const Dims& shape, const Dims& strides, DType dtype,
@@ -83,10 +81,6 @@ class TorchInternals final : public torch::StableAbi {
   bool load(std::string_view version);
 
   torch::AbiFunction<AtenTensor**> new_undefined_{"aoti_torch_new_uninitialized_tensor"};
-  bool (*is_neg_)(const AtenTensor&) = nullptr;
-  bool (*is_inference_)(const AtenTensor&) = nullptr;
-  bool (*requires_grad_)(const void* impl) = nullptr;
-  void (*bump_version_)(const AtenTensor&) = nullptr;
   const Deque& (*saving_hooks_)() = nullptr;
   PyObject* (*wrap_)(AtenTensor&) = nullptr;
   AtenTensor (*empty_on_cpu_)(Integers, Integers, std::int8_t dtype, bool pinned) = nullptr;

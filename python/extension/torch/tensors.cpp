@@ -53,7 +53,7 @@ class Torch final : public Framework {
         storage_offset_(hooks.array_type.attr("storage_offset")) {}
 
   bool is_own(nb::handle value) const override {
-    return value.type().is(array_type()) || value.type().is(parameter_type_);
+    return value.type().is(hooks().array_type) || value.type().is(parameter_type_);
   }
 
   Array empty_like(const Array& like, DType dtype) const override {

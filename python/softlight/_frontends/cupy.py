@@ -13,6 +13,7 @@ from softlight._frontends.call import returned
 from softlight._frontends.signature import Signature
 
 PLAIN_TYPES = (cupy.ndarray,)
+_LIKE_THE_OTHERS = "a CuPy array, like the others"
 
 
 def call(signature: Signature, given: dict[str, Any]) -> Any:
@@ -32,7 +33,7 @@ def _operand(value: Any, name: str, holds: str, like: Any) -> Any:
             array = array.astype(np.float32)  # else the whole call's arithmetic would be f64
         with like.device:
             return cupy.asarray(array)
-    _check_kind(value, name)
+    on_host.check_kind(value, name, cupy.ndarray, _LIKE_THE_OTHERS)
     with value.device:
         if holds == "anything":
             return cupy.broadcast_to(cupy.empty((), np.bool_), value.shape)
@@ -43,14 +44,8 @@ def _operand(value: Any, name: str, holds: str, like: Any) -> Any:
         return (cupy.minimum(value, np.uint64(2**63 - 1)) if wraps else value).astype(wanted)
 
 
-def _check_kind(value: Any, name: str) -> None:
-    if not isinstance(value, cupy.ndarray):
-        kind = type(value).__name__
-        raise TypeError(f"{name} has type {kind}; it must be a CuPy array, like the others")
-
-
 def _writable(out: Any) -> Any:
-    _check_kind(out, "out")
+    on_host.check_kind(out, "out", cupy.ndarray, _LIKE_THE_OTHERS)
     on_host.check_float(out.dtype, "out")
     return out
 
@@ -80,8 +75,7 @@ def _allocate_bytes(like: Any, size: int) -> Any:
         return cupy.cuda.alloc(size)
 
 
-framework = _core.Framework.cupy(
-    cupy.ndarray, on_host.DTYPES, _allocate, _current_stream, _allocate_bytes
-)
+_hooks = _core.Hooks(cupy.ndarray, on_host.DTYPES, _allocate, _current_stream, _allocate_bytes)
+framework = _core.Framework.cupy(_hooks)
 eager = _core.Eager(framework)
 library = Library(_operand, _writable, on_host.dtype_name, _add, on_host.unexpanded)

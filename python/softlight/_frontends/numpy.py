@@ -90,7 +90,7 @@ def as_array(value: Any, name: str) -> _Array:
     )
     if not isinstance(value, kinds) and hasattr(value, "to_numpy"):  # as pandas' tables have
         allowed = f"an array, so give {name}.to_numpy()"
-    _check_kind(value, name, kinds, allowed)
+    check_kind(value, name, kinds, allowed)
     try:
         array = np.asarray(value)
     except ValueError as error:
@@ -100,7 +100,7 @@ def as_array(value: Any, name: str) -> _Array:
     return array
 
 
-def _check_kind(value: Any, name: str, kinds: Any, allowed: str) -> None:
+def check_kind(value: Any, name: str, kinds: Any, allowed: str) -> None:
     # A masked array would lose its mask without a word.
     if not isinstance(value, kinds) or isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} has type {type(value).__name__}; it must be {allowed}")
@@ -108,7 +108,7 @@ def _check_kind(value: Any, name: str, kinds: Any, allowed: str) -> None:
 
 def _writable(out: Any) -> _Array:
     """`out`, or a copy of it if the extension cannot address it."""
-    _check_kind(out, "out", np.ndarray, "a NumPy array")
+    check_kind(out, "out", np.ndarray, "a NumPy array")
     if not out.flags.writeable:
         raise ValueError("out is read-only; it must be writeable")
     check_float(out.dtype, "out")
@@ -132,6 +132,6 @@ def _allocate(_like: _Array, shape: list[int], strides: list[int], dtype: Any) -
     return np.ndarray(shape, dtype, strides=[stride * size for stride in strides])
 
 
-framework = _core.Framework.numpy(np.ndarray, DTYPES, _allocate)
+framework = _core.Framework.numpy(_core.Hooks(np.ndarray, DTYPES, _allocate))
 eager = _core.Eager(framework)
 library = Library(operand, _writable, dtype_name, _add, unexpanded)

@@ -36,7 +36,7 @@ def call(signature: Signature, given: dict[str, Any]) -> Any:
     entries, values = _coalesced(saved, wanted)
     is_sparse = scipy.sparse.issparse(grad)
     where, upstream = _stored(grad) if is_sparse else (None, operand(grad, "grad", "values"))
-    dx = sparse.backward(framework, options, entries, values, name == "x", where, upstream, wanted)
+    dx = sparse.run(framework, options, entries, values, wanted, name == "x", where, upstream)
     return _like(saved, entries, dx)
 
 
@@ -44,7 +44,7 @@ def normalise(options: SparseOptions, x: Any, dtype: Any, prepared: Entries | No
     wanted = _result_type(dtype, x, "x")
     entries, values = _coalesced(x, wanted)
     entries = patterns.with_groups(entries, prepared, np.array_equal)
-    return _like(x, entries, sparse.forward(framework, options, entries, values, wanted))
+    return _like(x, entries, sparse.run(framework, options, entries, values, wanted))
 
 
 def pattern_of(x: Any) -> Entries:

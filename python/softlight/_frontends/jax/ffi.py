@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.core import ShapedArray
 
-from softlight._core import jax as extension
+from softlight import _core
 from softlight._frontends import call as calls
 from softlight._frontends.call import Call, Description, Facts, Output
 from softlight._frontends.numpy import TYPE_NAMES
@@ -90,15 +90,15 @@ def _type_of(output: Output, call: Call) -> Any:
 
 
 def _register() -> None:
-    if not extension.entry_points():
+    if not hasattr(_core, "jax"):
         raise RuntimeError(
             "softlight was built without XLA's headers; build it again beside jaxlib"
         )
     if jax.__version_info__ < (0, 10):
         raise RuntimeError(f"JAX is {jax.__version__}; softlight needs 0.10 or later")
     for name in FAMILIES:
-        for platform, entry_point in extension.entry_points().items():
-            jax.ffi.register_ffi_target(f"softlight_{name}", entry_point, platform)
+        jax.ffi.register_ffi_target(f"softlight_{name}", _core.jax.cpu_handler(), "cpu")
+        jax.ffi.register_ffi_target(f"softlight_{name}", _core.jax.gpu_handler(), "CUDA")
 
 
 _register()

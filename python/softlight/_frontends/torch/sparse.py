@@ -60,7 +60,7 @@ def pattern_of(x: Any) -> Entries:
 def result(x: Tensor, options: SparseOptions, dtype: Any, prepared: Entries | None) -> Tensor:
     entries, values = layouts.coalesced(x, "x", dtype)
     entries = patterns.with_groups(entries, prepared, layouts.equal)
-    y = sparse.forward(framework, options, entries, values, dtype_name(dtype))
+    y = sparse.run(framework, options, entries, values, dtype_name(dtype))
     return layouts.tensor(entries, y)
 
 
@@ -79,9 +79,7 @@ def gradient(
         grad = grad.to_sparse_coo()
     dense = grad.layout is torch.strided
     where, upstream = (None, readable(grad, "grad")) if dense else layouts.stored(grad, "grad")
-    dx = sparse.backward(
-        framework, options, entries, values, from_x, where, upstream, dtype_name(dtype)
-    )
+    dx = sparse.run(framework, options, entries, values, dtype_name(dtype), from_x, where, upstream)
     return layouts.tensor(entries, dx)
 
 

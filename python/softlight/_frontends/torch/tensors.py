@@ -198,5 +198,5 @@ def _allocate(like: Tensor, shape: list[int], strides: list[int], dtype: Any) ->
     return like.new_empty_strided(shape, strides, dtype=dtype)
 
 
-framework = _core.Framework.torch(Tensor, list(DTYPES.values()), _allocate)
+framework = _core.Framework.torch(_core.Hooks(Tensor, list(DTYPES.values()), _allocate))
 library = Library(operand, _writable, dtype_name, _add, _unexpanded, is_concrete, _warn_of_shapes)
