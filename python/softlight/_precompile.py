@@ -4,7 +4,6 @@ import argparse
 import ast
 import contextlib
 import importlib
-import importlib.util
 import inspect
 import itertools
 import runpy
@@ -16,14 +15,11 @@ from typing import Any
 import numpy as np
 
 import softlight
+from softlight._usage import UsageError, require
 
 _LOSSES = ("cross_entropy", "log_probs")
 _CALLS = ("softmax", "softmin", "log_softmax", "logsumexp", *_LOSSES)
 _DTYPES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
-
-
-class UsageError(Exception):
-    pass
 
 
 @contextlib.contextmanager
@@ -96,19 +92,21 @@ def _run_script(command: list[str]) -> None:
 
 def _infer(call: str, shape: tuple[int, ...], dtype: str, options: dict[str, Any]) -> None:
     # The memory of x is never touched, so it is never really taken.
-    needs_bfloat16 = "bfloat16" in (dtype, options.get("dtype"))
-    if needs_bfloat16 and importlib.util.find_spec("ml_dtypes") is None:
-        torch = _import("torch", "bfloat16 needs ml_dtypes or PyTorch")
-        _call(torch, call, torch.empty(shape, dtype=getattr(torch, dtype)), options)
-        return
-    if needs_bfloat16:
-        importlib.import_module("ml_dtypes")
-    _call(np, call, np.empty(shape, dtype), options)
+    library: Any = np
+    if "bfloat16" in (dtype, options.get("dtype")):
+        try:
+            importlib.import_module("ml_dtypes")  # which teaches NumPy the type
+        except ImportError:
+            require("torch", purpose="without ml_dtypes, bfloat16 ")
+            library = importlib.import_module("torch")
+    x = library.empty(shape, dtype=dtype if library is np else getattr(library, dtype))
+    _call(library, call, x, options)
 
 
 def _train(call: str, shape: tuple[int, ...], dtype: str, options: dict[str, Any]) -> None:
     """Through autograd, so that it is the same backward call that training makes."""
-    torch = _import("torch", "--backward needs PyTorch")
+    require("torch", purpose="--backward ")
+    torch = importlib.import_module("torch")
     x = torch.empty(shape, dtype=getattr(torch, dtype), requires_grad=True)
     _call(torch, call, x.detach(), options)
     results = _call(torch, call, x, options)
@@ -129,12 +127,6 @@ def _call(library: Any, call: str, x: Any, options: dict[str, Any]) -> Any:
     rows = list(x.shape)
     del rows[dim]
     return getattr(softlight, call)(x, library.zeros(rows, dtype=library.int64), **options)
-
-
-def _import(name: str, complaint: str) -> Any:
-    if importlib.util.find_spec(name) is None:
-        raise UsageError(complaint)
-    return importlib.import_module(name)
 
 
 def _shape(text: str) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from softlight import __version__, _core, _precompile
+from softlight._usage import UsageError
 from softlight.bench import command as bench
 
 
@@ -16,9 +17,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     _print_any_text()
     options = vars(_parser().parse_args(arguments))
     command = options.pop("command")
-    if command == "bench":
-        return bench.main(options)
     try:
+        if command == "bench":
+            return bench.main(options)
         if command == "info":
             _show_info()
         elif command == "cache":
@@ -26,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         else:
             _precompile.main(argparse.Namespace(**options))
             _show_cache(clear=False)
-    except _precompile.UsageError as error:
+    except UsageError as error:
         print(f"softlight {command}: {error}", file=sys.stderr)
         return 2
     return 0
@@ -58,9 +59,7 @@ def _show_cache(clear: bool) -> None:
             _core.clear_cache()
         folder, kernels, size, limit = _core.cache_usage()
     if clear and kernels:
-        raise _precompile.UsageError(
-            f"{kernels} kernels in {os.fsdecode(folder)} cannot be removed"
-        )
+        raise UsageError(f"{kernels} kernels in {os.fsdecode(folder)} cannot be removed")
     print(f"folder   {os.fsdecode(folder) or 'none; set SOFTLIGHT_CACHE_DIR'}")
     print(f"kernels  {kernels}")
     print(f"size     {size / 2**20:.1f} of {limit // 2**20} MB")

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from softlight.bench import peers
-from softlight.bench.accuracy import Reference
+from softlight.bench.accuracy import reference_for
 from softlight.bench.arrays import Buffers
-from softlight.bench.measure import measure, speed_over_peers
+from softlight.bench.measure import measure
 from softlight.bench.peers.library import Library, Refused
 from softlight.bench.peers.own import OWN
-from softlight.bench.results import Outcome
+from softlight.bench.results import Outcome, speed_over_peers
 from softlight.bench.settings import Settings
 from softlight.bench.suites import overheads
 from softlight.bench.suites.shares import shares
@@ -48,7 +48,7 @@ def rounded_exact_result(case):
 @pytest.mark.parametrize("column", [0, -1])
 def test_check_takes_the_exact_result_and_sees_a_slip_at_either_end(form, dtype, slip, column):
     case = Buffers("cpu").case(Workload("", dtype, (5, 3000), dim=0, **form))
-    reference = Reference(case)
+    reference = reference_for(case)
     result = rounded_exact_result(case)
     assert reference.fault(result) is None
     result[:, column] *= 1 + slip
@@ -60,7 +60,7 @@ def test_check_refuses_truncation_to_bf16():
     case = Buffers("cpu").case(Workload("", "bf16", (8, 100)))
     bits = torch.softmax(case.inputs[0].float(), -1).view(torch.int32)
     truncated = (bits & -65536).view(torch.float32).bfloat16()
-    assert "times the bound" in Reference(case).fault(truncated)
+    assert "times the bound" in reference_for(case).fault(truncated)
 
 
 @pytest.mark.parametrize("form", FORMS)

@@ -213,7 +213,8 @@ def test_small_calls_are_timed_beside_pytorch(workload, monkeypatch):
     own, peer = (outcome.seconds for outcome in line.outcomes.values())
     assert line.figure == pytest.approx(own * 1e6 if line.unit == "us" else own / peer)
     assert line.met == (line.figure <= workload.target)
-    assert any(sl.torch.stats()["cross_entropy"].values()) == ("enabled" in line.name)
+    counts = sl.torch.stats()["cross_entropy" if workload.loss else "softmax"]
+    assert any(counts.values()) == ("enabled" in line.name)
     assert not sl.torch.is_enabled()
 
 

@@ -1,15 +1,15 @@
 """Judges a result against f64, on a sample of rows that holds the first and the last."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from softlight._frontends.torch import private
-from softlight.bench import bounds, segments
+from softlight.bench import bounds
 from softlight.bench.arrays import IGNORE_INDEX, Case
 from softlight.bench.bounds import Expected
 from softlight.bench.scores import Scores, sampler, take_rows
@@ -21,36 +21,72 @@ _Errors = dict[str, float]
 _GRADIENTS = ("the gradient of x", "the gradient of the bias")
 
 
-class Judge(Protocol):
+class Reference(ABC):
+    """Where `strict`, results are held to softlight's bounds."""
+
+    # The shape of each of a call's results, by its name.
+    shapes: dict[str, Sequence[int]]
+
+    @abstractmethod
+    def errors(self, *results: Tensor, strict: bool = True) -> _Errors:
+        """Each result's, over its bound."""
+
     def fault(self, *results: Tensor, strict: bool = True) -> str | None:
-        """What is wrong with a call's results. `strict` holds them to softlight's bounds."""
+        """What is wrong with a call's results."""
+        if fault := self.plain_fault(*results):
+            return fault
+        for name, error in self.errors(*results, strict=strict).items():
+            if error > 1:
+                return f"{name}: its error is {error:.3g} times the bound"
+        return None
+
+    def plain_fault(self, *results: Tensor) -> str | None:
+        """What shows without exact results, and so is checked on every row."""
+        for (name, shape), result in zip(self.shapes.items(), results, strict=True):
+            if result.shape != shape:
+                return f"{name}: its shape is {tuple(result.shape)}, not {tuple(shape)}"
+            if result.max().isnan():
+                return f"{name}: an element is NaN or was never written"
+        return None
 
 
-class Reference:
-    """The exact results of a case with no options."""
+class PlainReference(Reference):
+    """The exact result of a case with no options. Of a sparse one it has every entry."""
 
     def __init__(self, case: Case) -> None:
-        workload = case.workload
-        self._out, self._sample = case.out, sampler(case)
-        inputs = [self._sample(array) for array in case.inputs]
+        workload, self._first = case.workload, case.inputs[0]
+        self._sample = Tensor.double if workload.sparsity else sampler(case)
+        index = case.segment_ids if workload.sparsity else None
+        arrays = [each.values() if each.is_sparse else each for each in case.inputs[:2]]
+        self.shapes = {"the result": arrays[0].shape}
+        first, *y = map(self._sample, arrays)
         if workload.backward:
-            self._expected = bounds.gradient(*inputs, log=workload.log)
+            self._expected = bounds.gradient(first, *y, log=workload.log, index=index)
+        elif workload.log:
+            self._expected = bounds.log_softmax(first)
         else:
-            self._expected = (bounds.log_softmax if workload.log else bounds.softmax)(inputs[0])
+            self._expected = bounds.softmax(first, index=index)
 
     def fault(self, *results: Tensor, strict: bool = True) -> str | None:
+        """A peer may give a sparse result's values alone."""
         (result,) = results
-        return bounds.plain_fault(result, self._out.shape) or self._expected.fault(
-            self._sample(result), self._out.dtype, strict=strict
-        )
+        if result.is_sparse:
+            indices, result = private.coo_parts(result)
+            if not torch.equal(indices, self._first.indices()):
+                return "its pattern is not the input's"
+        return super().fault(result, strict=strict)
+
+    def errors(self, *results: Tensor, strict: bool = True) -> _Errors:
+        sampled = map(self._sample, results)
+        return _errors(self.shapes, sampled, [self._expected], self._first.dtype, strict)
 
 
-class AttentionReference:
+class AttentionReference(Reference):
     """The exact result of a case with options and, in training, its gradients."""
 
     def __init__(self, case: Case, attention: Attention) -> None:
         self._case, self._dropout = case, attention.dropout
-        self._sample = sampler(case)
+        self._sample, self.shapes = sampler(case), {"y": case.out.shape} | _gradient_shapes(case)
         self._scores = scores = Scores(case, case.included(), self._sample)
         normalise = bounds.log_softmax if case.workload.log else bounds.softmax
         self._with_sink = normalise(scores.values, scores.units)
@@ -59,16 +95,17 @@ class AttentionReference:
         limits = torch.finfo(case.out.dtype)
         self._faint = self._y.exact < limits.tiny * limits.eps
 
-    def fault(self, *results: Tensor, strict: bool = True) -> str | None:
-        """For y and the gradient of each of the case's leaves."""
-        fault = self.plain_fault(*results) or self._dropout_fault(results[0])
-        return fault or _fault(self.errors(*results, strict=strict))
-
     def plain_fault(self, *results: Tensor) -> str | None:
-        return _plain_fault(("y", *_GRADIENTS), results, (self._case.out, *self._case.leaves))
+        if (fault := super().plain_fault(*results)) or not self._dropout:
+            return fault
+        included = self._sample(results[0])[~self._faint]
+        dropped = float((included == 0).double().mean())
+        deviation = math.sqrt(self._dropout * (1 - self._dropout) / included.numel())
+        if abs(dropped - self._dropout) > _DROPOUT_DEVIATIONS * deviation:
+            return f"it drops {dropped:.3g} of the elements, not {self._dropout}"
+        return None
 
     def errors(self, *results: Tensor, strict: bool = True) -> _Errors:
-        """Each result's, over its bound."""
         case, (y, *gradients) = self._case, map(self._sample, results)
         # Each library draws its own mask, which its zeros give away.
         kept = (y != 0).double() / (1 - self._dropout) if self._dropout else 1.0
@@ -98,18 +135,8 @@ class AttentionReference:
             units = units + doubt / torch.finfo(torch.float32).eps
         return Expected(exact, units)
 
-    def _dropout_fault(self, y: Tensor) -> str | None:
-        if not self._dropout:
-            return None
-        included = self._sample(y)[~self._faint]
-        dropped = float((included == 0).double().mean())
-        deviation = math.sqrt(self._dropout * (1 - self._dropout) / included.numel())
-        if abs(dropped - self._dropout) > _DROPOUT_DEVIATIONS * deviation:
-            return f"it drops {dropped:.3g} of the elements, not {self._dropout}"
-        return None
 
-
-class LossReference:
+class LossReference(Reference):
     """The exact mean loss, or log-probabilities and entropy; and the gradients."""
 
     def __init__(self, case: Case, loss: Loss) -> None:
@@ -131,6 +158,8 @@ class LossReference:
             self._forward = [mean]
         self._names = ["log_probs" if loss.entropy or loss.picks else "the loss"]
         self._names += ["the entropy"] * loss.entropy
+        self.shapes = dict.fromkeys(self._names, () if self._is_mean else target.shape)
+        self.shapes |= _gradient_shapes(case)
         self._gradients: list[Expected] = []
         if not loss.differentiated:
             return
@@ -149,22 +178,11 @@ class LossReference:
             dz = Expected(*(part * upstream for part in self._gradient(scores, logs, picked)))
         self._gradients = scores.chain(dz.first(workload.width))
 
-    def fault(self, *results: Tensor, strict: bool = True) -> str | None:
-        return self.plain_fault(*results) or _fault(self.errors(*results, strict=strict))
-
-    def plain_fault(self, *results: Tensor) -> str | None:
-        target = self._case.inputs[1]
-        likes = [target.new_empty(()) if self._is_mean else target] * len(self._names)
-        return _plain_fault((*self._names, *_GRADIENTS), results, [*likes, *self._case.leaves])
-
     def errors(self, *results: Tensor, strict: bool = True) -> _Errors:
-        """Each result's, over its bound."""
         dtype, count = self._case.inputs[0].dtype, len(self._names)
         forward = map(Tensor.double if self._is_mean else self._sample_rows, results[:count])
-        wide, gradients = (
-            torch.promote_types(dtype, torch.float32),
-            map(self._sample, results[count:]),
-        )
+        wide = torch.promote_types(dtype, torch.float32)
+        gradients = map(self._sample, results[count:])
         errors = _errors(self._names, forward, self._forward, wide, strict)
         return errors | _errors(_GRADIENTS, gradients, self._gradients, dtype, strict)
 
@@ -175,9 +193,8 @@ class LossReference:
     def _mean(self) -> tuple[Expected, Tensor]:
         """It needs every row. Also gives its denominator."""
         workload, sums = self._case.workload, []
-        batch = [size for dim, size in enumerate(workload.shape) if dim not in workload.dims]
-        longest = max(batch)
-        whole = [slice(None)] * batch.index(longest)
+        longest = max(workload.batch)
+        whole = [slice(None)] * workload.batch.index(longest)
         step = max(_CHUNK_ELEMENTS * longest // workload.elements, 1)
         for start in range(0, longest, step):
             rows = partial(take_rows, workload, (*whole, slice(start, start + step)))
@@ -189,10 +206,8 @@ class LossReference:
             if self._loss.z_loss:
                 lse = _lse(scores, logs)
                 slope = self._loss.z_loss * lse.exact * (weights > 0)
-                exact, units = (
-                    exact + (slope * lse.exact).sum(),
-                    units + (2 * slope.abs() * lse.units).sum(),
-                )
+                exact = exact + (slope * lse.exact).sum()
+                units = units + (2 * slope.abs() * lse.units).sum()
             sums.append(torch.stack([exact, units + 16 * exact, weights.sum()]))
         exact, units, denominator = torch.stack(sums).sum(0)
         return Expected(exact / denominator, units / denominator), denominator
@@ -227,17 +242,12 @@ def _lse(scores: Scores, logs: Expected) -> Expected:
     return Expected(lse, units + lse.abs())
 
 
-def _plain_fault(
-    names: Sequence[str], results: Sequence[Tensor], likes: Sequence[Tensor]
-) -> str | None:
-    for name, (result, like) in zip(names, zip(results, likes, strict=True), strict=False):
-        if fault := bounds.plain_fault(result, like.shape):
-            return f"{name}: {fault}"
-    return None
+def _gradient_shapes(case: Case) -> dict[str, Sequence[int]]:
+    return {name: leaf.shape for name, leaf in zip(_GRADIENTS, case.leaves, strict=False)}
 
 
 def _errors(
-    names: Sequence[str],
+    names: Iterable[str],
     results: Iterable[Tensor],
     expected: Sequence[Expected],
     dtype: torch.dtype,
@@ -249,37 +259,8 @@ def _errors(
     }
 
 
-def _fault(errors: _Errors) -> str | None:
-    faults = (f"{name}: {fault}" for name in errors if (fault := bounds.excess(errors[name])))
-    return next(faults, None)
-
-
-class SparseReference:
-    """The exact value of every entry. A peer may give the values alone."""
-
-    def __init__(self, case: Case) -> None:
-        self._first, index = case.inputs[0], case.segment_ids
-        values = [(each.values() if each.is_sparse else each).double() for each in case.inputs]
-        if case.workload.backward:
-            self._expected = segments.gradient(values[0], values[1], index)
-        else:
-            self._expected = segments.softmax(values[0], index)
-
-    def fault(self, *results: Tensor, strict: bool = True) -> str | None:
-        (result,) = results
-        if result.is_sparse:
-            indices, result = private.coo_parts(result)
-            if not torch.equal(indices, self._first.indices()):
-                return "its pattern is not the input's"
-        return bounds.plain_fault(result, self._expected.exact.shape) or self._expected.fault(
-            result.double(), self._first.dtype, strict=strict
-        )
-
-
-def reference_for(case: Case) -> Judge:
+def reference_for(case: Case) -> Reference:
     if case.workload.loss:
         return LossReference(case, case.workload.loss)
-    if case.workload.sparsity:
-        return SparseReference(case)
     attention = case.workload.attention
-    return AttentionReference(case, attention) if attention else Reference(case)
+    return AttentionReference(case, attention) if attention else PlainReference(case)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from softlight._frontends.torch import private
-from softlight.bench import segments
+from softlight.bench import bounds
 from softlight.bench.workloads import Attention, Loss, Sparsity, Workload
 
 DTYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "f64": torch.float64}
@@ -160,7 +160,7 @@ class Buffers:
             return Case(workload, (arrays[0],), arrays[0].new_empty(0), keywords={"index": index})
         indices = _random_pattern(workload.shape[0], sparsity, self._device)
         if workload.backward:
-            y = segments.softmax(arrays[0].double(), indices[1 - workload.dim]).exact
+            y = bounds.softmax(arrays[0].double(), index=indices[1 - workload.dim]).exact
             arrays[:0] = self.take("grad", workload.dtype, stored), y.to(arrays[0].dtype)
         new = private.new_coo
         inputs = tuple(new(indices, values, workload.shape, is_coalesced=True) for values in arrays)

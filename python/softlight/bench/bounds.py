@@ -1,15 +1,15 @@
-"""Exact results in f64 with softlight's error bounds around them, for rows along the last axis."""
+"""Exact results in f64 with softlight's error bounds around them.
+
+Rows lie along the last axis; or, given an `index`, they are the segments it names on the first.
+"""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-_SAMPLE_ELEMENTS = 1 << 20
-_SAMPLE_ROWS = (4, 1024)
+_Index = Tensor | None
 # Peers promise no bound. This one, relative to the largest result, shows that they did the job.
 _PEER_TOLERANCE = 2.0**-5
 
@@ -17,9 +17,6 @@ _PEER_TOLERANCE = 2.0**-5
 class Expected(NamedTuple):
     exact: Tensor
     units: Tensor  # the error allowed before the result is rounded, in the arithmetic's eps
-
-    def fault(self, actual: Tensor, dtype: torch.dtype, *, strict: bool) -> str | None:
-        return excess(self.error(actual, dtype, strict=strict))
 
     def error(self, actual: Tensor, dtype: torch.dtype, *, strict: bool) -> float:
         """The worst, over its bound: if `strict`, softlight's for a result of type `dtype`."""
@@ -40,34 +37,12 @@ class Expected(NamedTuple):
         return bound + _half_ulp(self.exact.abs() + bound, dtype) if dtype.itemsize == 2 else bound
 
 
-def excess(error: float) -> str | None:
-    return None if error <= 1 else f"its error is {error:.3g} times the bound"
-
-
-def plain_fault(result: Tensor, shape: Sequence[int]) -> str | None:
-    """What shows without a reference, and so is checked on every row."""
-    if result.shape != shape:
-        return f"its shape is {tuple(result.shape)}, not {tuple(shape)}"
-    return "an element is NaN or was never written" if result.max().isnan() else None
-
-
-def sample_rows(batch: Sequence[int], elements: int, device: torch.device) -> tuple[Tensor, ...]:
-    """Indices into `batch`, the first and last among them. Each stands for so many `elements`."""
-    if not batch:
-        return ()
-    rows = math.prod(batch)
-    count = int(np.clip(_SAMPLE_ELEMENTS // elements, *_SAMPLE_ROWS))
-    drawn = np.random.default_rng(elements).choice(rows, min(count, rows), replace=False)
-    indices = np.stack(np.unravel_index(np.union1d(drawn, [0, rows - 1]), batch))
-    return torch.from_numpy(indices).to(device).unbind()
-
-
-def softmax(scores: Tensor, score_units: Tensor | None = None) -> Expected:
+def softmax(scores: Tensor, score_units: Tensor | None = None, index: _Index = None) -> Expected:
     """`score_units` is the error allowed in working out each score."""
-    gap = _gap(scores)
+    gap = _gap(scores, index)
     weights = (-gap).exp()
-    exact = weights / _total(weights)
-    relative = _base(scores) + 2 * gap.nan_to_num(posinf=0)
+    exact = weights / _total(weights, index)
+    relative = _base(scores, index) + 2 * gap.nan_to_num(posinf=0)
     return Expected(exact, exact * (relative + _from_scores(exact, score_units)))
 
 
@@ -89,34 +64,48 @@ def entropy(scores: Tensor) -> Expected:
 
 
 def gradient(
-    grad: Tensor, y: Tensor, score_units: Tensor | None = None, *, log: bool = False
+    grad: Tensor,
+    y: Tensor,
+    score_units: Tensor | None = None,
+    *,
+    log: bool = False,
+    index: _Index = None,
 ) -> Expected:
     if log:
         own, shared, weight = grad, grad, y.exp()
     else:
         own = shared = grad * y
         weight = y
-    terms = own.abs() + weight * _total(shared.abs())
+    terms = own.abs() + weight * _total(shared.abs(), index)
     # Each term is allowed the gap of its lowest score; an element's own gap is at most that.
-    gap = _gap(y if log else y.clamp(min=torch.finfo(y.dtype).tiny).log())
-    relative = _base(y) + 16 + 2 * gap.nan_to_num(posinf=0) + _from_scores(weight, score_units)
-    return Expected(own - weight * _total(shared), terms * relative)
+    gap = _gap(y if log else y.clamp(min=torch.finfo(y.dtype).tiny).log(), index)
+    relative = _base(y, index) + 16 + 2 * gap.nan_to_num(posinf=0)
+    return Expected(
+        own - weight * _total(shared, index), terms * (relative + _from_scores(weight, score_units))
+    )
 
 
-def _base(rows: Tensor) -> float:
-    return 16 + 2 * math.log(rows.shape[-1])
+def _base(rows: Tensor, index: _Index = None) -> Tensor | float:
+    if index is None:
+        return 16 + 2 * math.log(rows.shape[-1])
+    return 16 + 2 * _total(torch.ones_like(rows), index).log()
 
 
 def _from_scores(weights: Tensor, score_units: Tensor | None) -> Tensor | float:
     return 0.0 if score_units is None else score_units + _total(weights * score_units)
 
 
-def _gap(scores: Tensor) -> Tensor:
-    return scores.amax(-1, keepdim=True) - scores
+def _gap(scores: Tensor, index: _Index = None) -> Tensor:
+    return _total(scores, index, "amax") - scores
 
 
-def _total(terms: Tensor) -> Tensor:
-    return terms.sum(-1, keepdim=True)
+def _total(terms: Tensor, index: _Index = None, reduction: str = "sum") -> Tensor:
+    """Of each term's row, in a shape that broadcasts to the terms."""
+    if index is None:
+        return (terms.sum if reduction == "sum" else terms.amax)(-1, keepdim=True)
+    results = terms.new_zeros(int(index.max()) + 1, *terms.shape[1:])
+    places = index.view(-1, *[1] * (terms.ndim - 1)).expand_as(terms)
+    return results.scatter_reduce_(0, places, terms, reduction, include_self=False)[index]
 
 
 def _half_ulp(size: Tensor, dtype: torch.dtype) -> Tensor:

@@ -37,23 +37,19 @@ class Ceilings:
         size = -(-elements // step) * step
         key = (dtype, size, arrays)
         if key not in self._measured:
-            self._measured[key] = self._measure(*key)
+            self._measured[key] = self._steady(self._kernels(*key))
         scale = elements / size
         return {name: seconds * scale for name, seconds in self._measured[key].items()}
 
-    def _measure(self, dtype: str, size: int, arrays: int) -> dict[str, float]:
+    def _kernels(self, dtype: str, size: int, arrays: int) -> dict[str, Call]:
         x, *others = (self._buffers.take(role, dtype, (size,)) for role in _ROLES[:arrays])
-        kernels: dict[str, Call]
-        if arrays == 3:
-            out, grad = others
-            kernels = {"add": partial(torch.add, x, grad, out=out)}
-        elif arrays == 2:
-            (out,) = others
-            # A copy goes to the driver, which on some GPUs is slower than an elementwise kernel.
-            kernels = {"copy": partial(out.copy_, x), "negate": partial(torch.neg, x, out=out)}
-        else:
-            kernels = {"sum": x.sum}
-        return self._steady(kernels)
+        match others:
+            case [out, grad]:
+                return {"add": partial(torch.add, x, grad, out=out)}
+            case [out]:
+                # A copy goes to the driver, which on some GPUs is slower than a kernel.
+                return {"copy": partial(out.copy_, x), "negate": partial(torch.neg, x, out=out)}
+        return {"sum": x.sum}
 
     def _steady(self, kernels: dict[str, Call]) -> dict[str, float]:
         """A disturbed run would flatter every line that shares it, so another must confirm it."""

@@ -8,24 +8,12 @@ import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from softlight.bench.results import SOFTLIGHT, Line, peers_of
+from softlight._usage import UsageError
+from softlight.bench.results import SOFTLIGHT, Line, peers_of, times_of
 from softlight.bench.saved import SavedSuite
-from softlight.bench.settings import UsageError
-from softlight.bench.wording import library
+from softlight.bench.wording import PEERS
 
 _MEASURES = {"gpu": "share of the memory ceiling", "cpu": "speed over the fastest peer"}
-# Shapes differ too, for readers who cannot tell the colours apart.
-_MARKS = {
-    "pytorch": ("o", "#d55e00"),
-    "compile": ("s", "#000000"),
-    "cudnn": ("^", "#009e73"),
-    "liger": ("v", "#e69f00"),
-    "quack": ("P", "#0072b2"),
-    "pyg": ("D", "#cc79a7"),
-    "onnxruntime": ("s", "#000000"),
-    "jax": ("^", "#009e73"),
-    "scipy": ("v", "#e69f00"),
-}
 _BAR_COLOUR = "#9fd0f0"
 _WIDTH_INCHES, _LINE_INCHES, _MARGIN_INCHES = 8.0, 0.26, 1.2
 # Text stays text, with any $ in it, and the same results give the same file.
@@ -52,7 +40,7 @@ def draw(suites: Sequence[SavedSuite], path: Path) -> None:
 
 def speeds(line: Line) -> dict[str, float]:
     """Of each library that ran: over the ceiling, or else over the fastest peer."""
-    times = {name: outcome.seconds for name, outcome in line.outcomes.items() if outcome.seconds}
+    times = times_of(line.outcomes)
     fastest_peer = min((time for name, time in times.items() if name != SOFTLIGHT), default=None)
     unit = line.details.get("ceiling_seconds", fastest_peer)
     return {name: unit / time for name, time in times.items()} if unit else {}
@@ -66,10 +54,10 @@ def _panel(axes: Axes, suite: SavedSuite) -> None:
     names = [SOFTLIGHT]
     for peer in peers_of(lines):
         if points := [(row[peer], place) for place, row in enumerate(rows) if peer in row]:
-            marker, colour = _MARKS.get(peer, ("x", "grey"))
+            name, marker, colour = PEERS.get(peer, (peer, "x", "grey"))
             xs, ys = zip(*points, strict=True)
             handles += axes.plot(xs, ys, marker, color=colour, markersize=5, clip_on=False)
-            names.append(library(peer))
+            names.append(name)
     axes.axvline(1, color="grey", linewidth=0.8, linestyle="--")
     axes.set_yticks(range(len(rows)), list(suite.lines))
     axes.set_ylim(len(rows) - 0.5, -0.5)

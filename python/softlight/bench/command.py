@@ -1,31 +1,23 @@
 """The arguments of `softlight bench`. Nothing here imports PyTorch, so that help is quick."""
 
 import argparse
-import importlib.util
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from softlight._usage import UsageError, require
 from softlight.bench import markdown, saved
-from softlight.bench.settings import Settings, UsageError
+from softlight.bench.settings import Settings
 
 
 def main(options: Mapping[str, Any]) -> int:
     """`options` are those of `add_arguments`, by name. Returns the exit status."""
-    try:
-        return _run(Settings(**options))
-    except UsageError as error:
-        print(f"softlight bench: {error}", file=sys.stderr)
-        return 2
-
-
-def _run(settings: Settings) -> int:
+    settings = Settings(**options)
     if settings.saved:
         return _show(settings)
     if settings.chart:
         raise UsageError("--chart draws saved results; save some with --json, and give --from")
-    _require("torch", "rich")
+    require("torch", "rich")
     from softlight.bench.runner import run
 
     return run(settings)
@@ -36,17 +28,11 @@ def _show(settings: Settings) -> int:
     if settings.chart is None:
         print(markdown.document(results))
         return 0
-    _require("matplotlib")
+    require("matplotlib")
     from softlight.bench.chart import draw
 
     draw(results, settings.chart)
     return 0
-
-
-def _require(*packages: str) -> None:
-    missing = [name for name in packages if importlib.util.find_spec(name) is None]
-    if missing:
-        raise UsageError(f"needs {' and '.join(missing)}: pip install {' '.join(missing)}")
 
 
 def _names(text: str) -> list[str]:

@@ -1,25 +1,28 @@
 """Makes softlight compile kernels in other processes, and watches its disk cache."""
 
+import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import torch
 
-from softlight.bench.accuracy import Reference
+from softlight.bench.accuracy import reference_for
 from softlight.bench.arrays import DTYPES, Buffers
 from softlight.bench.peers import COMPILED
+from softlight.bench.peers.library import Prepare
 from softlight.bench.peers.own import OWN
-from softlight.bench.processes import environment_with, fresh_processes
+from softlight.bench.processes import fresh_processes
 from softlight.bench.results import Outcome
 from softlight.bench.workloads import Workload
 
 # What a process may hold: a line's buffers, its results and a context; or more, for a large line.
 _PROCESS_BYTES, _PROCESS_ARRAYS = 4 << 30, 6
-_PEER_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 
 
 @dataclass(frozen=True)
@@ -36,20 +39,12 @@ def cache_entries(folder: Path) -> int:
     return sum(path.is_file() for path in folder.rglob("*"))
 
 
-def _own_call(workload: Workload, buffers: Buffers) -> object:
-    return OWN.prepare(buffers.case(workload))()
-
-
-def _compiled_call(workload: Workload, buffers: Buffers) -> object:
-    return COMPILED.prepare(buffers.case(workload))()
-
-
 def call_each_once(
     workloads: Sequence[Workload],
     device: str,
     jobs: int,
     environment: Mapping[str, str],
-    call: Callable[[Workload, Buffers], object] = _own_call,
+    prepare: Prepare = OWN.prepare,
 ) -> list[Outcome]:
     """Fills the disk cache from up to `jobs` processes, and gives the failures."""
     if device == "cuda":
@@ -61,18 +56,16 @@ def call_each_once(
     size = -(-len(workloads) // (4 * jobs))
     runs = [workloads[start : start + size] for start in range(0, len(workloads), size)]
     with fresh_processes(jobs, environment) as children:
-        pending = [children.submit(_call_each, call, run, device) for run in runs]
+        pending = [children.submit(_call_each, prepare, run, device) for run in runs]
         return [failure for failures in pending for failure in failures.result()]
 
 
-def _call_each(
-    call: Callable[[Workload, Buffers], object], workloads: Sequence[Workload], device: str
-) -> list[Outcome]:
+def _call_each(prepare: Prepare, workloads: Sequence[Workload], device: str) -> list[Outcome]:
     buffers = Buffers(device)
     failures = []
     for workload in workloads:
         try:
-            call(workload, buffers)
+            prepare(buffers.case(workload))()
         except Exception as error:
             failures.append(Outcome.from_error(error))
         if device == "cuda" and torch.cuda.memory_reserved() > _PROCESS_BYTES // 2:
@@ -86,9 +79,9 @@ def compiled_peer_ahead(workloads: Sequence[Workload], device: str, jobs: int) -
     if jobs == 1 or not workloads:
         yield
         return
-    with TemporaryDirectory() as folder, environment_with(dict.fromkeys(_PEER_CACHES, folder)):
+    with TemporaryDirectory() as folder, patch.dict(os.environ, dict.fromkeys(_CACHES, folder)):
         environment = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
-        call_each_once(workloads, device, jobs, environment, _compiled_call)
+        call_each_once(workloads, device, jobs, environment, COMPILED.prepare)
         # They tuned their kernels on a GPU that they shared, so that is done again.
         for choice in list(Path(folder).rglob("*.best_config")):
             choice.unlink()
@@ -111,6 +104,6 @@ def _first_call(workload: Workload, device: str, cache: Path) -> FirstCall:
     call()
     synchronize()
     seconds = time.perf_counter() - start
-    fault = Reference(case).fault(case.out)
+    fault = reference_for(case).fault(case.out)
     outcome = Outcome("wrong", reason=fault) if fault else Outcome("ok", seconds)
     return FirstCall(outcome, cache_entries(cache) - entries)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from softlight.bench import summary
-from softlight.bench.results import SOFTLIGHT, Line, Outcome, peers_of
+from softlight.bench.results import SOFTLIGHT, Line, Outcome, peers_of, times_of
 from softlight.bench.saved import SavedSuite
 from softlight.bench.wording import duration, library, number
 
@@ -22,12 +22,11 @@ def _shares(lines: Sequence[Line]) -> str:
     peers = _peers_that_ran(lines)
 
     def row(line: Line) -> Iterable[str]:
-        seconds = line.outcomes[SOFTLIGHT].seconds
-        yield from (f"`{line.name}`", f"{seconds * 1e6:.1f}" if seconds else "")
+        times = times_of(line.outcomes)
+        yield from (f"`{line.name}`", f"{times[SOFTLIGHT] * 1e6:.1f}" if SOFTLIGHT in times else "")
         yield from (_figure(line, "{:.3f}"), f"{line.target:.2f}" if line.target else "")
         for peer in peers:
-            seconds = _seconds(line, peer)
-            share = line.details["ceiling_seconds"] / seconds if seconds else None
+            share = line.details["ceiling_seconds"] / times[peer] if peer in times else None
             yield "" if share is None else f"{share:.2f}" if share >= 0.1 else _two_digits(share)
 
     heads = ["workload", "time, µs", "share", "target", *map(library, peers)]
@@ -35,18 +34,8 @@ def _shares(lines: Sequence[Line]) -> str:
 
 
 def _spreads(lines: Sequence[Line]) -> str:
-    rows = [
-        (
-            name if name == summary.ALL else f"`{name}`",
-            str(spread.lines),
-            f"{spread.median:.3f}",
-            f"{spread.worst:.3f}",
-            f"`{spread.worst_line}`",
-            str(spread.under_target),
-        )
-        for name, spread in summary.spreads(lines).items()
-    ]
-    return _table(["workloads", "lines", "median", "worst", "worst line", "under target"], rows)
+    heads, *rows = summary.table(lines, "{:.3f}".format, "`")
+    return _table(heads, rows)
 
 
 def _speed_ups(lines: Sequence[Line]) -> str:
@@ -60,8 +49,8 @@ def _speed_ups(lines: Sequence[Line]) -> str:
     def cells(line: Line | None) -> Iterable[str]:
         if line is None:
             return "", "", ""
-        times = {peer: time for peer in peers_of([line]) if (time := _seconds(line, peer))}
-        own = _seconds(line, SOFTLIGHT)
+        times = times_of(line.outcomes)
+        own = times.pop(SOFTLIGHT, None)
         return (
             f"{own * 1e9 / line.details['elements']:.2f}" if own else "",
             library(min(times, key=times.__getitem__, default="")),
@@ -115,10 +104,6 @@ def _figure(line: Line, form: str | None = None) -> str:
 def _two_digits(share: float) -> str:
     """With no exponent, however small."""
     return f"{share:.{1 - int(f'{share:.1e}'.partition('e')[2])}f}"
-
-
-def _seconds(line: Line, name: str) -> float | None:
-    return line.outcomes[name].seconds if name in line.outcomes else None
 
 
 def _peers_that_ran(lines: Sequence[Line]) -> list[str]:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 
 @contextmanager
@@ -20,7 +21,7 @@ def fresh_processes(
     context = multiprocessing.get_context("spawn")
     # The C library reads its settings before a child runs any Python.
     with (
-        environment_with(environment),
+        patch.dict(os.environ, environment),
         ProcessPoolExecutor(count, context, _enter, (cores,)) as pool,
     ):
         try:
@@ -30,19 +31,6 @@ def fresh_processes(
             for child in set(multiprocessing.active_children()) - others:
                 child.terminate()
             raise
-
-
-@contextmanager
-def environment_with(variables: Mapping[str, str]) -> Iterator[None]:
-    """For this process, and for the children that it starts meanwhile."""
-    before = {name: os.environ[name] for name in variables if name in os.environ}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name in variables:
-            del os.environ[name]
-        os.environ.update(before)
 
 
 def _enter(cores: Sequence[int]) -> None:

@@ -4,9 +4,10 @@ import json
 import time
 from datetime import datetime, timezone
 
+from softlight._usage import UsageError
 from softlight.bench import machine, saved, summary
 from softlight.bench.results import Line
-from softlight.bench.settings import Settings, UsageError
+from softlight.bench.settings import Settings
 from softlight.bench.suites import SUITES
 
 _SAVE_EVERY_SECONDS = 3.0

@@ -1,6 +1,6 @@
 """What a run found."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -15,13 +15,6 @@ class Outcome:
     seconds: float | None = None  # a call
     reason: str = ""
     figure: float | None = None  # in the line's unit, where the line measures no time
-
-    @staticmethod
-    def from_time(seconds: float | Exception) -> "Outcome":
-        """Of what a clock gave."""
-        if isinstance(seconds, Exception):
-            return Outcome.from_error(seconds)
-        return Outcome("ok", seconds)
 
     @staticmethod
     def from_error(error: Exception) -> "Outcome":
@@ -55,3 +48,15 @@ class Line:
 def peers_of(lines: Sequence[Line]) -> list[str]:
     names = dict.fromkeys(name for line in lines for name in line.outcomes)
     return [name for name in names if name != SOFTLIGHT]
+
+
+def times_of(outcomes: Mapping[str, Outcome]) -> dict[str, float]:
+    """The seconds of each library that was timed."""
+    return {name: outcome.seconds for name, outcome in outcomes.items() if outcome.seconds}
+
+
+def speed_over_peers(outcomes: Mapping[str, Outcome]) -> float | None:
+    """The fastest peer's time over softlight's."""
+    times = times_of(outcomes)
+    own = times.pop(SOFTLIGHT, None)
+    return min(times.values()) / own if own and times else None

@@ -1,18 +1,17 @@
 """Runs the chosen suites, and turns what happened into an exit status."""
 
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from softlight import __version__
+from softlight._usage import UsageError
 from softlight.bench import machine, tables
 from softlight.bench.peers import PEER_NAMES
 from softlight.bench.record import Record
-from softlight.bench.settings import Settings, UsageError
+from softlight.bench.settings import Settings
 from softlight.bench.suites import SUITES
 from softlight.bench.workloads import Workload
 
@@ -30,13 +29,14 @@ def run(settings: Settings) -> int:
             raise UsageError(f"'{name}' needs a GPU that PyTorch can use; see `softlight info`")
     record = Record(settings)
     complete = False
+    on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with _terminate_as_interrupt():
-            _measure(chosen, settings, record)
+        _measure(chosen, settings, record)
         complete = True
     except KeyboardInterrupt:
         pass
     finally:
+        signal.signal(signal.SIGTERM, on_terminate)
         record.save(complete=complete)
         broken = _report(record, complete=complete)
     return _FAULT if broken else 0 if complete else _INTERRUPTED
@@ -59,15 +59,6 @@ def _choose(settings: Settings) -> dict[str, list[Workload]]:
     if not chosen:
         raise UsageError(f"no line of {' or '.join(names)} matches; --list shows the names")
     return chosen
-
-
-@contextmanager
-def _terminate_as_interrupt() -> Iterator[None]:
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 def _measure(chosen: dict[str, list[Workload]], settings: Settings, record: Record) -> None:

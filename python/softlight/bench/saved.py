@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from softlight._usage import UsageError
 from softlight.bench.results import SOFTLIGHT, Line, Outcome
-from softlight.bench.settings import Settings, UsageError
+from softlight.bench.settings import Settings
 
 # It rises when a file could no longer be read as before. New keys leave it as it is.
 FORMAT = 1

@@ -4,16 +4,19 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from softlight.bench import bounds
 from softlight.bench.arrays import Case
 from softlight.bench.bounds import Expected
 from softlight.bench.workloads import Attention, Workload
 
 Rows = Callable[[Tensor], Tensor]
+
+_SAMPLE_ELEMENTS = 1 << 20
+_SAMPLE_ROWS = (4, 1024)
 
 
 def take_rows(workload: Workload, rows: tuple[slice | Tensor, ...], array: Tensor) -> Tensor:
@@ -24,13 +27,17 @@ def take_rows(workload: Workload, rows: tuple[slice | Tensor, ...], array: Tenso
 
 
 def sampler(case: Case) -> Rows:
-    """The axes that share a pair bias stay whole, since its gradient sums over them."""
+    """Of drawn rows, with the first and the last. The axes that share a pair bias stay whole, since
+    its gradient sums over them.
+    """
     workload = case.workload
     shared = workload.attention.shared_axes if workload.attention else 0
-    batch = [size for dim, size in enumerate(workload.shape) if dim not in workload.dims]
-    elements = math.prod(batch[:shared]) * workload.width
-    rows = bounds.sample_rows(batch[shared:], elements, case.out.device)
-    return partial(take_rows, workload, (*[slice(None)] * shared, *rows))
+    batch, elements = workload.batch[shared:], math.prod(workload.batch[:shared]) * workload.width
+    rows, count = math.prod(batch), int(np.clip(_SAMPLE_ELEMENTS // elements, *_SAMPLE_ROWS))
+    drawn = np.random.default_rng(elements).choice(rows, min(count, rows), replace=False)
+    indices = np.unravel_index(np.union1d(drawn, [0, rows - 1]), batch) if batch else ()
+    chosen = (torch.tensor(each, device=case.out.device) for each in indices)
+    return partial(take_rows, workload, (*[slice(None)] * shared, *chosen))
 
 
 class Scores:

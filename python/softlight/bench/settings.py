@@ -6,10 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 
-class UsageError(Exception):
-    """The run cannot start as asked."""
-
-
 @dataclass(frozen=True)
 class Settings:
     suites: Sequence[str] = ()

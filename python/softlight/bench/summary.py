@@ -1,7 +1,7 @@
 """A sweep in a few numbers."""
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from softlight.bench.results import Line
@@ -30,6 +30,18 @@ def spreads(lines: Sequence[Line]) -> dict[str, Spread]:
     for line in lines:
         groups.setdefault(line.name.rpartition(" ")[0], []).append(line)
     return {name: _spread(group) for name, group in (groups | {ALL: list(lines)}).items() if group}
+
+
+def table(
+    lines: Sequence[Line], figure: Callable[[float], str], quote: str = ""
+) -> list[list[str]]:
+    """The heads, and a row for each spread. `quote` goes around what names lines."""
+    rows = [["workloads", "lines", "median", "worst", "worst line", "under target"]]
+    for name, each in spreads(lines).items():
+        kind, worst = name if name == ALL else quote + name + quote, quote + each.worst_line + quote
+        figures = figure(each.median), figure(each.worst)
+        rows.append([kind, str(each.lines), *figures, worst, str(each.under_target)])
+    return rows
 
 
 def _judged(lines: Sequence[Line]) -> list[Line]:

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from softlight.bench import summary
 from softlight.bench.results import SOFTLIGHT, Line, Outcome, peers_of
-from softlight.bench.suites.suite import Suite
+from softlight.bench.suites import Suite
 from softlight.bench.wording import duration, number
 
 _WORST_LINES = 20
@@ -66,17 +66,10 @@ def _lines_table(lines: Sequence[Line]) -> Table:
 
 
 def _spreads_table(lines: Sequence[Line]) -> Table:
-    table = _table("workloads", "lines", "median", "worst", "worst line", "under target")
-    for name, spread in summary.spreads(lines).items():
-        figures = (number(spread.median), number(spread.worst))
-        table.add_row(
-            name,
-            str(spread.lines),
-            *figures,
-            spread.worst_line,
-            str(spread.under_target),
-            style="bold" if name == summary.ALL else None,
-        )
+    heads, *rows = summary.table(lines, number)
+    table = _table(*heads)
+    for row in rows:
+        table.add_row(*row, style="bold" if row[0] == summary.ALL else None)
     return table
 
 

@@ -13,8 +13,9 @@ import torch
 from softlight._frontends.torch import private
 
 Call = Callable[[], object]
-# Gives each call's seconds, or the error that it raised.
-Clock = Callable[[Mapping[str, Call]], dict[str, float | Exception]]
+# Each call's seconds, or the error that it raised.
+Times = dict[str, float | Exception]
+Clock = Callable[[Mapping[str, Call]], Times]
 
 _RUN_CALLS = 8
 _RUNS = 9
@@ -35,24 +36,13 @@ _LEAST_PAIRS = {"cuda": 4, "cpu": 12}
 _SETTLING_CALLS, _LEAST_CALLS = 4, 3
 
 
-def graph_clock(calls: Mapping[str, Call]) -> dict[str, float | Exception]:
-    return _gpu_seconds(calls, _replayed_seconds)
-
-
-def eager_clock(calls: Mapping[str, Call]) -> dict[str, float | Exception]:
-    """The host launches every call, so its time counts where the GPU has to wait for it."""
-    return _gpu_seconds(calls, _eager_seconds)
-
-
-def _gpu_seconds(
-    calls: Mapping[str, Call], stopwatch: Callable[[Call], float]
-) -> dict[str, float | Exception]:
-    seconds: dict[str, float | Exception] = {}
+def _gpu_seconds(stopwatch: Callable[[Call], float], calls: Mapping[str, Call]) -> Times:
+    seconds: Times = {}
     for name, call in calls.items():
         torch.cuda.synchronize()
         try:
             with torch.cuda.stream(_capture_stream()):
-                seconds[name] = stopwatch(call)
+                seconds[name] = _seconds_if_slow(call) or stopwatch(call)
         except Exception as error:
             seconds[name] = error
         # What a graph allocated stays reserved, and of no use to the next, until this.
@@ -75,8 +65,6 @@ def _seconds_if_slow(call: Call) -> float | None:
 
 
 def _replayed_seconds(call: Call) -> float:
-    if slow := _seconds_if_slow(call):
-        return slow
     graph = _capture(call)
     graph.replay()
     # Keeps the GPU busy while the runs are queued, so that none of them waits for the host.
@@ -85,11 +73,14 @@ def _replayed_seconds(call: Call) -> float:
 
 
 def _eager_seconds(call: Call) -> float:
-    if slow := _seconds_if_slow(call):
-        return slow
     run = partial(_one_run, call)
     run()
     return _event_seconds(run, _RUNS) / _RUN_CALLS
+
+
+graph_clock: Clock = partial(_gpu_seconds, _replayed_seconds)
+# The host launches every call, so its time counts where the GPU has to wait for it.
+eager_clock: Clock = partial(_gpu_seconds, _eager_seconds)
 
 
 def _one_run(call: Call, count: int = _RUN_CALLS) -> None:
@@ -138,9 +129,7 @@ def wait_until_idle() -> None:
     raise TimeoutError("a thread pool keeps spinning; is OMP_WAIT_POLICY set to ACTIVE?")
 
 
-def host_clock(
-    calls: Mapping[str, Call], settle: Call = wait_until_idle
-) -> dict[str, float | Exception]:
+def host_clock(calls: Mapping[str, Call], settle: Call = wait_until_idle) -> Times:
     """The calls take turns, so that drift in the machine's speed falls on all alike."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
     errors: dict[str, Exception] = {}

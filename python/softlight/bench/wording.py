@@ -1,20 +1,22 @@
 """How figures and libraries are written, in every kind of report."""
 
-_LIBRARIES = {
-    "pytorch": "PyTorch",
-    "compile": "torch.compile",
-    "cudnn": "cuDNN",
-    "liger": "Liger",
-    "quack": "QuACK",
-    "pyg": "PyG",
-    "onnxruntime": "ONNX Runtime",
-    "jax": "JAX",
-    "scipy": "SciPy",
+# Each peer's name, and its mark in a chart. Shapes differ too, for readers who cannot tell the
+# colours apart.
+PEERS = {
+    "pytorch": ("PyTorch", "o", "#d55e00"),
+    "compile": ("torch.compile", "s", "#000000"),
+    "cudnn": ("cuDNN", "^", "#009e73"),
+    "liger": ("Liger", "v", "#e69f00"),
+    "quack": ("QuACK", "P", "#0072b2"),
+    "pyg": ("PyG", "D", "#cc79a7"),
+    "onnxruntime": ("ONNX Runtime", "s", "#000000"),
+    "jax": ("JAX", "^", "#009e73"),
+    "scipy": ("SciPy", "v", "#e69f00"),
 }
 
 
 def library(name: str) -> str:
-    return _LIBRARIES.get(name, name)
+    return PEERS[name][0] if name in PEERS else name
 
 
 def number(value: float) -> str:

@@ -97,6 +97,10 @@ class Workload:
         return self.dim % len(self.shape), *self.further_dims
 
     @property
+    def batch(self) -> list[int]:
+        return [size for dim, size in enumerate(self.shape) if dim not in self.dims]
+
+    @property
     def width(self) -> int:
         return math.prod(self.shape[dim] for dim in self.dims)
 
@@ -244,11 +248,8 @@ def cpu_table() -> list[Workload]:
         kind = Loss(picks=100_000, forward_only=part == "fwd")
         return Workload(f"picks f32 (2, 100000) {part}", "f32", (2, 100_000), loss=kind, target=1.0)
 
-    def on_threads(workload: Workload, threads: int) -> Workload:
-        return replace(workload, name=f"{workload.name} threads {threads}", threads=threads)
-
     return [
-        on_threads(workload, threads)
+        replace(workload, name=f"{workload.name} threads {threads}", threads=threads)
         for threads in (1, 2)
         for workload in (
             line("f32", (4096, 128), 1.25),

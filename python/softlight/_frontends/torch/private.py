@@ -244,10 +244,7 @@ def has_hooks(tensor: Tensor) -> bool:
     return bool(tensor._backward_hooks)
 
 
-def is_zero_tensor(tensor: Tensor) -> bool:
-    return tensor._is_zerotensor()
-
-
+is_zero_tensor: Callable[[Tensor], bool] = Tensor._is_zerotensor
 has_storage: Callable[[Tensor], bool] = _C._has_storage
 are_aliases: Callable[[Tensor, Tensor], bool] = _C._is_alias_of
 
@@ -270,10 +267,7 @@ def unseen_by_modes() -> Iterator[None]:
 softmax_backward: Callable[..., Tensor] = torch._softmax_backward_data
 log_softmax_backward: Callable[..., Tensor] = torch._log_softmax_backward_data
 sparse_softmax_backward: Callable[..., Tensor] = torch._sparse_softmax_backward_data
-
-
-def keep_gpu_busy(cycles: int) -> None:
-    torch.cuda._sleep(cycles)  # type: ignore[no-untyped-call]
+keep_gpu_busy: Callable[[int], None] = torch.cuda._sleep  # for so many cycles
 
 
 def aten_softmax(x: Tensor) -> Any:

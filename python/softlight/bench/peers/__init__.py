@@ -4,29 +4,29 @@ from collections.abc import Sequence
 from functools import partial
 
 from softlight.bench.peers import cpu, cudnn, gpu, pyg, pytorch
-from softlight.bench.peers.library import Library, by_kind
+from softlight.bench.peers.library import ByKind, Library
 from softlight.bench.peers.own import OWN
 
-_PYTORCH = Library("pytorch", by_kind(pytorch.eager, pytorch.loss, pytorch.sparse))
-_PYG = Library("pyg", by_kind(sparse=pyg.eager), ("torch_geometric",))
+_PYTORCH = Library("pytorch", ByKind(pytorch.eager, pytorch.loss, pytorch.sparse))
+_PYG = Library("pyg", ByKind(sparse=pyg.call), ("torch_geometric",))
 COMPILED = Library(
     "compile",
-    by_kind(pytorch.compiled, partial(pytorch.loss, wrap=pytorch.compile_anew), pyg.compiled),
+    ByKind(pytorch.compiled, partial(pytorch.loss, wrap=pytorch.compile_anew), pyg.compiled),
     ("triton",),
 )
 GPU_PEERS = (
     _PYTORCH,
     COMPILED,
-    Library("cudnn", by_kind(cudnn.prepare)),
-    Library("liger", by_kind(gpu.liger, gpu.liger_loss), ("liger_kernel",)),
-    Library("quack", by_kind(gpu.quack), ("quack",)),
+    Library("cudnn", ByKind(cudnn.prepare)),
+    Library("liger", ByKind(gpu.liger, gpu.liger_loss), ("liger_kernel",)),
+    Library("quack", ByKind(gpu.quack), ("quack",)),
     _PYG,
 )
 CPU_PEERS = (
     _PYTORCH,
-    Library("onnxruntime", by_kind(cpu.onnxruntime), ("onnxruntime", "onnx")),
-    Library("jax", by_kind(cpu.jax), ("jax",)),
-    Library("scipy", by_kind(cpu.scipy), ("scipy",)),
+    Library("onnxruntime", ByKind(cpu.onnxruntime), ("onnxruntime", "onnx")),
+    Library("jax", ByKind(cpu.jax), ("jax",)),
+    Library("scipy", ByKind(cpu.scipy), ("scipy",)),
     _PYG,
 )
 PEER_NAMES = tuple(dict.fromkeys(peer.name for peer in GPU_PEERS + CPU_PEERS))

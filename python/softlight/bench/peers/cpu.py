@@ -9,11 +9,6 @@ from softlight.bench.peers.library import Refused
 from softlight.bench.timing import Call
 
 
-def thread_environment(threads: int) -> dict[str, str]:
-    """For a process that has not started its thread pools yet."""
-    return {"OMP_NUM_THREADS": str(threads), "PJRT_NPROC": str(threads), "JAX_PLATFORMS": "cpu"}
-
-
 def _scale(case: Case) -> float:
     attention = case.workload.attention
     if attention and (attention.causal or attention.dropout or case.workload.train):

@@ -9,7 +9,7 @@ import torch
 from softlight.bench.arrays import Case
 from softlight.bench.timing import Call
 
-_Prepare = Callable[[Case], Call]
+Prepare = Callable[[Case], Call]
 
 
 class Refused(Exception):
@@ -20,28 +20,24 @@ class Refused(Exception):
 class Library:
     name: str
     # Gives a call that runs the case and returns its result, in `case.out` if the library can.
-    prepare: _Prepare
+    prepare: Prepare
     modules: tuple[str, ...] = ()  # that must be installed
 
 
-def always(name: str, call: Call) -> Library:
-    """One whose call is made already."""
-    return Library(name, lambda _: call)
+@dataclass(frozen=True)
+class ByKind:
+    """A library's `prepare`, from one for each kind of workload that it serves. It pickles."""
 
+    dense: Prepare | None = None
+    loss: Prepare | None = None
+    sparse: Prepare | None = None
 
-def by_kind(
-    dense: _Prepare | None = None, loss: _Prepare | None = None, sparse: _Prepare | None = None
-) -> _Prepare:
-    """A library's `prepare`, from one for each kind of workload that it serves."""
-
-    def prepare(case: Case) -> Call:
+    def __call__(self, case: Case) -> Call:
         kind = "loss" if case.workload.loss else "sparse" if case.workload.sparsity else "dense"
-        chosen = {"dense": dense, "loss": loss, "sparse": sparse}[kind]
+        chosen: Prepare | None = getattr(self, kind)
         if chosen is None:
             raise Refused(f"no {kind} call")
         return chosen(case)
-
-    return prepare
 
 
 def refuse_attention(case: Case) -> None:

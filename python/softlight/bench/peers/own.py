@@ -5,35 +5,29 @@ from typing import Any
 
 import softlight as sl
 from softlight.bench.arrays import Case
-from softlight.bench.peers.library import Library, by_kind, torch_call, with_own_logits
+from softlight.bench.peers.library import ByKind, Library, torch_call, with_own_logits
 from softlight.bench.results import SOFTLIGHT
 from softlight.bench.timing import Call
 from softlight.bench.workloads import Attention
 
 
-def _options(case: Case) -> dict[str, Any]:
-    """All but the biases."""
-    options = case.workload.attention or Attention()
+def _with_options(case: Case, function: Any, **more: Any) -> Call:
+    """`function` takes the case's arrays but for the biases, and its options."""
+    attention, count = case.workload.attention or Attention(), len(case.inputs) - len(case.biases)
     names = ("scale", "softcap", "temperature", "sink", "causal")
-    return {name: getattr(options, name) for name in names} | case.keywords
-
-
-def _attention(case: Case, attention: Attention) -> Call:
-    workload = case.workload
-    function: Any = partial(sl.softmax, dropout=attention.dropout)
-    if workload.log:
-        function = sl.log_softmax
-    dim = workload.dims if workload.further_dims else workload.dim
-    options = _options(case) | {"out": None if workload.train else case.out}
+    options = {name: getattr(attention, name) for name in names} | case.keywords | more
     return torch_call(
-        case, lambda x, *biases: function(x, dim, bias=list(biases) or None, **options)
+        case, lambda *arrays: function(*arrays[:count], bias=[*arrays[count:]] or None, **options)
     )
 
 
 def _dense(case: Case) -> Call:
     workload = case.workload
     if workload.attention:
-        return _attention(case, workload.attention)
+        dropping = partial(sl.softmax, dropout=workload.attention.dropout)
+        dim = workload.dims if workload.further_dims else workload.dim
+        out = None if workload.train else case.out
+        return _with_options(case, sl.log_softmax if workload.log else dropping, dim=dim, out=out)
     name = f"{'log_' if workload.log else ''}softmax{'_backward' if workload.backward else ''}"
     return partial(
         getattr(sl, name),
@@ -45,20 +39,13 @@ def _dense(case: Case) -> Call:
 
 
 def _loss(case: Case) -> Call:
-    loss, options = case.workload.loss, _options(case) | {"dim": case.workload.dim}
+    loss, dim = case.workload.loss, case.workload.dim
     assert loss
-    function: Any = sl.log_probs
     if loss.entropy or loss.picks:
-        options["entropy"] = loss.entropy
-    else:
-        function = partial(
-            sl.cross_entropy, label_smoothing=loss.label_smoothing, z_loss=loss.z_loss
-        )
-    if loss.in_place:
-        case, options["inplace_backward"] = with_own_logits(case), True
-    return torch_call(
-        case, lambda x, target, *biases: function(x, target, bias=list(biases) or None, **options)
-    )
+        return _with_options(case, sl.log_probs, dim=dim, entropy=loss.entropy)
+    terms = {"label_smoothing": loss.label_smoothing, "z_loss": loss.z_loss}
+    case = with_own_logits(case) if loss.in_place else case
+    return _with_options(case, sl.cross_entropy, dim=dim, inplace_backward=loss.in_place, **terms)
 
 
 def _sparse(case: Case) -> Call:
@@ -74,4 +61,4 @@ def _sparse(case: Case) -> Call:
     return partial(sl.softmax, x, workload.dim)
 
 
-OWN = Library(SOFTLIGHT, by_kind(_dense, _loss, _sparse))
+OWN = Library(SOFTLIGHT, ByKind(_dense, _loss, _sparse))

@@ -12,14 +12,11 @@ from softlight.bench.peers.pytorch import compile_anew
 from softlight.bench.timing import Call
 
 
-def _forward(case: Case) -> Callable[[torch.Tensor], torch.Tensor]:
+def call(case: Case, wrap: Callable[[Any], Any] = lambda function: function) -> Call:
     from torch_geometric.utils import softmax
 
     index, count = case.segment_ids.detach(), case.workload.shape[0]
-    return lambda values: softmax(values, index, num_nodes=count)
-
-
-def _call(case: Case, forward: Callable[[torch.Tensor], Any]) -> Call:
+    forward = wrap(lambda values: softmax(values, index, num_nodes=count))
     x = case.inputs[-1]
     # torch.compile cannot trace a view of a sparse tensor.
     values = x.values().detach() if x.is_sparse else x
@@ -31,12 +28,8 @@ def _call(case: Case, forward: Callable[[torch.Tensor], Any]) -> Call:
     return partial(torch.autograd.grad, y, leaf, grad, retain_graph=True)
 
 
-def eager(case: Case) -> Call:
-    return _call(case, _forward(case))
-
-
 def compiled(case: Case) -> Call:
     with private.without_donated_buffers():
-        call = _call(case, compile_anew(_forward(case)))
-        call()
-    return call
+        made = call(case, compile_anew)
+        made()
+    return made

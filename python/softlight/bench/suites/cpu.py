@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from softlight.bench.arrays import Buffers
-from softlight.bench.measure import measure, speed_over_peers
+from softlight.bench.measure import measure
 from softlight.bench.peers import CPU_PEERS, contenders
-from softlight.bench.peers.cpu import thread_environment
 from softlight.bench.processes import fresh_processes, separate_cores
-from softlight.bench.results import Line
+from softlight.bench.results import Line, speed_over_peers
 from softlight.bench.settings import Settings
 from softlight.bench.timing import host_clock
 from softlight.bench.workloads import Workload
@@ -20,7 +19,8 @@ def run(workloads: Sequence[Workload], settings: Settings) -> Iterator[Line]:
     for threads, group in itertools.groupby(workloads, lambda workload: workload.threads):
         # The first core tends to serve the interrupts.
         cores = separate_cores()[-threads:]
-        with fresh_processes(1, thread_environment(threads), cores) as child:
+        sizes = dict.fromkeys(("OMP_NUM_THREADS", "PJRT_NPROC"), str(threads))  # of thread pools
+        with fresh_processes(1, sizes | {"JAX_PLATFORMS": "cpu"}, cores) as child:
             for workload in group:
                 yield child.submit(_line, workload, settings.peers, len(cores)).result()
 

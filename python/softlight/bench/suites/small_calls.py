@@ -1,7 +1,6 @@
 """The host's time for calls that are too small to fill the GPU, beside PyTorch's own operations."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,13 +12,14 @@ from torch.nn import functional
 import softlight as sl
 from softlight._frontends.torch import private
 from softlight.bench.arrays import Buffers, Case
-from softlight.bench.measure import measure, speed_over_peers
-from softlight.bench.peers.library import always
-from softlight.bench.results import SOFTLIGHT, Line
+from softlight.bench.measure import measure
+from softlight.bench.peers.library import Library
+from softlight.bench.results import SOFTLIGHT, Line, Outcome, speed_over_peers
 from softlight.bench.suites.switch import on_and_off
-from softlight.bench.timing import Call, host_clock
+from softlight.bench.timing import Call, Clock, Times, host_clock
 from softlight.bench.workloads import Attention, Loss, Workload
 
+_PLAIN = Workload("host time", "f32", (4, 128), target=1.1)
 _LOSS = Workload("loss", "f32", (256, 1000), loss=Loss())
 _SCORES = Workload("", "bf16", (8, 12, 128, 128))
 _BIASED = replace(_SCORES, name="scale and bias", attention=Attention(0.125, key_mask=True))
@@ -27,6 +27,10 @@ _DROPPED = replace(_SCORES, name="dropout", attention=Attention(dropout=0.1))
 _OPERATOR = Workload("host time operator", "f32", (4, 8), target=10)
 
 LINES = [
+    _PLAIN,
+    replace(_PLAIN, name="host time with grad", target=1.5),
+    replace(_PLAIN, name="host time enabled"),
+    replace(_PLAIN, name="host time enabled with grad", target=1.5),
     *(
         replace(each, name=f"host time {each.name} {part}", train=part == "train", target=target)
         for each, *targets in (
@@ -44,44 +48,47 @@ LINES = [
 def line(workload: Workload, device: str) -> Line:
     if workload.name == _OPERATOR.name:
         return _operator_line(workload)
+    is_plain = not (workload.loss or workload.attention)
     case = Buffers(device).case(replace(workload, train=True))
+    if is_plain:
+        x = case.inputs[0].clone().requires_grad_(workload.name.endswith("with grad"))
+        case = replace(case, inputs=(x,))
     settle = torch.get_device_module(device).synchronize
-    with _forward_calls(case) as forwards:
+    own, peer = _forward_calls(case)
+    with on_and_off(peer) as switched:
+        forwards = switched if "enabled" in workload.name else {SOFTLIGHT: own, "pytorch": peer}
         steps = {name: _step(case, forward) for name, forward in forwards.items()}
         timed = steps if workload.train else forwards
 
         # A forward line is checked with its gradients too, which shows that autograd records it.
-        def clock(right: Mapping[str, Call]) -> dict[str, float | Exception]:
+        def clock(right: Mapping[str, Call]) -> Times:
             return host_clock({name: timed[name] for name in right}, settle)
 
-        outcomes = measure(case, [always(*each) for each in steps.items()], clock)
+        outcomes = _measure(case, forwards if is_plain else steps, clock)
     speed = speed_over_peers(outcomes)
     figure = 1 / speed if speed else None
     return Line(workload.name, outcomes, "x pytorch", figure, workload.target, at_most=True)
 
 
-@contextmanager
-def _forward_calls(case: Case) -> Iterator[dict[str, Call]]:
-    x, attention = case.inputs[0], case.workload.attention
-    if attention is None:
-        own = partial(sl.cross_entropy, x, case.inputs[1])
-        peer: Call = partial(functional.cross_entropy, x, case.inputs[1])
-    elif attention.dropout:
-        own = partial(sl.softmax, x, -1, dropout=attention.dropout)
-        peer = partial(_softmax_and_dropout, x, attention.dropout)
-    else:
-        own = partial(sl.softmax, x, -1, scale=attention.scale, bias=case.inputs[1])
-        peer = partial(_biased_softmax, x, attention.scale, case.inputs[1])
-    with on_and_off(peer) as switched:
-        yield switched if "enabled" in case.workload.name else {SOFTLIGHT: own, "pytorch": peer}
+def _measure(case: Case, calls: Mapping[str, Call], clock: Clock) -> dict[str, Outcome]:
+    libraries = [Library(name, partial(lambda call, _: call, call)) for name, call in calls.items()]
+    return measure(case, libraries, clock)
 
 
-def _softmax_and_dropout(x: Tensor, rate: float) -> Tensor:
-    return functional.dropout(torch.softmax(x, -1), rate)
-
-
-def _biased_softmax(x: Tensor, scale: float, bias: Tensor) -> Tensor:
-    return torch.softmax(x * scale + bias, -1)
+def _forward_calls(case: Case) -> tuple[Call, Call]:
+    """softlight's and PyTorch's, as users call them: they allocate, and autograd may record."""
+    (x, *others), options = case.inputs, case.workload.attention
+    if case.workload.loss:
+        (target,) = others
+        return partial(sl.cross_entropy, x, target), partial(functional.cross_entropy, x, target)
+    if options is None:
+        return partial(sl.softmax, x, -1), partial(torch.softmax, x, -1)
+    if rate := options.dropout:
+        own = partial(sl.softmax, x, -1, dropout=rate)
+        return own, lambda: functional.dropout(torch.softmax(x, -1), rate)
+    scale, (bias,) = options.scale, others
+    own = partial(sl.softmax, x, -1, scale=scale, bias=bias)
+    return own, lambda: torch.softmax(x * scale + bias, -1)
 
 
 def _step(case: Case, forward: Callable[[], Any]) -> Call:
@@ -102,7 +109,7 @@ def _operator_line(workload: Workload) -> Line:
         SOFTLIGHT: lambda: torch.ops.softlight.softmax.packed_kernel([x], text, [], [-1])[0],
         "pytorch": partial(private.aten_softmax, x),
     }
-    outcomes = measure(case, [always(*each) for each in calls.items()], host_clock)
+    outcomes = _measure(case, calls, host_clock)
     seconds = outcomes[SOFTLIGHT].seconds
     figure = seconds * 1e6 if seconds else None
     return Line(workload.name, outcomes, "us", figure, workload.target, at_most=True)

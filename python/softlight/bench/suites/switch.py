@@ -13,7 +13,7 @@ import torch
 from torch.nn import functional
 
 from softlight import torch as switch
-from softlight.bench.accuracy import AttentionReference, LossReference
+from softlight.bench.accuracy import reference_for
 from softlight.bench.arrays import Buffers, Case
 from softlight.bench.compiling import call_each_once
 from softlight.bench.peers.library import torch_call
@@ -88,7 +88,7 @@ def run(device: str, lines: Sequence[Workload], settings: Settings) -> Iterator[
             yield from (child.submit(line, each, device).result() for each in lines)
         return
     if settings.jobs > 1:
-        call_each_once(lines, device, settings.jobs, {}, _switched_call)
+        call_each_once(lines, device, settings.jobs, {}, _switched)
     yield from (line(each, device) for each in lines)
     _buffers.cache_clear()
 
@@ -130,9 +130,8 @@ def on_and_off(call: Call) -> Iterator[dict[str, Call]]:
         yield {SOFTLIGHT: partial(switched, True), "pytorch": partial(switched, False)}
 
 
-def _switched_call(workload: Workload, buffers: Buffers) -> object:
-    with switch.enable():
-        return _step(buffers.case(workload))()
+def _switched(case: Case) -> Call:
+    return switch.enable()(_step(case))
 
 
 def _step(case: Case) -> Call:
@@ -150,8 +149,7 @@ def _fault(case: Case, calls: dict[str, Any]) -> str | None:
         found = calls[name]()
         return [each.detach() for each in (found if case.leaves else [found])]
 
-    loss, own = case.workload.loss, results(SOFTLIGHT)
-    reference = LossReference(case, loss) if loss else AttentionReference(case, Attention())
+    reference, own = reference_for(case), results(SOFTLIGHT)
     if fault := reference.plain_fault(*own):
         return fault
     excess = {name: error for name, error in reference.errors(*own).items() if error > 1}
