@@ -5,7 +5,6 @@ Importing this module does not import PyTorch; calling one of its functions does
 
 from collections.abc import Callable
 from importlib import import_module
-from types import TracebackType
 from typing import Any, TypeVar, cast
 
 from softlight._decorator import holding
@@ -39,12 +38,7 @@ class Switch:
     def __enter__(self) -> None:
         pass
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *_error: object) -> None:
         Switch(self._was_on)
 
 

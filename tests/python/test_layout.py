@@ -111,10 +111,9 @@ STANDS_FOR = {"segment_softmax": "_forward", "segment_softmax_backward": "_backw
 def test_defaults_are_those_of_the_table(name):
     """A call skips an option that is at its default, so the table's is what counts."""
     signature = DECLARED[STANDS_FOR.get(name, name)].signature
-    parameters = inspect.signature(getattr(sl, name)).parameters
     own, tables = {}, {}
     for keyword, option in signature.options.items():
-        default = parameters[keyword].default
+        default = signature.defaults[keyword]
         if default not in (..., inspect.Parameter.empty):
             own[keyword] = default
             tables[keyword] = signature.family.defaults[option]

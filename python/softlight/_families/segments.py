@@ -1,5 +1,7 @@
 """The public calls on segments."""
 
+import functools
+import inspect
 from types import EllipsisType
 from typing import Any
 
@@ -87,34 +89,14 @@ def _call(function: Any, arrays: list[Any], keywords: dict[str, Any]) -> Any:
     return dispatch(signature, dict(zip(signature.positional, arrays, strict=True), **keywords))
 
 
-@declares("segments")
-def _forward(
-    values: Array,
-    *,
-    offsets: Any = None,
-    index: Any = None,
-    num_segments: Any = None,
-    groups: Any = None,
-    dim: Any = 0,
-    axis: Any = ...,
-    log: Any = False,
-    scale: Any = 1.0,
-) -> Any:
-    """`segment_softmax`, with a prepared index taken apart."""
+def _declared(public: Any, **how: Any) -> Any:
+    """The call behind `public`. It takes `groups` too, since a prepared index is taken apart."""
+    own = inspect.signature(public)
+    groups = inspect.Parameter("groups", inspect.Parameter.KEYWORD_ONLY, default=None)
+    like: Any = functools.wraps(public)(lambda *_arrays, **_options: None)
+    like.__signature__ = own.replace(parameters=[*own.parameters.values(), groups])
+    return declares("segments", **how)(like)
 
 
-@declares("segments", backward=True, lead=1)
-def _backward(
-    grad: Array,
-    y: Array,
-    *,
-    offsets: Any = None,
-    index: Any = None,
-    num_segments: Any = None,
-    groups: Any = None,
-    dim: Any = 0,
-    axis: Any = ...,
-    log: Any = False,
-    scale: Any = 1.0,
-) -> Any:
-    """The same for `segment_softmax_backward`."""
+_forward = _declared(segment_softmax)
+_backward = _declared(segment_softmax_backward, backward=True, lead=1)

@@ -25,20 +25,19 @@ def judge(family: str, dim: Any, shapes: Mapping[str, Any], biases: Sequence[Any
 
 def warn_of_lost_mask(values: Sequence[Any], name: str) -> None:
     """For a list that NumPy has made an array of."""
-    if _holds_masked(values):
+    if holds_masked(values):
         _warn(
             f"{name} is a list that holds a masked array, whose mask is ignored; give plain "
             "arrays, and exclude elements with the option mask"
         )
 
 
-def _holds_masked(values: Sequence[Any]) -> bool:
-    if set(map(type, values)) <= {float, int, bool}:
-        return False
-    return any(
-        _holds_masked(value) if type(value) in (list, tuple) else np.ma.is_masked(value)
-        for value in values
-    )
+def holds_masked(value: Any) -> bool:
+    """Whether an array, or any array within nested lists, has a masked element."""
+    if not isinstance(value, list | tuple):
+        return isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value))
+    nested = any(issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, value)))
+    return nested and any(map(holds_masked, value))
 
 
 def _warn(text: str) -> None:

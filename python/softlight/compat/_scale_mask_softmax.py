@@ -105,5 +105,4 @@ def softmax_with_offset(
         sink = offset.to(scores.device, joint).reshape(1, -1, 1, 1)
         if dtype is None and joint != scores.dtype:
             dtype = joint
-    result: Tensor = softlight.softmax(scores, sink=sink, dtype=dtype, empty="nan")
-    return result.contiguous()
+    return softlight.softmax(scores, sink=sink, dtype=dtype, empty="nan").contiguous()

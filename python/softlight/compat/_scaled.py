@@ -26,16 +26,13 @@ def masked(
 ) -> Tensor:
     dtype = dtype or inputs.dtype  # under autocast too
     included = None if mask is None else kept(mask)
-    result: Tensor = softlight.softmax(inputs, scale=number(scale), mask=included, dtype=dtype)
-    return result.contiguous()
+    return softlight.softmax(inputs, scale=number(scale), mask=included, dtype=dtype).contiguous()
 
 
 def causal(inputs: Tensor, scale: float | Tensor, dtype: torch.dtype | None = None) -> Tensor:
     check_square(inputs)
-    result: Tensor = softlight.softmax(
-        inputs, scale=number(scale), causal=True, dtype=dtype or inputs.dtype
-    )
-    return result.contiguous()
+    dtype = dtype or inputs.dtype
+    return softlight.softmax(inputs, scale=number(scale), causal=True, dtype=dtype).contiguous()
 
 
 def check_square(inputs: Tensor) -> None:

@@ -50,9 +50,7 @@ def fast_mask_softmax_dropout_func(
         keys = pad_mask[:, None, None, :]
         bias, mask = (keys, None) if mask_additive else (None, _scaled.kept(keys))
     dropout = _scaled.number(dropout_prob) if is_training else 0.0
-    result: Tensor = softlight.softmax(
-        scores, bias=bias, mask=mask, dropout=dropout, dtype=inputs.dtype
-    )
+    result = softlight.softmax(scores, bias=bias, mask=mask, dropout=dropout, dtype=inputs.dtype)
     return result.contiguous().view(inputs.shape)
 
 

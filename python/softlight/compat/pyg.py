@@ -21,10 +21,9 @@ def softmax(
     """The softmax of `src` along `dim`, within the groups that `ptr` or else `index` gives."""
     offsets = _offsets(_plain(ptr), index is not None)
     count = int(num_nodes) if isinstance(num_nodes, Tensor) else num_nodes
-    result: Tensor = softlight.segment_softmax(
+    return softlight.segment_softmax(
         _floats(src), offsets=offsets, index=_plain(index), num_segments=count, dim=dim
     )
-    return result
 
 
 def _plain(index: Any) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 import softlight
+from softlight._frontends.ambiguity import holds_masked
 
 __all__ = ["log_softmax", "logsumexp", "softmax"]
 
@@ -26,15 +27,8 @@ def _plain(axis: _Axis) -> _Axis:
     return operator.index(axis) if isinstance(axis, np.ndarray) else axis
 
 
-def _holds_masked(value: Any) -> bool:
-    if not isinstance(value, list | tuple):
-        return isinstance(value, np.ma.MaskedArray) and bool(np.ma.is_masked(value))
-    nested = any(issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, value)))
-    return nested and any(map(_holds_masked, value))
-
-
 def _warn_if_masked(scores: ArrayLike, name: str) -> None:
-    if _holds_masked(scores):
+    if holds_masked(scores):
         warnings.warn(
             f"{name} has masked elements, and they count like the others, as in SciPy; "
             "to leave them out, fill them with -inf",
@@ -43,7 +37,7 @@ def _warn_if_masked(scores: ArrayLike, name: str) -> None:
 
 
 def _zero_where_masked(weights: Any) -> Any:
-    if not _holds_masked(weights):
+    if not holds_masked(weights):
         return weights
     if isinstance(weights, list | tuple):
         return list(map(_zero_where_masked, weights))

@@ -22,7 +22,7 @@ def softmax_dropout(
     `mask` and `bias` are both additive, and broadcast to `input`. `inplace` only permits writing
     over `input`, which is never done.
     """
-    result: Tensor = softlight.softmax(
+    result = softlight.softmax(
         input,
         bias=[_addable(term) for term in (mask, bias) if term is not None] or None,
         dropout=number(dropout_prob) if is_training else 0.0,

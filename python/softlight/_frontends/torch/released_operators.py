@@ -5,7 +5,7 @@ call's kernels, derivatives and rule for vmap. A result that a call lacks is an 
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -82,7 +82,8 @@ def _result_names(call: Call, outputs: Sequence[str]) -> Sequence[str]:
     return ("lse", "") if call.option("operation") == "logsumexp" else ("y", "lse")
 
 
-def _decomposed(name: str, backward: bool, given: dict[str, Any]) -> Any:
+def _decomposed(name: str, backward: bool, parameters: Sequence[str], *arguments: Any) -> Any:
+    given = dict(zip(parameters, arguments, strict=True))
     family, flags = FAMILIES[name], given.get("wanted", [False] * len(_SUMMED))
     wanted = [each for each, flag in zip(_SUMMED, flags, strict=True) if flag]
     if name == "loss":
@@ -154,12 +155,9 @@ def is_expected_in_inference(call: Call) -> bool:
     return skips and bool(_watchers(call))
 
 
-def _refuse(given: dict[str, Any]) -> None:
-    raise next(unserved_device(each, name) for name, each in given.items() if torch.is_tensor(each))
-
-
-def _by_name(function: Callable[..., Any], names: Sequence[str], *arguments: Any) -> Any:
-    return function(dict(zip(names, arguments, strict=True)))
+def _refuse(parameters: Sequence[str], *arguments: Any) -> None:
+    given = zip(parameters, arguments, strict=True)
+    raise next(unserved_device(each, name) for name, each in given if torch.is_tensor(each))
 
 
 def define_all() -> None:
@@ -168,10 +166,8 @@ def define_all() -> None:
             library.define(schema, tags=torch.Tag.pt2_compliant_tag)
             op = packet_of(FAMILIES[family], backward).default
             names = private.parameter_names(op)
-            kernel = functools.partial(
-                _by_name, functools.partial(_decomposed, family, backward), names
-            )
+            kernel = functools.partial(_decomposed, family, backward, names)
             for key in ("CompositeImplicitAutograd", "FuncTorchBatchedDecomposition"):
                 library.impl(op, private.hidden_from_dynamo(kernel), key)
             for key in ("XPU", "MPS"):
-                library.impl(op, functools.partial(_by_name, _refuse, names), key)
+                library.impl(op, functools.partial(_refuse, names), key)
