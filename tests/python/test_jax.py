@@ -162,3 +162,10 @@ def test_bad_arguments_are_refused_while_tracing(options, error, words):
 def test_bad_arrays_are_refused(shape, dtype, error):
     with pytest.raises(error, match="x has"):
         jax.eval_shape(sl.softmax, jax.ShapeDtypeStruct(shape, dtype))
+
+
+@pytest.mark.parametrize("name", ["mask", "bias", "lengths"])
+def test_keys_and_narrow_floats_are_refused_by_name(name):
+    for array in (jax.random.key(0), jnp.zeros((), jnp.float8_e5m2)):
+        with pytest.raises(TypeError, match=f"{name} has dtype"):
+            sl.softmax(jnp.zeros((2, 3)), **{name: array})

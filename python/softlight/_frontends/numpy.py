@@ -51,7 +51,7 @@ def operand(value: Any, name: str, holds: str, _like: Any = None) -> _Array:
 
 def operand_type(dtype: np.dtype[Any], name: str, holds: str) -> np.dtype[Any]:
     """The type in which an array is read, if it was given in `dtype`."""
-    kind = dtype.kind
+    kind = getattr(dtype, "kind", "V")  # the type of JAX's keys has none
     if holds in ("integers", "target") and kind in "iu":
         return np.dtype(np.int32 if dtype == np.int32 else np.int64)
     if kind in {"values": "biu", "floats": "iu"}.get(holds, ""):

@@ -22,18 +22,12 @@ def _operand(value: Any, name: str, holds: str, _like: Any) -> Any:
         return jnp.asarray(_narrowed(array) if array.dtype.kind == "i" else array)
     if not all(isinstance(size, int) for size in value.shape):
         raise TypeError(f"{name} has the symbolic shape {value.shape}; its sizes must be numbers")
-    kind = _kind(value)
-    if holds == "anything" or (holds, kind) == ("booleans", "b"):
+    if holds == "anything":
         return value
-    if holds in ("integers", "target") and kind in "iu":
+    wanted = on_host.operand_type(value.dtype, name, holds)
+    if wanted.kind == "i":
         return _signed(value)
-    if kind in {"values": "biu", "floats": "iu"}.get(holds, ""):
-        return value.astype(float)
-    if holds == "values" or (holds in ("floats", "target") and kind == "f"):
-        if value.dtype not in _FLOATS:
-            raise TypeError(f"{name} has dtype {value.dtype}; {_ALLOWED}")
-        return value
-    raise wrong_dtype(name, holds, value.dtype)
+    return value if wanted == value.dtype else value.astype(float)
 
 
 def _writable(_out: Any) -> NoReturn:
@@ -71,7 +65,7 @@ def _seed(value: Any) -> Any:
         return _key_words(value)
     if value.dtype in (np.bool_, np.uint8):
         return value
-    if _kind(value) not in "iu":
+    if value.dtype.kind not in "iu":
         raise wrong_dtype("seed", "seed", value.dtype)
     if value.shape not in ((), (2,)):
         raise ValueError(f"seed has shape {value.shape}; a seed needs (), a (seed, offset) (2,)")
@@ -85,10 +79,6 @@ def _seed(value: Any) -> Any:
 def _key_words(data: Any) -> Any:
     """A key has its high word first, so `jax.random.key(7)` is the seed 7."""
     return jnp.zeros(4, np.uint32).at[: data.size].set(data[::-1])
-
-
-def _kind(array: Any) -> str:
-    return "f" if array.dtype in _FLOATS else getattr(array.dtype, "kind", "V")
 
 
 def _narrowed(integers: Any) -> Any:
