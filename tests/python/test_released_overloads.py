@@ -59,7 +59,7 @@ def test_a_mode_sees_both_passes(name, call, inputs):
         results = step(call, inputs)
     assert_close(results, step(call, inputs))
     assert watch.seen[0] is getattr(ops, name).default
-    assert watch.seen[-1] is getattr(ops, f"{name}_backward").default
+    assert watch.seen[1] is getattr(ops, f"{name}_backward").default
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
@@ -81,6 +81,12 @@ def test_a_mode_sees_the_other_calls(inputs):
         ops.softmax_backward.default,
         ops.softmax.default,
     ]
+
+
+def test_the_gradient_of_a_soft_target_follows_that_of_the_logits(inputs):
+    with Watch() as watch:
+        step(CALLS["soft"][1], inputs)
+    assert watch.seen == [ops.loss.default, ops.loss_backward.default, ops.softmax.default]
 
 
 def test_an_option_that_came_later_stays_packed(inputs):

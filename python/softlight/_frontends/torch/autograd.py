@@ -115,10 +115,12 @@ def _gradients(
     upstream = dict(zip(tape.results, grads, strict=True))
     dtype = tape.likes[family.first][1]
     for call in backward_calls(forward, dtype, upstream, lambda _: _zeros_like(source)):
-        # These come first, since the others may be written over what they read.
-        own = RULES[family.name].gradients(call, run)
+        is_plain = not (torch.is_grad_enabled() or is_traced(call))
+        # These come first where the others may be written over what they read. A program that
+        # watches the operators sees them last, as it did with 0.1.
+        own = RULES[family.name].gradients(call, run) if is_plain else {}
         buffer = into_whole = None
-        if not (torch.is_grad_enabled() or is_traced(call)):
+        if is_plain:
             if whole_shape is not None and not grad_buffer.is_watched(source):
                 buffer, into_whole = grad_buffer.within_whole(source)
             elif call.options.get("inplace_backward"):
@@ -127,6 +129,7 @@ def _gradients(
         if buffer is not None:
             call = call.with_arrays(**{gradient_of(family.first): buffer})
         own |= zip(call.gradient_names(), run(call), strict=True)
+        own |= {} if is_plain else RULES[family.name].gradients(call, run)
         if into_whole is not None:
             by_whole, _ = into_whole, own.pop(family.first)
         found |= {name: found[name] + each if name in found else each for name, each in own.items()}
