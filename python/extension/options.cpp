@@ -65,15 +65,10 @@ int parse_choice(const char* name, nb::handle value, std::span<const std::string
 
 std::int64_t parse_axis(nb::handle value, const char* allowed) {
   if (!is_integer(value)) refuse_type("dim", value, allowed);
-  int overflow = 0;
-  const std::int64_t axis = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
-  if (overflow != 0) {
-    throw Error(ErrorKind::index, std::string("dim ") + nb::str(value).c_str() +
-                                      " is out of range; an array has at most " +
-                                      std::to_string(max_rank) + " axes");
-  }
-  if (axis == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
-  return axis;
+  if (std::int64_t axis = 0; nb::try_cast(nb::int_(value), axis)) return axis;
+  throw Error(ErrorKind::index, std::string("dim ") + nb::str(value).c_str() +
+                                    " is out of range; an array has at most " +
+                                    std::to_string(max_rank) + " axes");
 }
 
 Window parse_window(nb::handle value) {

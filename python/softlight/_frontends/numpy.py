@@ -14,7 +14,7 @@ from softlight._frontends.signature import Signature
 _Array: TypeAlias = NDArray[Any]
 
 PLAIN_TYPES = (np.ndarray,)
-# The extension's name for each type. NumPy knows bfloat16 once ml_dtypes has been imported.
+# The extension's name for each type, in its order. NumPy knows bfloat16 only through ml_dtypes.
 FLOAT_NAMES = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"}
 TYPE_NAMES = FLOAT_NAMES | {"bool": "boolean", "uint8": "u8", "int32": "i32", "int64": "i64"}
 DTYPES = [name if name == "bfloat16" else np.dtype(name) for name in TYPE_NAMES]

@@ -9,9 +9,6 @@ import numpy as np
 from softlight._frontends import numpy as on_host
 from softlight._frontends.binding import Library, wrong_dtype
 
-_FLOATS = tuple(map(np.dtype, (jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64)))
-_ALLOWED = "float16, bfloat16, float32 and float64 are allowed"
-
 
 def _operand(value: Any, name: str, holds: str, _like: Any) -> Any:
     """As in JAX's own calls, NumPy arrays and numbers may stand beside JAX arrays."""
@@ -35,15 +32,10 @@ def _writable(_out: Any) -> NoReturn:
 
 
 def _dtype_name(dtype: Any) -> str:
-    try:
-        found: Any = np.dtype(dtype)
-    except TypeError:
-        found = object
-    if found not in _FLOATS:
-        raise TypeError(f"dtype is {dtype!r}; JAX's {_ALLOWED}")
+    name, found = on_host.dtype_name(dtype), np.dtype(dtype)
     if jax.dtypes.canonicalize_dtype(found) != found:
         raise TypeError(f"dtype is {found}, which JAX allows only with jax_enable_x64")
-    return on_host.FLOAT_NAMES[found.name]
+    return name
 
 
 def seed_words(pair: Any) -> Any:

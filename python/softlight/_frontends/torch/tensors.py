@@ -14,16 +14,7 @@ from softlight._frontends.call import Call
 from softlight._frontends.torch import private
 
 # By the extension's names, in its order.
-DTYPES = {
-    "f16": torch.float16,
-    "bf16": torch.bfloat16,
-    "f32": torch.float32,
-    "f64": torch.float64,
-    "boolean": torch.bool,
-    "u8": torch.uint8,
-    "i32": torch.int32,
-    "i64": torch.int64,
-}
+DTYPES = {short: getattr(torch, name) for name, short in on_host.TYPE_NAMES.items()}
 TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 FLOATS = tuple(DTYPES.values())[:4]
 INTEGERS = {torch.bool} | {
