@@ -146,7 +146,7 @@ def test_opcheck(case, device):
         sum(
             each.sum() for each in getattr(sl, name)(**tensors(arrays, device), **options)
         ).backward()
-    (forward, arguments), *_, (backward, gradients) = recorder.calls
+    (forward, arguments), (backward, gradients), *_ = recorder.calls
     assert (forward._opname, backward._opname) == ("loss", "loss_backward")
     torch.library.opcheck(forward, arguments)
     detached = torch.utils._pytree.tree_map_only(torch.Tensor, torch.detach, gradients)
