@@ -10,6 +10,7 @@ import torch
 from torch._inductor.utils import run_and_get_code
 from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 import softlight as sl
 from fresh_process import run_script
@@ -132,9 +133,9 @@ class ComparesWithFake(TorchDispatchMode):
         results = op(*args, **(kwargs or {}))
         if op.namespace == "softlight":
             with FakeTensorMode() as mode:
-                fakes = op([mode.from_tensor(each) for each in args[0]], *args[1:])
-            given = [layout(each) for each in args[0]], args[1:]
-            assert list(map(layout, results)) == list(map(layout, fakes)), (op, given)
+                fakes = op(*tree_map_only(torch.Tensor, mode.from_tensor, args))
+            given, real, fake = tree_map_only(torch.Tensor, layout, (args, results, fakes))
+            assert real == fake, (op, given)
             self.compared += 1
         return results
 

@@ -145,6 +145,7 @@ def test_a_failure_of_the_device_leaves_the_call_to_pytorch(monkeypatch, name):
 
     failing = types.SimpleNamespace(switched_loss=fail, call=eager.call)
     monkeypatch.setattr("softlight._frontends.torch.switch.eager", failing)
+    monkeypatch.setattr("softlight._frontends.torch.switch.override_loss", lambda *_: None)
     monkeypatch.setattr("softlight._frontends.torch.switch_sparse.result", fail)
     monkeypatch.setattr("softlight._frontends.torch.switch._has_warned", False)
     x = torch.rand(3, 4)
