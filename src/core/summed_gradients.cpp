@@ -121,10 +121,11 @@ void SummedGradients::choose_turns(std::int64_t least_terms) {
   }
   const std::int64_t most = std::min(longest, most_turns);
   const auto wanted = std::clamp<std::int64_t>(pass_.rows * pass_.width / least_terms, 1, most);
-  // What is left over takes one more pass and more terms, which some more turns may spare.
+  // What is left over takes one more pass and more terms, so a divisor nearby is better.
   turns_ = wanted;
-  while (turns_ < std::min(most, 2 * wanted) && longest % turns_ != 0) ++turns_;
-  if (longest % turns_ != 0) turns_ = wanted;
+  for (std::int64_t near = wanted - wanted / 3; near <= std::min(most, wanted * 3 / 2); ++near) {
+    if (longest % near == 0 && (near <= wanted || longest % turns_ != 0)) turns_ = near;
+  }
 }
 
 std::size_t SummedGradients::reserve(Problem& layout, ops::Operand gradient) {

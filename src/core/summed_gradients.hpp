@@ -30,7 +30,7 @@ class SummedGradients {
   }
 
   /// `call` is what `describe` gave. Turns leave fewer rows to work on at once, so they leave about
-  /// `least_terms` bias terms, and no fewer than half as many.
+  /// `least_terms` bias terms.
   SummedGradients(const Problem& call, std::int64_t least_terms);
 
   /// A multiple of 16.

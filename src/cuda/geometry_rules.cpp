@@ -41,12 +41,12 @@ Geometry clustered(Geometry geometry) {
 }
 
 /// Short rows are taken several in turn, so that a block has enough bytes on their way.
-int repeats_for(const Fitting& fitting, int members) {
+int repeats_for(const Fitting& fitting, int members, int elements = 32) {
   const Problem& problem = fitting.problem;
   if (problem.turns.size > 1) return 1;
   const bool is_bulky = fitting.packing.element_size > 2 &&
                         (problem.recipe.reads_grad() || fitting.has_element_options());
-  const int repeats = (is_bulky ? 16 : 32) / power_above(ceil_divide(problem.width, members));
+  const int repeats = (is_bulky ? 16 : elements) / power_above(ceil_divide(problem.width, members));
   // Each block of a loss also adds up its rows.
   const bool is_lean_loss = problem.recipe.is_loss() && fitting.packing.element_size == 2;
   return std::clamp(repeats, is_lean_loss && members <= warp_size ? 2 : 1, 16);
@@ -94,7 +94,10 @@ bool suits_staged_rows(const Fitting& fitting) {
   if (problem.has(ops::keep)) return true;
   const bool has_packs = packing.in_phase_vector > 1;
   if (has_packs && problem.turns.size > 1) return true;  // ragged rows cannot take turns
-  if (problem.width <= (has_packs || packing.element_size == 2 ? 256 : 32)) return true;
+  if (problem.width <= 256) {
+    const bool is_light = packing.element_size > 2 || !fitting.has_element_options();
+    return has_packs || !is_light || problem.width * packing.element_size <= 128;
+  }
   // Lone 16-bit elements are too small to keep the memory system busy, unless a range leaves many
   // unread, or no thread waits for another.
   return !has_packs && packing.element_size == 2 && !problem.has_range() &&
@@ -103,9 +106,10 @@ bool suits_staged_rows(const Fitting& fitting) {
 
 Geometry staged_rows_geometry(const Fitting& fitting) {
   const int members = members_for(fitting.problem, single_elements(fitting.problem));
+  const int elements = fitting.problem.width <= 4 ? 16 : 32;
   return clustered({.schedule = Schedule::staged,
                     .members = members,
-                    .repeats = members <= warp_size ? repeats_for(fitting, members) : 1});
+                    .repeats = members <= warp_size ? repeats_for(fitting, members, elements) : 1});
 }
 
 Geometry direct_rows_geometry(const Fitting& fitting, int elements) {
@@ -123,10 +127,10 @@ Geometry direct_rows_geometry(const Fitting& fitting, int elements) {
     geometry.kept = 0;
   }
 
-  // The members of a row cover a sector together, or two with whole packs and options. A row that
+  // The members of a row cover a sector together, or two if they store whole packs. A row that
   // is only read, and short, stays in the cache until its one thread is done.
   const bool is_whole = bytes == pack_bytes;
-  const int sectors = is_whole && fitting.has_element_options() && !only_reads ? 2 : 1;
+  const int sectors = is_whole && !only_reads ? 2 : 1;
   const bool stays_cached = only_reads && problem.width * packing.element_size <= 2 * sector_bytes;
   int least = std::min(sectors * sector_bytes / bytes,
                        members_for(problem, (is_whole ? 1 : 8) * geometry.vector));
@@ -151,7 +155,9 @@ std::optional<Geometry> staged_columns_geometry(const Fitting& fitting) {
   const bool is_tall = lone_elements && packing.element_size == 2 && problem.width > 16 &&
                        problem.width <= max_packs;
   if (!draws_alone && !is_narrow && !is_tall) return std::nullopt;
-  const Geometry geometry = tile_across(fitting, inner <= max_across ? power_above(inner) : 64);
+  const Geometry geometry = tile_across(fitting, inner <= max_across ? power_above(inner)
+                                                 : is_tall           ? large_block
+                                                                     : 64);
   return geometry.cluster == 1 ? std::optional(geometry) : std::nullopt;
 }
 
@@ -174,9 +180,15 @@ Geometry direct_columns_geometry(const Fitting& fitting) {
       geometry.members *= 2;
     }
   }
+  // Blocks that write to the same line of memory slow each other, so they cover many rows.
+  if (geometry.members == 1) geometry.threads = large_block;
   geometry = clustered(geometry);
-  while (geometry.members * geometry.across > large_block && geometry.across * bytes > sector_bytes)
-    geometry.across /= 2;
+  const auto narrow_while = [&](int threads, int least_bytes) {
+    while (geometry.members * geometry.across > threads && geometry.across * bytes > least_bytes)
+      geometry.across /= 2;
+  };
+  narrow_while(large_block, 4 * sector_bytes);
+  narrow_while(2 * large_block, sector_bytes);
   return geometry;
 }
 
@@ -186,12 +198,12 @@ Geometry split_columns_geometry(const Fitting& fitting) {
   const int across = column_threads(fitting, vector);
   const ops::Stage stage = problem.recipe.stage;
   return {.schedule = Schedule::columns,
-          .members = large_block / across,
+          .members = small_block / across,
           .across = across,
           .vector = vector,
           .tile_packs = 16 / vector,
           .split_blocks = stage == ops::Stage::finish  ? 1
-                          : stage == ops::Stage::whole ? 4
+                          : stage == ops::Stage::whole ? 16
                                                        : 32};
 }
 

@@ -103,7 +103,7 @@ class Planner {
     const int tile = geometry.members * geometry.tile_packs * packing_.full_vector;
     if (problem_.width <= least_tiles * tile) return std::nullopt;
     geometry.vector = packing_.in_phase_vector;
-    return fitting_.fit(shrink_tile(geometry));
+    return fitting_.fit(shrink_tile(geometry, geometry.vector * packing_.element_size < 4 ? 4 : 2));
   }
 
   [[nodiscard]] Plan plan_columns() const {
@@ -117,9 +117,9 @@ class Planner {
     }
     const Geometry direct = direct_columns_geometry(fitting_);
     if (problem_.recipe.stage == ops::Stage::whole || direct.cluster == 1) {
-      // A block of a cluster that has its multiprocessor to itself waits for too long.
+      // The largest blocks, in a cluster, wait for longer than it takes to read their rows again.
       const auto plan = hold(direct);
-      if (plan && (plan->min_blocks > 1 || plan->cluster < 16)) return *plan;
+      if (plan && (plan->threads < max_threads || plan->cluster == 1)) return *plan;
     }
     return fitting_.fit(shrink_tile(split_columns_geometry(fitting_), 1)).value();
   }

@@ -15,7 +15,7 @@ namespace softlight {
 /// For SummedGradients. A GPU needs a few waves of rows at once. A CPU gains if the terms stay in
 /// its cache.
 inline std::int64_t least_terms(const Context& context) {
-  return std::int64_t{1} << (on_gpu(context) ? 23 : 18);
+  return std::int64_t{1} << (on_gpu(context) ? 22 : 18);
 }
 
 class Engine {

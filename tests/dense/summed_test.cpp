@@ -16,7 +16,7 @@ TEST_P(OnEverySchedule, BiasGradientInAnyNumberOfTurnsWithTheSameBits) {
   DenseCall call = with_bias_gradient(
       arranged({.form = forms::softmax_from_y, .shape = {40, usual_width()}}), {usual_width()});
   // The first leaves rows over.
-  for (const int turns : {21, 3, 32, 1}) {
+  for (const int turns : {31, 3, 20, 1}) {
     call.turns = turns;
     EXPECT_TRUE(same_bits(check(call), check(call))) << turns << " turns";
     if (!takes_extras()) break;
