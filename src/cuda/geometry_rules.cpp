@@ -41,15 +41,19 @@ Geometry clustered(Geometry geometry) {
 }
 
 /// Short rows are taken several in turn, so that a block has enough bytes on their way.
-int repeats_for(const Fitting& fitting, int members, int elements = 32) {
+int repeats_for(const Fitting& fitting, int members) {
   const Problem& problem = fitting.problem;
   if (problem.turns.size > 1) return 1;
-  const bool is_bulky = fitting.packing.element_size > 2 &&
-                        (problem.recipe.reads_grad() || fitting.has_element_options());
-  const int repeats = (is_bulky ? 16 : elements) / power_above(ceil_divide(problem.width, members));
-  // Each block of a loss also adds up its rows.
-  const bool is_lean_loss = problem.recipe.is_loss() && fitting.packing.element_size == 2;
-  return std::clamp(repeats, is_lean_loss && members <= warp_size ? 2 : 1, 16);
+  const int size = fitting.packing.element_size;
+  const int elements = power_above(ceil_divide(problem.width, members));
+  if (problem.recipe.is_loss()) {
+    // Each row also waits for its class, and each block adds up its rows.
+    const int least = size == 2 && members <= warp_size && !problem.has_range() ? 2 : 1;
+    return std::clamp(16 / elements, least, 16 / size);
+  }
+  const bool is_along = !fitting.packing.runs_across;
+  const bool is_bulky = size > 2 && (problem.recipe.reads_grad() || fitting.has_element_options());
+  return std::clamp((is_bulky || (is_along && elements <= 4) ? 16 : 32) / elements, 1, 16);
 }
 
 /// A tile of at least `rows` rows that lie side by side.
@@ -75,7 +79,8 @@ int column_vector(const Fitting& fitting) {
   const int least = problem.has(ops::keep) ? 4 : 2;
   int vector = fitting.packing.column_vector;
   while (!is_plain(fitting) && vector > least && problem.width * vector > max_packs) vector /= 2;
-  return vector;
+  // Smoothing doubles a state.
+  return problem.recipe.smooth && fitting.has_element_options() ? std::min(vector, 4) : vector;
 }
 
 /// Threads reach no further across than memory is contiguous. An operand that is transposed against
@@ -83,6 +88,28 @@ int column_vector(const Fitting& fitting) {
 int column_threads(const Fitting& fitting, int vector) {
   const int contiguous = power_above(ceil_divide(fitting.problem.batch[0].size, vector));
   return std::min(contiguous, fitting.packing.runs_along ? 8 : warp_size);
+}
+
+/// Whether a loss has the registers for twice the elements. That pays, since its rows cost more.
+bool takes_long_columns(const Fitting& fitting, int vector) {
+  const Problem& problem = fitting.problem;
+  return problem.recipe.is_loss() && problem.real == DType::f32 && vector == 2 &&
+         column_threads(fitting, vector) == warp_size && !problem.has(ops::mask) &&
+         !problem.has_range() && !sums_side(problem);
+}
+
+std::optional<Geometry> loss_columns_geometry(const Fitting& fitting, int vector) {
+  constexpr int most_width = 256;
+  const Problem& problem = fitting.problem;
+  if (!takes_long_columns(fitting, vector) || problem.width > most_width) return std::nullopt;
+  const ops::Recipe& recipe = problem.recipe;
+  const bool keeps_slopes = problem.extras.softcap != 0 && recipe.stage == ops::Stage::whole;
+  const bool is_crowded = keeps_slopes || (recipe.smooth && fitting.has_element_options());
+  const int members = members_for(problem, is_crowded ? 20 : max_packs);
+  // A team is one warp, or at least four.
+  const int across = members == 1 || members == 4 ? warp_size : warp_size / 2;
+  return Geometry{
+      .schedule = Schedule::columns, .members = members, .across = across, .vector = vector};
 }
 
 }  // namespace
@@ -106,10 +133,9 @@ bool suits_staged_rows(const Fitting& fitting) {
 
 Geometry staged_rows_geometry(const Fitting& fitting) {
   const int members = members_for(fitting.problem, single_elements(fitting.problem));
-  const int elements = fitting.problem.width <= 4 ? 16 : 32;
   return clustered({.schedule = Schedule::staged,
                     .members = members,
-                    .repeats = members <= warp_size ? repeats_for(fitting, members, elements) : 1});
+                    .repeats = members <= warp_size ? repeats_for(fitting, members) : 1});
 }
 
 Geometry direct_rows_geometry(const Fitting& fitting, int elements) {
@@ -164,6 +190,7 @@ std::optional<Geometry> staged_columns_geometry(const Fitting& fitting) {
 Geometry direct_columns_geometry(const Fitting& fitting) {
   const Problem& problem = fitting.problem;
   const int vector = column_vector(fitting);
+  if (const auto geometry = loss_columns_geometry(fitting, vector)) return *geometry;
   const int bytes = vector * fitting.packing.element_size;
   const int elements = sums_side(problem) ? 16 : problem.width * vector <= 40 ? 40 : 32;
   Geometry geometry{.schedule = Schedule::columns,
@@ -197,13 +224,15 @@ Geometry split_columns_geometry(const Fitting& fitting) {
   const int vector = std::min(column_vector(fitting), problem.has(ops::keep) ? 4 : 2);
   const int across = column_threads(fitting, vector);
   const ops::Stage stage = problem.recipe.stage;
+  const bool is_long = takes_long_columns(fitting, vector);
   return {.schedule = Schedule::columns,
           .members = small_block / across,
           .across = across,
           .vector = vector,
-          .tile_packs = 16 / vector,
+          .tile_packs = (is_long ? 32 : 16) / vector,
           .split_blocks = stage == ops::Stage::finish  ? 1
                           : stage == ops::Stage::whole ? 16
+                          : is_long                    ? 8
                                                        : 32};
 }
 

@@ -48,7 +48,8 @@ class FewClasses : public LossTest {
  protected:
   /// Along the last axis and along channels, with rows for several blocks and a part of one more.
   static std::vector<Shape> shapes() {
-    return {{4201, 2}, {701, 19}, {333, 32}, {3, 2, 1048}, {3, 19, 520}, {2, 5, 333}, {150, 7, 3}};
+    return {{4201, 2},   {701, 19},   {333, 32},    {3, 2, 1048}, {3, 19, 520},
+            {2, 5, 333}, {150, 7, 3}, {1, 60, 134}, {1, 150, 70}, {1, 300, 66}};
   }
 
   static std::vector<LossCase> losses_of(const Shape& shape) {
