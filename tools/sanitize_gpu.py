@@ -19,7 +19,9 @@ SELECTION = [
     ("sparse_tests", "Sparse.Coalesces/gpu:BadContents.*/gpu"),
     ("loss_tests", "Losses.EveryFormulaAndOption/gpu_*:PlannedLosses.Shifted*/gpu"),
     ("loss_tests", "OnShards.*/gpu_cluster:OnShards.*/gpu_split_columns"),
+    ("loss_tests", "FewClasses.EveryOption*/gpu_*:Losses.ManyPicks/gpu_resident"),
     ("dense_tests", "EveryVariant.*/gpu_*"),
+    ("dense_tests", "Staged.*/gpu_*:OnEverySchedule.BiasGradientInAny*/gpu_cluster"),
     ("dense_tests", "OnEverySchedule.AllOptionsTogether/gpu_*:DropoutMask.OfAnySize*/gpu"),
 ]
 TOOLS = {
@@ -34,7 +36,7 @@ LEFT_OUT = {"initcheck": "SparseSchedules.StaysInBoundsWhateverTheGroupsHold/*"}
 SPARSE_TABLE = Path(__file__).parents[1] / "src/families/sparse/cuda/kernel_source.cpp"
 KERNELS = [
     *("resident", "staged", "columns", "split_resident", "split_columns"),
-    *("mask", "loss_forward", "loss_backward"),
+    *("mask", "loss_forward", "loss_backward", "loss_total"),
     *re.findall(r'\{"(\w+)", "', SPARSE_TABLE.read_text()),
 ]
 

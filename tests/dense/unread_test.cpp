@@ -146,10 +146,8 @@ TEST(UnreadOnCpu, AShortRowBesideFullOnes) {
 
 std::vector<Target> fenced_targets() {
   std::vector<Target> targets = schedule_targets();
-  // The staged schedule copies whole rows, and is planned with a range only for the shortest.
   std::erase_if(targets, [](const Target& target) {
-    return target.machine == Machine::gpu || target.family == Family::staged ||
-           target.instruction_sets.size() > 1;
+    return target.machine == Machine::gpu || target.instruction_sets.size() > 1;
   });
   return targets;
 }
