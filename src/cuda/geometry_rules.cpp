@@ -149,7 +149,8 @@ Geometry direct_rows_geometry(const Fitting& fitting, int elements) {
   const bool only_reads = !problem.recipe.writes_elements();
   if (geometry.vector == 1) elements = single_elements(problem);
   if (only_reads && bytes == pack_bytes && problem.width > 256 && !fitting.has_element_options()) {
-    elements = 64;
+    const int element_bytes = packing.element_size * (problem.recipe.reads_grad() ? 2 : 1);
+    elements = std::min(64, 256 / element_bytes);
     geometry.kept = 0;
   }
 
@@ -171,7 +172,7 @@ std::optional<Geometry> staged_columns_geometry(const Fitting& fitting) {
   const Packing& packing = fitting.packing;
   const std::int64_t inner = problem.batch[0].size;
   if (problem.row.size() > 1 || !problem.recipe.writes_elements()) return std::nullopt;
-  if (packing.runs_along) return tile_across(fitting, warp_size);
+  if (packing.runs_along) return tile_across(fitting, std::min(warp_size, power_above(inner)));
 
   const bool draws_alone = problem.has(ops::keep) && packing.column_vector < 4 &&
                            (packing.element_size == 2 || problem.width <= max_packs);

@@ -1,7 +1,6 @@
 #include "cuda/planner.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <optional>
 
 #include "cuda/fitting.hpp"
@@ -277,7 +276,7 @@ Plan plan_invariant(const Problem& problem, const DeviceInfo& device, const Tuni
   const Geometry direct = planner.invariant_geometry();
   Geometry staged = direct;
   staged.schedule = Schedule::staged;
-  staged.repeats = planner.staged_geometry().repeats;
+  staged.repeats = problem.turns.size > 1 ? 1 : planner.staged_geometry().repeats;
 
   const Fitting fitting(problem, device);
   if (planner.staged_geometry().schedule == Schedule::staged) {

@@ -88,14 +88,16 @@ Staging staging_of(const Problem& problem, const Plan& plan, int operand) {
     return across == 0 || (is_short && operand != ops::keep) ? Staging::none : Staging::rows;
   }
   if (across != 1 || along == 0 || !whole) return Staging::none;
-  // Slabs and positions cut the rows into different stretches, so these two decide for all.
+  // A tile cannot mix slabs and positions. If `out` or `source` has slabs, all operands use those.
   if (slabs_of(problem, plan, problem.lead()) != Staging::none ||
       slabs_of(problem, plan, ops::source) != Staging::none) {
     return slabs_of(problem, plan, operand);
   }
   constexpr int least_rows = 8;
   if (is_output && (plan.members == 1 || plan.across >= 2 * least_rows)) return Staging::none;
-  return plan.block_rows() >= least_rows ? Staging::positions : Staging::none;
+  // A tile ends with the fastest batch axis, so a short one would leave most of the block idle.
+  const bool fills_block = 4 * problem.batch[0].size >= plan.block_rows();
+  return plan.block_rows() >= least_rows && fills_block ? Staging::positions : Staging::none;
 }
 
 /// Whether `source` and `out` lie alike in a tile.
@@ -124,7 +126,8 @@ void choose_staging(const Problem& problem, Plan& plan) {
   // Many short plain rows leave shared memory to spare. Elsewhere it limits the blocks at work.
   const bool is_crowded =
       plan.block_rows() == 1 || plan.has_element_options() || plan.has_stretches();
-  plan.overwrites = is_crowded && !plan.accumulate && !plan.turning && lie_alike(problem, plan);
+  plan.overwrites =
+      is_crowded && !plan.accumulate && problem.turns.size == 1 && lie_alike(problem, plan);
 }
 
 std::int64_t stretch_of(const Problem& problem, const Plan& plan) {

@@ -134,6 +134,22 @@ TEST_P(Staged, TheGradientOfABiasThatTheFirstAxisShares) {
   EXPECT_FALSE(plans.empty());
 }
 
+// Taking rows in turn, this plan is launched once a turn, and x's start drifts from that of `out`.
+TEST_P(Staged, TurnsThatStartAtDifferentOffsetsInAPack) {
+  if (!takes(0, 1)) return;
+  CudaBackend backend(accelerator(), [](const Problem& problem, const auto& device) {
+    if (problem.turns.size == 1) return std::optional<cuda::Plan>();
+    return cuda::Fitting(problem, device).fit({.schedule = staged, .repeats = 2});
+  });
+  check({.form = forms::softmax_from_y,
+         .shape = {2, 601, 7},
+         .dtype = DType::bf16,
+         .x = {.layout = {{4214, 7, 1}}},
+         .extras = {{Role::bias, {.shape = Shape{1, 601, 7}}}, {Role::grad_bias, {}}},
+         .turns = 2},
+        backend);
+}
+
 // Lines of 10 leave some members idle in each step, and 13 lines fill no whole number of steps.
 TEST_P(Staged, RowsOfTwoAxesGoByWholeLines) {
   const DenseCall plain{.shape = {2, 13, 3, 10}, .dtype = DType::bf16, .options = {.dim = {1, 3}}};

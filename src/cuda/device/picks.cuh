@@ -8,7 +8,7 @@ namespace softlight::cuda {
 constexpr Plan with_one_lane(Plan plan) {
   plan.vector = 1;
   plan.type[ops::classes] = Type::absent;
-  plan.recipe.ends_rows = true;  // With no classes, that skips no row.
+  plan.recipe.ends_rows = true;  // only so that `skips_rows` is false: the score is always read
   return plan;
 }
 
