@@ -70,6 +70,19 @@ TEST_P(Losses, ManyPicks) {
   }
 }
 
+// At an odd width and offset, so that the single elements at a row's ends are picked too.
+TEST_P(Losses, EveryClassIsPickedTwice) {
+  const std::int64_t width = target().width | 1;
+  const Layout odd{.offset = 3};
+  LossCase call{.scores = {.shape = {3, width}, .x = {.layout = odd}, .out = {.layout = odd}},
+                .loss = Loss::log_probs,
+                .operands = {{Role::target, {.shape = Shape{3, 2 * width}}}}};
+  Values& classes = call.operands[Role::target].values;
+  for (std::int64_t pick = 0; pick < 6 * width; ++pick)
+    classes.push_back(static_cast<double>(pick % width));
+  check(laid_out(call, target()));
+}
+
 TEST_P(Losses, AClassOutOfRangeSpoilsOnlyItsRowOrIsRefused) {
   const auto width = static_cast<double>(target().width);
   for (LossCase call : share(family_count)) {

@@ -23,12 +23,13 @@ class OutputCursors {
   using Real = RealOf<plan>;
   using Row = RowOf<plan>;
 
-  SOFTLIGHT_INLINE OutputCursors(const Access& access, const Rows<plan>& rows, Index position)
+  SOFTLIGHT_INLINE OutputCursors(const Access& access, const Rows<plan>& rows, Index position,
+                                 bool wanted = true)
       : rows_(rows),
         out_(access.template at<ops::out>(position)),
         side_(cursor_if<stores_side, ops::side>(access, position)),
         keep_(cursor_if<drops, ops::keep>(access, position)),
-        picks_(rows, position) {}
+        picks_(rows, position, wanted) {}
 
   /// A load from shared memory would wait for each store before it, so these all come first.
   template <class Group>

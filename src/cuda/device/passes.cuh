@@ -144,7 +144,7 @@ SOFTLIGHT_INLINE void store_results(Fragment<plan>& fragment, const Access& acce
     if (exists) outputs.template store<(weighted && Group::stays)>(group, offset, finishes, sums);
   });
   fragment.visit_edge([&](auto& group, int offset, bool exists) SOFTLIGHT_LAMBDA {
-    const OutputCursors<plan, Access> edge(access, rows, fragment.bounds().edge);
+    const OutputCursors<plan, Access> edge(access, rows, fragment.bounds().edge, exists);
     if (exists) edge.template store<weighted>(group, offset, finishes, sums);
   });
 }

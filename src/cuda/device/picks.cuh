@@ -51,22 +51,30 @@ SOFTLIGHT_INLINE void record_picks(const Rows<plan>& rows, int member) {
 
 /// Applies the picks to the gradients of a thread's packs, which lie from `position` on. All
 /// threads of a warp must make theirs together.
+///
+/// Where a row has a record of its picks' factors, each thread first adds up those of its own
+/// elements in shared memory, in the picks' order.
 template <Plan plan>
 class PickFactors {
  public:
   using Real = RealOf<plan>;
 
-  SOFTLIGHT_INLINE PickFactors(const Rows<plan>& rows, Index position)
+  SOFTLIGHT_INLINE PickFactors(const Rows<plan>& rows, Index position, bool wanted)
       : rows_(rows), position_(position) {
+    SOFTLIGHT_UNROLL
+    for (int& peak : peaks_) peak = -1;
     if constexpr (!reads_records) {
       return;
     } else if constexpr (lanes == 1 && plan.across == 1 && plan.members >= warp_size) {
-      find_by_warp();
-    } else {
+      if (ptx::ballot(wanted) != 0) find_by_warp();
+    } else if (wanted) {
       SOFTLIGHT_UNROLL_BY(1)
       for (Index pick = 0; pick < rows.arguments().picks.count; ++pick) {
         SOFTLIGHT_UNROLL
-        for (int lane = 0; lane < lanes; ++lane) note(pick, rows.pick_position(lane, pick));
+        for (int lane = 0; lane < lanes; ++lane) {
+          const unsigned long long offset = rows.pick_position(lane, pick) - position_;
+          if (is_own(offset)) note(static_cast<unsigned>(offset), lane, factor_of(lane, pick));
+        }
       }
     }
   }
@@ -76,10 +84,14 @@ class PickFactors {
                               [[maybe_unused]] int pack_offset,
                               [[maybe_unused]] const Finishes& finishes) const {
     if constexpr (reads_records) {
-      if ((packs_with_picks_ >> (static_cast<unsigned>(pack_offset) / step) & 1U) == 0) return;
-      SOFTLIGHT_UNROLL_BY(1)
-      for (Index pick = first_; pick <= last_; pick = candidate_after(pick)) {
-        apply_pick(gradients, pack_offset, pick);
+      const unsigned pack = static_cast<unsigned>(pack_offset) / step;
+      if ((packs_with_picks_ >> pack & 1U) == 0) return;
+      SOFTLIGHT_UNROLL
+      for (int index = 0; index < count; ++index) {
+        const int element = static_cast<int>(pack) * vector + index;
+        const Real kept = element == peaks_[index % lanes] ? 0 : 1;
+        gradients[index] =
+            ops::PickFactor<Real>{kept, sum_of(element)}.applied_to(gradients[index]);
       }
     } else if constexpr (plan.has(ops::classes)) {
       constexpr bool is_short = plan.recipe.stage == ops::Stage::whole;
@@ -107,14 +119,38 @@ class PickFactors {
       return 0U;
   }
   using Bits = decltype(no_bits());
-  static constexpr bool reads_records = plan.has(ops::classes) && !plan.recipe.ends_rows;
+  using Sum = Pack<plan.real, 1>;
+  static constexpr bool reads_records = plan.reads_pick_factors();
   static constexpr int lanes = plan.lanes();
+  static constexpr int vector = plan.vector;
   static constexpr unsigned step = plan.step();
   static constexpr unsigned tile = plan.tile();
   static constexpr unsigned pack_positions = plan.pack_positions();
 
-  /// The warp shares a row. Each thread looks at one pick of a round, and all at those that lie
-  /// near.
+  static SOFTLIGHT_INLINE bool is_own(unsigned long long offset, unsigned threads = 1) {
+    return offset < tile && static_cast<unsigned>(offset) % step < threads * pack_positions;
+  }
+
+  static SOFTLIGHT_INLINE SharedAddress place_of(int element) {
+    constexpr int start = SharedLayout(plan).pick_sums;
+    const unsigned place = element * plan.threads + ptx::thread_index<plan.threads>();
+    return ptx::shared_base() + start + place * Sum::bytes;
+  }
+  static SOFTLIGHT_INLINE Real sum_of(int element) {
+    return Sum{ptx::load<Sum::bytes>(place_of(element))}.get(0);
+  }
+  static SOFTLIGHT_INLINE void set_sum(int element, Real sum) {
+    ptx::store(place_of(element), Sum::rounded({sum}).words);
+  }
+
+  [[nodiscard]] SOFTLIGHT_INLINE ops::PickFactor<Real> factor_of(int lane, Index pick) const {
+    const Index place = ops::pick_factor_place(pick);
+    return {rows_.template row_value<ops::record>(lane, Real{0}, place),
+            rows_.template row_value<ops::record>(lane, Real{0}, place + 1)};
+  }
+
+  /// The warp shares a row. Each thread looks at one pick of a round, and hands it to all if it is
+  /// one of the warp's.
   SOFTLIGHT_INLINE void find_by_warp() {
     constexpr Type type = plan.type[ops::classes];
     constexpr int at_once = 2;
@@ -124,7 +160,7 @@ class PickFactors {
     const Index pitch = arguments.picks.stride * size_of(type);
     const char* next = rows_.template start<ops::classes>() + own * pitch;
     const Index begin = ptx::shuffle(position_, 0);
-    const unsigned long long span = ptx::shuffle(position_, warp_size - 1) + tile - begin;
+    const Index last = ptx::shuffle(position_, warp_size - 1);
     SOFTLIGHT_UNROLL_BY(1)
     for (Index first = 0; first < count; first += at_once * warp_size) {
       const int left = static_cast<int>(lesser<Index>(count - first, at_once * warp_size)) - own;
@@ -136,63 +172,40 @@ class PickFactors {
       }
       SOFTLIGHT_UNROLL
       for (int round = 0; round < at_once; ++round) {
-        unsigned near = ptx::ballot(round * warp_size < left && positions[round] - begin < span);
+        // A warp may hold single elements from both ends of a ragged row.
+        const bool is_near =
+            round * warp_size < left && (is_own(positions[round] - begin, warp_size) ||
+                                         (plan.ragged && last - positions[round] < warp_size));
+        ops::PickFactor<Real> found{};
+        if (is_near) found = factor_of(0, first + round * warp_size + own);
         SOFTLIGHT_UNROLL_BY(1)
-        for (; near != 0; near &= near - 1) {
-          const int place = ptx::lowest_bit(near);
-          note(first + round * warp_size + place, ptx::shuffle(positions[round], place));
+        for (unsigned near = ptx::ballot(is_near); near != 0; near &= near - 1) {
+          const int finder = ptx::lowest_bit(near);
+          const unsigned long long offset = ptx::shuffle(positions[round], finder) - position_;
+          const ops::PickFactor<Real> factor{ptx::shuffle(found.kept, finder),
+                                             ptx::shuffle(found.added, finder)};
+          if (is_own(offset)) note(static_cast<unsigned>(offset), 0, factor);
         }
       }
     }
   }
 
-  /// Picks come in order.
-  SOFTLIGHT_INLINE void note(Index pick, unsigned long long position) {
-    const unsigned long long offset = position - position_;
-    if (offset >= tile || static_cast<unsigned>(offset) % step >= pack_positions) return;
-    if (packs_with_picks_ == 0) {
-      first_ = pick;
-    } else if (last_ != first_) {
-      between_ |= 1U << last_ % warp_size;
-    }
-    last_ = pick;
-    packs_with_picks_ |= Bits{1} << (static_cast<unsigned>(offset) / step);
-  }
-
-  /// The next pick that may be this thread's.
-  [[nodiscard]] SOFTLIGHT_INLINE Index candidate_after(Index pick) const {
-    if (pick == last_) return pick + 1;
-    const unsigned long long twice = (between_ + 0ULL) << warp_size | between_;
-    const auto ahead = static_cast<unsigned>(twice >> (pick + 1) % warp_size);
-    return ahead == 0 ? last_ : lesser<Index>(last_, pick + 1 + ptx::lowest_bit(ahead));
-  }
-
-  template <int count>
-  SOFTLIGHT_INLINE void apply_pick(Real (&gradients)[count], int pack_offset, Index pick) const {
-    SOFTLIGHT_UNROLL_BY(1)
-    for (int lane = 0; lane < lanes; ++lane) {
-      const unsigned long long within = rows_.pick_position(lane, pick) - position_ - pack_offset;
-      if (within >= pack_positions) continue;
-      const Index place = ops::pick_factor_place(pick);
-      const ops::PickFactor<Real> factor{
-          rows_.template row_value<ops::record>(lane, Real{0}, place),
-          rows_.template row_value<ops::record>(lane, Real{0}, place + 1)};
-      // Pinned, or the compiler indexes the gradients, and they leave the registers.
-      const unsigned bit = ptx::pin(1U << (static_cast<unsigned>(within) + lane));
+  SOFTLIGHT_INLINE void note(unsigned offset, int lane, const ops::PickFactor<Real>& factor) {
+    const int pack = static_cast<int>(offset / step);
+    if ((packs_with_picks_ >> pack & 1U) == 0) {
+      packs_with_picks_ |= Bits{1} << pack;
       SOFTLIGHT_UNROLL
-      for (int index = 0; index < count; ++index) {
-        if ((bit >> index & 1U) != 0) gradients[index] = factor.applied_to(gradients[index]);
-      }
+      for (int index = 0; index < vector; ++index) set_sum(pack * vector + index, -0.0F);
     }
+    const int element = pack * vector + static_cast<int>(offset % step) + lane;
+    set_sum(element, factor.applied_to(sum_of(element)));
+    if (factor.kept == 0) peaks_[lane] = element;
   }
 
   const Rows<plan>& rows_;
   Index position_;
   Bits packs_with_picks_ = 0;  // a bit for each
-  // This thread's first and last picks, and a bit for each other's number modulo 32.
-  Index first_ = 0;
-  Index last_ = 0;
-  unsigned between_ = 0;
+  int peaks_[lanes];           // the element of each row whose gradient its picks replace, if any
 };
 
 }  // namespace softlight::cuda

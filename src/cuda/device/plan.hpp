@@ -116,6 +116,9 @@ struct Plan {
     const bool alone = schedule == Schedule::resident || block_rows() == 1;
     return has(ops::classes) && alone && (split || tile() * cluster >= 128);
   }
+  [[nodiscard]] constexpr bool reads_pick_factors() const {
+    return has(ops::classes) && recipe.is_backward() && !recipe.ends_rows;
+  }
   [[nodiscard]] constexpr bool sums_losses() const {
     return has(ops::reduction) && !recipe.is_backward();
   }

@@ -13,6 +13,7 @@ struct SharedLayout {
   int inbox = 0;        // a state for each block of the cluster and row
   int mailbox = 0;      // the barrier that counts the inbox's bytes
   int warp_terms = 0;   // a loss's terms for each warp, padded to four numbers
+  int pick_sums = 0;    // what picks add to each element of each thread
   int warp_table_bytes = 0;
   int total = 0;
 
@@ -22,6 +23,8 @@ struct SharedLayout {
     }
     if (plan.overwrites) buffer[ops::out] = buffer[ops::source];
     if (plan.sums_losses()) warp_terms = take(plan.threads / warp_size * 4 * size_of(plan.real));
+    if (plan.reads_pick_factors())
+      pick_sums = take(plan.threads * plan.packs * plan.vector * size_of(plan.real));
     if (plan.team_warps() == 1) return;
     const int team_bytes = plan.team_rows() * plan.wire_bytes();
     warp_table_bytes = plan.threads / plan.squad_threads() * team_bytes;
