@@ -1,6 +1,6 @@
 target_sources(softlight_internal PRIVATE
-  access.cpp backend.cpp draws.cpp elements.cpp pipeline.cpp plan.cpp pool.cpp ranges.cpp
-  records.cpp row_ends.cpp rows.cpp settings.cpp worker.cpp)
+  access.cpp backend.cpp columns.cpp draws.cpp elements.cpp picks.cpp pipeline.cpp plan.cpp
+  pool.cpp ranges.cpp records.cpp row_ends.cpp rows.cpp settings.cpp worker.cpp)
 
 # Compiles the kernels for one instruction set, into a namespace of that name.
 function(softlight_simd name)
@@ -13,9 +13,9 @@ function(softlight_simd name)
   # leave invariant arithmetic inside them.
   target_compile_options(${target} PRIVATE
     -O2 -ffp-contract=off -fno-fast-math -fno-trapping-math ${ARGN})
-  # Without this, GCC keeps a row's state of four vectors on the stack.
+  # Without this, GCC keeps a row's state, and a loss's many vectors, on the stack.
   target_compile_options(${target} PRIVATE
-    $<$<CXX_COMPILER_ID:GNU>:--param=sra-max-scalarization-size-Ospeed=512>)
+    $<$<CXX_COMPILER_ID:GNU>:--param=sra-max-scalarization-size-Ospeed=4096>)
   set_target_properties(${target} PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF)
   target_sources(softlight_internal PRIVATE $<TARGET_OBJECTS:${target}>)
 endfunction()
@@ -26,5 +26,5 @@ check_cxx_symbol_exists(__x86_64__ "" SOFTLIGHT_X86_64)
 softlight_simd(baseline)
 if(SOFTLIGHT_X86_64)
   softlight_simd(avx2 -mavx2 -mfma -mf16c)
-  softlight_simd(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c)
+  softlight_simd(avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c -mprfchw)
 endif()

@@ -27,12 +27,9 @@ bool columns_start_lines(const Problem& problem, const Plan& plan) {
 /// written in long runs. With a distant cache, short runs of whole cache lines gain 15% or more
 /// too.
 bool suits_streaming(const Problem& problem, const Plan& plan, bool has_distant_cache) {
-  const Buffer& out = problem.buffers[ops::out];
   const std::int64_t size = size_of(problem.real);
-  if (!out.present || out.dtype != problem.real || problem.accumulate || plan.row.size() > 1 ||
-      problem.rows * problem.width < tuning::least_streamed_bytes / size ||
-      out.data == problem.buffers[ops::source].data ||
-      out.data == problem.buffers[ops::grad].data) {
+  if (!problem.has(ops::out) || !outgrows_caches(problem) || writes_in_place(problem) ||
+      problem.accumulate || plan.row.size() > 1) {
     return false;
   }
   const std::int64_t row_stride = problem.batch[plan.panel_axis].stride[ops::out];
@@ -55,6 +52,19 @@ bool tiles_can_stream(const Problem& problem, const Plan& plan, const RecipeKern
   return recipe.uses_weights || problem.width > tuning::most_kept_bytes / size_of(problem.real);
 }
 
+/// Such kernels spare 16-bit rows their trips through a buffer.
+TileKernels converting_kernels(const Problem& problem, const Plan& plan,
+                               const RecipeKernels& recipe) {
+  const DType dtype = problem.buffers[ops::out].dtype;
+  const bool scales = problem.recipe.reads_scores() && problem.coefficients.gain != 1;
+  if (recipe.converting == nullptr || dtype == problem.real || plan.lanes != Lanes::along ||
+      !has_only_simple_options(problem) || problem.has(ops::bias) || scales ||
+      !rows_lie_alike(problem)) {
+    return {};
+  }
+  return recipe.converting(dtype);
+}
+
 }  // namespace
 
 Access::Access(const Problem& problem, const Plan& plan, const Kernels& kernels,
@@ -64,12 +74,14 @@ Access::Access(const Problem& problem, const Plan& plan, const Kernels& kernels,
       kernels_(kernels),
       panel_axis_(problem.batch[plan.panel_axis]),
       real_size_(size_of(problem.real)),
-      along_(plan.lanes == Lanes::along) {
+      along_(plan.lanes == Lanes::along),
+      converting_(converting_kernels(problem, plan, kernels.for_recipe(problem.recipe))) {
   // Lanes across rows walk from line to line. If all fall in one set of L1, a copy pays wherever a
-  // cache line is needed again: for its weights, or for the next vector.
-  const bool minds_clashes = !along_ && plan.tile_width > tuning::cache_ways &&
-                             (kernels.for_recipe(problem.recipe).uses_weights ||
-                              kernels.lanes * size_of(problem.real) < cache_line_bytes);
+  // cache line is needed again: for its weights, for a loss's picks, or for the next vector.
+  const bool minds_clashes =
+      !along_ && plan.tile_width > tuning::cache_ways &&
+      (kernels.for_recipe(problem.recipe).uses_weights || problem.has(ops::classes) ||
+       kernels.lanes * size_of(problem.real) < cache_line_bytes);
   for (int index = 0; index < ops::operand_count; ++index) {
     const auto operand = static_cast<ops::Operand>(index);
     const Buffer& buffer = problem.buffers[operand];
@@ -77,8 +89,8 @@ Access::Access(const Problem& problem, const Plan& plan, const Kernels& kernels,
     operands_ = index + 1;
     if (index >= ops::element_operand_count) continue;
     const Axis& lane_axis = along_ ? plan.row[0] : panel_axis_;
-    direct_[operand] =
-        buffer.dtype == problem.real && plan.row.size() == 1 && lane_axis.stride[operand] == 1;
+    direct_[operand] = (buffer.dtype == problem.real || converts()) && plan.row.size() == 1 &&
+                       lane_axis.stride[operand] == 1;
 
     const std::int64_t line_stride = plan.row[0].stride[operand];
     if (minds_clashes &&

@@ -39,6 +39,10 @@ class Access {
     return direct_[operand] && (along_ || (panel.rows & (kernels_.lanes - 1)) == 0);
   }
 
+  /// Whether the arrays are direct in a type of their own, and so need the `converting` kernels.
+  [[nodiscard]] bool converts() const { return converting_.reduce != nullptr; }
+  [[nodiscard]] const TileKernels& converting() const { return converting_; }
+
   /// The array itself, in its own type, for an operand that is contiguous along the lanes.
   [[nodiscard]] Block in_place(ops::Operand operand, const Window& window) const;
 
@@ -109,6 +113,7 @@ class Access {
   const Axis& panel_axis_;
   int real_size_;
   bool along_;
+  TileKernels converting_;
   bool suits_streaming_ = false;
   bool streams_ = false;
   int operands_ = 0;  // none from this one on is present

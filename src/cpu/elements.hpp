@@ -44,6 +44,7 @@ class Elements {
   [[nodiscard]] bool span_excludes() const {
     return inclusion_.mask.data != nullptr || inclusion_.first != nullptr;
   }
+  [[nodiscard]] const Inclusion& inclusion() const { return inclusion_; }
   /// Of the cap, in a backward call that has one.
   [[nodiscard]] Block slopes() const { return slopes_; }
   /// Whether `conclude` needs `load_source` to have been called.

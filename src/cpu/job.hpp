@@ -20,6 +20,10 @@ struct Job {
     return static_cast<Real*>(
         block.data)[along() ? row * block.pitch + position : position * block.pitch + row];
   }
+  [[nodiscard]] const TileKernels& tile_kernels() const {
+    if (access.converts()) return access.converting();
+    return along() ? recipe.along : recipe.across;
+  }
   [[nodiscard]] const ElementKernels& element_kernels() const {
     return along() ? kernels.along : kernels.across;
   }

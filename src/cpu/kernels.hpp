@@ -73,6 +73,8 @@ inline constexpr int finish_fields = 6;  ///< At most.
 
 /// Sums are made in groups of this many vectors, to keep the chains of roundings short.
 inline constexpr std::int64_t group_vectors = 16;
+/// With such groups, this keeps every chain of additions to 32.
+inline constexpr std::int64_t most_strip_vectors = 512;
 
 /// The numbers of a panel. Each pointer is null, or leads to a value for each row.
 struct Numbers {
@@ -116,6 +118,43 @@ struct PipelineArguments {
 
 using Pipeline = void (*)(const PipelineArguments& arguments, const Numbers& numbers);
 
+/// A sweep sums groups of groups, this many deep.
+inline constexpr std::int64_t sweep_levels = 3;
+inline constexpr std::int64_t most_swept_lines = group_vectors * group_vectors * group_vectors;
+/// Its formulas use no later field of a state.
+inline constexpr std::int64_t swept_fields = static_cast<int>(ops::Field::dot) + 1;
+
+/// Its columns are contiguous.
+struct SweptArray {
+  void* data;
+  std::int64_t line_stride;
+  std::int64_t block_stride;
+};
+
+/// Blocks of rows that lie side by side, in arrays of one type.
+struct Sweep {
+  ops::Stage stage;
+  std::int64_t blocks;
+  std::int64_t lines;
+  std::int64_t columns;
+  std::int64_t fold;         ///< This many neighbouring columns are one row.
+  std::int64_t run_columns;  ///< How many are taken at a time.
+  SweptArray source;
+  SweptArray grad;
+  SweptArray out;
+  std::uintptr_t source_ahead_bytes;  ///< From what is read to what is fetched.
+  std::uintptr_t grad_ahead_bytes;
+  std::uintptr_t out_ahead_bytes;
+  bool takes_strips;  ///< For whole rows of at most `group_vectors` lines, with no fold or stream.
+  bool streams;       ///< If so, the lines of `out` start cache lines.
+  Block sums;         ///< Room for a run: `sweep_levels` of `swept_fields`.
+  Block weights;      ///< Room for a run's, or no data.
+  Block states;       ///< What the partial stage gives, for each column.
+  Block finishes;     ///< What the finish stage takes for each; else room for a run's.
+};
+
+using SweepKernel = void (*)(const Sweep& sweep, const Numbers& numbers);
+
 /// What is known of the values that excluded elements give.
 struct Fills {
   bool are_emitted;  ///< `emit` makes the very same of the padding.
@@ -139,6 +178,10 @@ struct RecipeKernels {
   Pipeline (*pipeline)(DType dtype, bool adjusts, bool streams);
   /// The same for rows that lie across the lanes. One that `scales` applies the gain.
   Pipeline (*short_row_pipeline)(DType dtype, bool scales);
+  /// The same for rows that lie side by side. It always applies the gain.
+  SweepKernel (*sweep)(DType dtype);
+  /// Where it is not null: `along` for a source, gradient and output of a 16-bit type, if any.
+  TileKernels (*converting)(DType dtype);
   double padding;     ///< What the source holds for an excluded element.
   bool uses_weights;  ///< `emit` reads the weights, and not the source.
 };
@@ -203,13 +246,42 @@ struct LossLines {
   Block pick_factors{};
 };
 
+/// What its picks need to know of a row; see ops::Row::Whole.
+struct SettledRow {
+  double max, live, fill, shift, ratio, total, rest;
+};
+
+/// Some picks of one row of log-probabilities. The lines are padded to whole vectors.
+struct PickLines {
+  SettledRow row;
+  ops::Coefficients<double> numbers;
+  bool weighs_scores;
+  std::int64_t count;
+  const double* targets;  ///< Under 0 for padding, and if the pick is ignored.
+  const double* scores;
+  double* values;  ///< Forward, results; backward, their gradients.
+};
+
+/// These are in f64 whatever the arithmetic, as the per-row step is.
+struct PickKernels {
+  void (*values)(const PickLines& lines);
+  /// Gives the two numbers of each pick's ops::PickFactor, and adds to the three of an ops::Pulls.
+  /// Tells whether `at_peak` mattered.
+  bool (*factors)(const PickLines& lines, double at_peak, double* to, double* pulls);
+};
+
 struct LossKernels {
+  /// Whether any class is neither under `count` nor ignored.
+  bool (*has_i32_stray)(const Region& classes, std::int64_t count, std::int64_t ignore_index);
+  bool (*has_i64_stray)(const Region& classes, std::int64_t count, std::int64_t ignore_index);
   void (*load_i32_targets)(const Region& classes, std::int64_t ignore_index, void* to);
   void (*load_i64_targets)(const Region& classes, std::int64_t ignore_index, void* to);
   /// For whole rows across the lanes: from their scores to a line of those of their targets,
   void (*pick_across)(const Patch& patch, const void* targets);
   /// and from the lines of the targets' ops::PickFactor into the gradients.
   void (*apply_across)(const Patch& patch, const void* targets);
+  /// From included scores along the lanes to what a record would hold of them.
+  void (*record_along)(const Patch& patch);
   void (*end_rows)(const LossLines& lines, const Numbers& numbers);
 };
 
@@ -236,6 +308,7 @@ struct Kernels {
   ElementKernels along;
   ElementKernels across;
   LossKernels loss;
+  PickKernels picks;
   /// The first line holds temperatures. Gives a line each of gain, sharpness and slope.
   void (*temper)(const Numbers& numbers, bool may_be_greedy, std::int64_t rows, Block lines);
   /// Gives 1 for each element that is kept and else 0, up to a multiple of `most_drawn_at_once`.

@@ -20,9 +20,11 @@ inline int count_threads(const Context& context, std::int64_t elements, std::int
   return static_cast<int>(std::min<std::int64_t>(useful, asked > 0 ? asked : default_threads()));
 }
 
-/// Calls `work(begin, end)` on ranges that cover [0, count).
+/// Calls `work(begin, end)` on ranges that cover [0, count). They are shorter than `grain` only to
+/// give each thread one.
 template <class Work>
-void parallel_for(const Context& context, int threads, std::int64_t count, const Work& work) {
+void parallel_for(const Context& context, int threads, std::int64_t count, const Work& work,
+                  std::int64_t grain = 1) {
   if (threads == 1) return work(0, count);
   struct Task {
     const Work& work;
@@ -32,7 +34,10 @@ void parallel_for(const Context& context, int threads, std::int64_t count, const
   };
   // The caller's threads get one index each, which is all that holds them to `threads`.
   const ParallelFor& theirs = context.parallel_for;
-  Task task{work, count, theirs.run != nullptr ? std::min<std::int64_t>(threads, count) : count};
+  const std::int64_t least = std::min<std::int64_t>(threads, count);
+  // Grains that do not go evenly among the threads would leave some idle for a long time.
+  const std::int64_t grains = grain == 1 ? count : count / grain / threads * threads;
+  Task task{work, count, theirs.run != nullptr ? least : std::max(grains, least)};
   const auto body = [](void* pointer, std::int64_t begin, std::int64_t end) noexcept {
     Task& task = *static_cast<Task*>(pointer);
     const auto start = [&](std::int64_t share) {

@@ -15,30 +15,16 @@ bool adjusts(const Problem& problem) {
          (problem.has(ops::bias) || problem.coefficients.gain != 1);
 }
 
-bool has_only_simple_options(const Problem& problem) {
-  for (int operand = ops::main_operand_count; operand < ops::operand_count; ++operand) {
-    const bool is_known =
-        problem.recipe.reads_scores()
-            ? operand == ops::bias
-            : operand == ops::grad_lse && problem.buffers[operand].dtype == problem.real;
-    if (problem.buffers[operand].present && !is_known) return false;
-  }
-  const bool chains = problem.recipe.is_backward() && problem.extras.chain != 1;
-  return !problem.has_sink() && problem.extras.softcap == 0 && !chains && !problem.accumulate;
+/// Whether each row has a bias of its own that must go through a buffer.
+bool copies_biases(const Job& job) {
+  return job.problem.batch[0].stride[ops::bias] != 0 && !job.access.is_direct(ops::bias, {});
 }
 
-bool rows_lie_alike(const Job& job) {
-  const Problem& problem = job.problem;
-  const auto lies_as_out = [&](ops::Operand operand) {
-    return !problem.has(operand) ||
-           (problem.buffers[operand].dtype == problem.buffers[ops::out].dtype &&
-            job.plan.row[0].stride[operand] == 1);
-  };
-  // A bias that needs converting gets one line of room.
-  const bool bias_fits =
-      problem.batch[0].stride[ops::bias] == 0 || job.access.is_direct(ops::bias, {});
-  return job.plan.row.size() == 1 && lies_as_out(ops::source) && lies_as_out(ops::grad) &&
-         lies_as_out(ops::out) && bias_fits;
+/// Tiles would give these rows other bits, so this depends on no address.
+bool takes_long_rows(const Problem& problem) {
+  return !problem.batch_invariant && problem.batch[0].size >= tuning::least_piped_long_rows &&
+         problem.width <= tuning::most_piped_row_bytes / size_of(problem.real) &&
+         !(problem.recipe.reads_scores() && outgrows_caches(problem));
 }
 
 bool streams(const Job& job) {
@@ -89,13 +75,15 @@ Pipeline choose_for_short_rows(const Job& job) {
 
 Pipeline choose_pipeline(const Job& job) {
   const Problem& problem = job.problem;
-  const bool has_whole_rows = job.plan.tiles == 1 && job.plan.panel_axis == 0;
+  const bool has_whole_rows = job.plan.panel_axis == 0 &&
+                              (job.plan.tiles == 1 || (job.along() && takes_long_rows(problem)));
   if (job.recipe.pipeline == nullptr || !has_whole_rows || !has_only_simple_options(problem) ||
-      !rows_lie_alike(job)) {
+      !rows_lie_alike(problem) || (copies_biases(job) && job.plan.tiles > 1)) {
     return nullptr;
   }
   if (!job.along()) return choose_for_short_rows(job);
-  if (job.access.streams() && !streams(job)) return nullptr;  // Tiles stream at any alignment.
+  // Tiles stream at any alignment.
+  if (job.plan.tiles == 1 && job.access.streams() && !streams(job)) return nullptr;
   return job.recipe.pipeline(problem.buffers[ops::out].dtype, adjusts(problem), streams(job));
 }
 
@@ -111,6 +99,9 @@ void run_pipeline(const Job& job, Pipeline pipeline, std::int64_t first, std::in
       std::clamp<std::int64_t>(tuning::batch_bytes / real_size / pitch, 1, lanes);
   plan_fetches(job, arguments);
 
+  const std::int64_t panel_bytes = job.plan.panel_rows * pitch * real_size;
+  const std::int64_t most_panels =
+      copies_biases(job) ? ceil_divide(tuning::piped_bias_bytes, panel_bytes) : last - first;
   Block bias{};
   thread_local Scratch scratch;
   scratch.provide(real_size, [&](Layout& layout) {
@@ -123,7 +114,8 @@ void run_pipeline(const Job& job, Pipeline pipeline, std::int64_t first, std::in
     arguments.finishes = layout.take(finish_fields, lanes);
     arguments.weights = layout.take(arguments.batch_rows, pitch);
     arguments.scores = layout.take(arguments.batch_rows, pitch);
-    bias = {layout.take(1, pitch).data, 0};
+    bias = copies_biases(job) ? layout.take(most_panels * job.plan.panel_rows, pitch)
+                              : Block{layout.take(1, pitch).data, 0};
   });
   if (job.along() && adjusts(problem) && !problem.has(ops::bias)) {
     // Adding -0 changes nothing, not even a -0.
@@ -132,13 +124,13 @@ void run_pipeline(const Job& job, Pipeline pipeline, std::int64_t first, std::in
 
   const Numbers numbers{problem.coefficients};
   for (std::int64_t index = first; index < last;) {
-    const Panel panel = access.panel(index, last - index);
+    const Panel panel = access.panel(index, std::min(last - index, most_panels));
     index += ceil_divide(panel.rows, job.plan.panel_rows);
     if (!job.along() && panel.rows < lanes) {  // Too few for a strip.
       Worker(job, true).run_panel(panel);
       continue;
     }
-    const Window window = access.window(panel, 0);
+    const Window window{panel, 0, problem.width};
     arguments.rows = panel.rows;
     arguments.source = access.in_place(ops::source, window);
     arguments.grad = access.in_place(ops::grad, window);

@@ -7,8 +7,8 @@
 
 namespace softlight::cpu {
 
-/// The kernel for a job, or null if it needs tiles. Both ways give the same bits, so the choice may
-/// depend on addresses.
+/// The kernel for a job, or null if it needs tiles. The choice depends on addresses only for rows
+/// of one tile, which get the same bits both ways.
 Pipeline choose_pipeline(const Job& job);
 
 /// Runs panels [first, last).

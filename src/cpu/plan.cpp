@@ -1,6 +1,7 @@
 #include "cpu/plan.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <optional>
 
@@ -43,13 +44,20 @@ bool orient(Plan& plan, const Problem& problem, int lanes) {
   }
   plan.panel_axis = columns.value_or(0);
   const std::int64_t rows = problem.batch[plan.panel_axis].size;
-  const bool short_rows = problem.width < tuning::short_row_vectors * lanes;
-  const bool fills_lanes = votes > 0 && rows >= lanes && !problem.batch_invariant;
+  const bool short_rows = has_short_rows(problem, lanes);
+  // Dropout draws for neighbours along the last axis together, which takes long runs of it.
+  const bool draws_along = problem.has(ops::keep) && plan.row[0].stride[ops::keep] == 1 &&
+                           plan.row[0].size >= most_drawn_at_once;
+  const bool fills_lanes = votes > 0 && rows >= lanes && !problem.batch_invariant && !draws_along;
   plan.lanes = short_rows || fills_lanes ? Lanes::across : Lanes::along;
   if (rows < lanes && (short_rows || rows * problem.width < tuning::least_panel_elements)) {
     plan.panel_axis = long_axis(problem.batch, lanes);
   }
-  return columns.has_value();
+  const auto follows_panel = [&](ops::Operand operand) {
+    return problem.batch[plan.panel_axis].stride[operand] == 1 && plan.row[0].stride[operand] > 1;
+  };
+  return columns ||
+         std::ranges::any_of(std::array{ops::bias, ops::second_bias, ops::mask}, follows_panel);
 }
 
 /// Whether a tile needs buffers for options that act on single elements.
@@ -79,8 +87,8 @@ void size_along(Plan& plan, const Problem& problem, int lanes, bool in_columns) 
   const bool one_plain_input = !adjusts_elements(problem) && !problem.recipe.reads_grad() &&
                                problem.buffers[ops::source].dtype == problem.real;
   const bool long_tiles = one_plain_input && problem.width > tuning::long_tile_bytes / size;
-  plan.tile_width = std::min(long_tiles ? tuning::long_tile_bytes / size : elements,
-                             tuning::most_strip_vectors * lanes);
+  plan.tile_width =
+      std::min(long_tiles ? tuning::long_tile_bytes / size : elements, most_strip_vectors * lanes);
   if (in_columns && !problem.batch_invariant) {
     plan.tile_width = std::min(plan.tile_width, round_up(elements / plan.panel_rows, lanes));
   }
@@ -99,12 +107,41 @@ void size_across(Plan& plan, const Problem& problem, int lanes) {
   plan.panel_rows =
       std::min({wanted, tuning::most_panel_rows, problem.batch[plan.panel_axis].size});
   plan.tile_width =
-      whole ? width
-            : std::min(elements / round_up(plan.panel_rows, lanes), tuning::most_strip_vectors);
+      whole ? width : std::min(elements / round_up(plan.panel_rows, lanes), most_strip_vectors);
   plan.tiles = ceil_divide(width, plan.tile_width);
 }
 
 }  // namespace
+
+bool has_short_rows(const Problem& problem, int lanes) {
+  const bool moves_much = !problem.recipe.is_loss() && !problem.batch_invariant &&
+                          (problem.has(ops::grad) || adjusts_elements(problem));
+  return problem.width <
+         (moves_much ? tuning::short_adjusted_row_vectors : tuning::short_row_vectors) * lanes;
+}
+
+bool has_only_simple_options(const Problem& problem) {
+  for (int operand = ops::main_operand_count; operand < ops::operand_count; ++operand) {
+    const bool is_known =
+        problem.recipe.reads_scores()
+            ? operand == ops::bias
+            : operand == ops::grad_lse && problem.buffers[operand].dtype == problem.real;
+    if (problem.buffers[operand].present && !is_known) return false;
+  }
+  const bool chains = problem.recipe.is_backward() && problem.extras.chain != 1;
+  return problem.recipe.stage == ops::Stage::whole && !problem.has_sink() &&
+         problem.extras.softcap == 0 && !chains && !problem.accumulate;
+}
+
+bool rows_lie_alike(const Problem& problem) {
+  const auto lies_as_out = [&](ops::Operand operand) {
+    return !problem.has(operand) ||
+           (problem.buffers[operand].dtype == problem.buffers[ops::out].dtype &&
+            problem.row[0].stride[operand] == 1);
+  };
+  return problem.row.size() == 1 && lies_as_out(ops::source) && lies_as_out(ops::grad) &&
+         lies_as_out(ops::out);
+}
 
 Plan make_plan(const Problem& problem, int lanes) {
   Plan plan;
@@ -128,6 +165,10 @@ Plan make_plan(const Problem& problem, int lanes) {
   plan.part_tiles =
       ceil_divide(plan.tiles, along ? tuning::most_along_parts : tuning::most_across_parts);
   plan.parts = ceil_divide(plan.tiles, plan.part_tiles);
+  if (along && plan.tiles > 1 && problem.picks.count > 1 &&
+      problem.picks.count * tuning::classes_as_dear_as_a_pick >= plan.tile_width) {
+    plan.table_lines = plan.panel_rows * (problem.recipe.is_backward() ? 2 : 1);
+  }
   return plan;
 }
 

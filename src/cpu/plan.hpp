@@ -4,12 +4,14 @@
 
 #include <cstdint>
 
+#include "core/dtype.hpp"
 #include "core/problem.hpp"
 #include "cpu/kernels.hpp"
 
 namespace softlight::cpu {
 
-/// The tuned numbers, measured on Zen 4 and Zen 5, and for a distant cache on Ice Lake.
+/// The tuned numbers, measured on Zen 4 and Zen 5, and for a distant cache on Ice Lake. Those
+/// for sharing columns were measured on 16 cores of a later Xeon.
 namespace tuning {
 /// Scores and weights together fill L1. Half this size is 4% slower, and a quarter 15%.
 inline constexpr std::int64_t tile_bytes = 16384;
@@ -22,6 +24,8 @@ inline constexpr std::int64_t whole_columns_bytes = 32768;
 /// A pipeline's stages are this far apart, and four such batches share L1. Twice as far is 5%
 /// faster where L1 has 48 KB, and four times 25% slower.
 inline constexpr std::int64_t batch_bytes = 4096;
+/// It converts this much of a bias at a time, and starts afresh for each.
+inline constexpr std::int64_t piped_bias_bytes = 65536;
 /// How far it fetches ahead. From main memory, half as far is 25% slower.
 inline constexpr std::int64_t ahead_bytes = 8192;
 /// With a distant cache, that half is 3% faster.
@@ -37,11 +41,35 @@ inline constexpr std::int64_t least_run_bytes = 256;
 inline constexpr std::int64_t long_run_bytes = 1024;
 /// Rows of fewer vectors than this are transposed, so that no lanes are wasted or folded.
 inline constexpr std::int64_t short_row_vectors = 4;
-/// Not tuned: with groups of 16, it keeps every chain of additions to 32.
-inline constexpr std::int64_t most_strip_vectors = 512;
+/// The same with a gradient or an option's array to transpose too: 30% faster at 49 elements.
+inline constexpr std::int64_t short_adjusted_row_vectors = 2;
 inline constexpr std::int64_t most_panel_rows = 256;
 inline constexpr std::int64_t most_along_parts = 256;
 inline constexpr std::int64_t most_across_parts = 32;
+/// A sweep down columns takes this much of each line at a time: in a quarter of it, wide columns a
+/// page apart take twice as long.
+inline constexpr std::int64_t sweep_run_bytes = 4096;
+/// The processor can fetch this few lines at once, so they are swept together, and fetched this far
+/// ahead.
+inline constexpr std::int64_t few_lines = 16;
+inline constexpr std::int64_t strip_ahead_bytes = 512;
+/// Threads share columns in whole cache lines of any type.
+inline constexpr std::int64_t piece_columns = 32;
+/// Threads that share columns more finely than in strips this wide fight over cache lines. With
+/// fewer strips than is ample, bands of lines make up the second number.
+inline constexpr std::int64_t shared_columns = 256;
+inline constexpr std::int64_t ample_strips = 12;
+inline constexpr std::int64_t banded_strips = 48;
+inline constexpr std::int64_t least_band_lines = 64;
+/// To merge this many of their states is worth a thread.
+inline constexpr std::int64_t least_thread_states = 1024;
+/// A row may span this many columns, if it has enough lines to pay for combining them.
+inline constexpr std::int64_t most_folded_columns = 256;
+inline constexpr std::int64_t least_folded_lines = 8;
+/// A pipeline takes rows of several tiles if a few of them fit in L2, and there are enough to
+/// share.
+inline constexpr std::int64_t most_piped_row_bytes = 128 << 10;
+inline constexpr std::int64_t least_piped_long_rows = 16;
 /// The weights of a panel are kept between its passes if they fit in L2.
 inline constexpr std::int64_t most_kept_bytes = 1 << 20;
 /// More lines than L1 has ways, a multiple of this far apart, are copied rather than used in place.
@@ -49,6 +77,8 @@ inline constexpr std::int64_t clashing_stride_bytes = 4096;
 inline constexpr std::int64_t cache_ways = 8;
 /// With its input, an output of this size outgrows a core's share of the last cache.
 inline constexpr std::int64_t least_streamed_bytes = 8 << 20;
+/// To tabulate this many classes costs as much as to look at one pick.
+inline constexpr std::int64_t classes_as_dear_as_a_pick = 4;
 /// A panel with fewer elements costs more to set up than to compute.
 inline constexpr std::int64_t least_panel_elements = 128;
 /// A thread's share must take longer than waking it does.
@@ -69,16 +99,36 @@ struct Plan {
   std::int64_t tiles;
   std::int64_t part_tiles;
   std::int64_t parts;
+  /// Of a panel's table, if a loss has so many picks as to need one.
+  std::int64_t table_lines = 0;
   AxisList row;  ///< The row axes, in the order in which they are walked.
 };
 
 /// `lanes` is the length of a vector of the problem's arithmetic.
 Plan make_plan(const Problem& problem, int lanes);
 
+/// Whether rows get a lane each, however they lie.
+bool has_short_rows(const Problem& problem, int lanes);
+/// Whether a call has at most `scale`, one `temperature`, and a bias or `grad_lse`.
+bool has_only_simple_options(const Problem& problem);
+/// Whether the source, the gradient and the output are of one type, and have contiguous rows.
+bool rows_lie_alike(const Problem& problem);
+
 /// Whether a loss may have no use for the elements of some rows.
 inline bool may_skip_rows(const Problem& problem) {
   return (problem.recipe.formula == ops::Formula::loss_grad && !problem.recipe.ends_rows) ||
          (problem.picks.skips_ignored && problem.picks.count > 0);
+}
+
+/// Whether the output is of a size and a type to be stored past the caches.
+inline bool outgrows_caches(const Problem& problem) {
+  return problem.buffers[ops::out].dtype == problem.real &&
+         problem.rows * problem.width >= tuning::least_streamed_bytes / size_of(problem.real);
+}
+
+inline bool writes_in_place(const Problem& problem) {
+  const void* out = problem.buffers[ops::out].data;
+  return out == problem.buffers[ops::source].data || out == problem.buffers[ops::grad].data;
 }
 
 /// `unit` is a power of two.

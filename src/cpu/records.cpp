@@ -7,21 +7,9 @@
 namespace softlight::cpu {
 namespace {
 
-constexpr int fate_place = ops::loss_factor_count - 1;
-
 std::int64_t class_of(const Job& job, const Panel& panel, std::int64_t row, std::int64_t pick) {
   return job.access.integer(ops::classes, job.access.row_offset(ops::classes, panel, row) +
                                               pick * job.problem.picks.stride);
-}
-
-/// How far into `window` a class lies. Unsigned, so that any class outside it is past its end.
-std::uint64_t position_in(const Job& job, const Window& window, std::int64_t given) {
-  return static_cast<std::uint64_t>(given) - static_cast<std::uint64_t>(job.problem.start) -
-         static_cast<std::uint64_t>(window.begin);
-}
-
-bool holds(const Job& job, const Window& window, std::int64_t given) {
-  return position_in(job, window, given) < static_cast<std::uint64_t>(window.width);
 }
 
 template <class Real>
@@ -88,43 +76,6 @@ void merge_records(const Job& job, const Panel& panel, const Numbers& numbers, B
 
 void load_loss_factors(const Job& job, const Panel& panel, Block finishes) {
   job.access.load_row_values(ops::record, panel, finishes, ops::loss_factor_count);
-}
-
-void record_picks(const Job& job, const Elements& elements, const Window& window,
-                  const Window& span, Block scores) {
-  const Panel& panel = window.panel;
-  const Window whole{panel, 0, job.problem.width};
-  const int fields = job.problem.recipe.field_count();
-  with_real(job, [&]<class Real>(Real) {
-    for (std::int64_t pick = 0; pick < job.problem.picks.count; ++pick) {
-      for (std::int64_t row = 0; row < panel.rows; ++row) {
-        const std::int64_t given = class_of(job, panel, row, pick);
-        if (!holds(job, window, given) && (window.begin != 0 || holds(job, whole, given))) continue;
-        const auto position = static_cast<std::int64_t>(position_in(job, span, given));
-        const bool included = holds(job, span, given) && elements.includes<Real>(row, position);
-        record_of<double>(job, panel, row)[fields + pick] =
-            recorded_pick(included, included ? job.element<Real>(scores, row, position) : 0);
-      }
-    }
-  });
-}
-
-void apply_pick_factors(const Job& job, const Elements& elements, const Window& span,
-                        Block gradients) {
-  with_real(job, [&]<class Real>(Real) {
-    for (std::int64_t pick = 0; pick < job.problem.picks.count; ++pick) {
-      for (std::int64_t row = 0; row < span.panel.rows; ++row) {
-        const std::int64_t given = class_of(job, span.panel, row, pick);
-        if (!holds(job, span, given)) continue;
-        const auto position = static_cast<std::int64_t>(position_in(job, span, given));
-        const Real* factors = record_of<Real>(job, span.panel, row);
-        if (factors[fate_place] != 1 || !elements.includes<Real>(row, position)) continue;
-        const Real* own = factors + ops::pick_factor_place(pick);
-        Real& gradient = job.element<Real>(gradients, row, position);
-        gradient = ops::PickFactor<Real>{own[0], own[1]}.applied_to(gradient);
-      }
-    }
-  });
 }
 
 bool skips_row(const Job& job, const Panel& panel, std::int64_t row) {

@@ -10,6 +10,9 @@
 
 namespace softlight::cpu {
 
+/// Among a row's factors: 1 if it is live.
+inline constexpr int fate_place = ops::loss_factor_count - 1;
+
 /// Calls `body` with a 0 of the arithmetic's type.
 template <class Body>
 auto with_real(const Job& job, Body body) {
@@ -45,15 +48,6 @@ void merge_records(const Job& job, const Panel& panel, const Numbers& numbers, B
 
 /// Gives the Finish of each row of a loss's gradient.
 void load_loss_factors(const Job& job, const Panel& panel, Block finishes);
-
-/// Records the picks that lie in `window`; a row's first window takes those that lie in none.
-/// `scores` holds `span`, which `elements` has open.
-void record_picks(const Job& job, const Elements& elements, const Window& window,
-                  const Window& span, Block scores);
-
-/// Applies the factors of the picks in `span` to its gradients.
-void apply_pick_factors(const Job& job, const Elements& elements, const Window& span,
-                        Block gradients);
 
 /// Whether a loss has no use for a row's elements.
 bool skips_row(const Job& job, const Panel& panel, std::int64_t row);

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "cpu/kernels.hpp"
@@ -52,6 +53,27 @@ class Scratch {
     std::array<std::byte, Layout::alignment> bytes;
   };
   std::vector<Line> lines_;
+};
+
+/// The calling thread's memory for what a call's threads share. Fresh memory would cost more in
+/// page faults than the call itself. A caller's `parallel_for` may start another call on this
+/// thread, which must not find it in use.
+class BorrowedScratch {
+ public:
+  BorrowedScratch() : own_(std::exchange(spare(), {})) {}
+  ~BorrowedScratch() { spare() = std::move(own_); }
+  BorrowedScratch(const BorrowedScratch&) = delete;
+  BorrowedScratch& operator=(const BorrowedScratch&) = delete;
+
+  Scratch* operator->() { return &own_; }
+
+ private:
+  static Scratch& spare() {
+    thread_local Scratch scratch;
+    return scratch;
+  }
+
+  Scratch own_;
 };
 
 }  // namespace softlight::cpu

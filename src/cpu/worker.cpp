@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/dtype.hpp"
+#include "cpu/picks.hpp"
 #include "cpu/records.hpp"
 
 namespace softlight::cpu {
@@ -17,7 +18,7 @@ Worker::Worker(const Job& job, bool whole_panels)
       plan_(job.plan),
       kernels_(job.kernels),
       recipe_(job.recipe),
-      tile_kernels_(job.plan.lanes == Lanes::along ? job.recipe.along : job.recipe.across),
+      tile_kernels_(job.tile_kernels()),
       access_(job.access),
       rows_(job),
       elements_(job, rows_),
@@ -55,7 +56,7 @@ void Worker::lay_out(Layout& layout) {
   if (problem_.recipe.ends_rows) ends_.lay_out(layout, finishes_);
   if (takes_one_visit() || !whole_panels_) return;
 
-  states_.lay_out(layout, plan_);
+  states_.lay_out(layout, job_);
   if (recipe_.uses_weights && problem_.recipe.stage == ops::Stage::whole && plan_.part_tiles == 1 &&
       plan_.tiles * lines * pitch * real_size_ <= tuning::most_kept_bytes) {
     streams_kept_rows_ = access_.streams() && along && lines == 1;
@@ -67,6 +68,7 @@ void Worker::lay_out(Layout& layout) {
 void Worker::start(const Panel& panel, Block picked) {
   rows_.load(panel);
   elements_.start(panel);
+  picked_ = picked;
   if (problem_.recipe.ends_rows) ends_.start(panel, picked);
 }
 
@@ -79,7 +81,7 @@ void Worker::store_rows(const Panel& panel, Block states) {
 /// may be the gradient, which is still to be read.
 bool Worker::keeps_weights_in_out(const Panel& panel) const {
   return recipe_.uses_weights && plan_.part_tiles == 1 && !problem_.recipe.reads_grad() &&
-         access_.is_direct(ops::out, panel);
+         access_.is_direct(ops::out, panel) && !access_.converts();
 }
 
 /// A tile with nothing loaded yet.
@@ -128,6 +130,8 @@ void Worker::reduce(const Visit& visit, Block states) {
   tile_kernels_.reduce(visit.tile, rows_.numbers(), states);
   if (problem_.recipe.ends_rows) {
     ends_.fetch_scores(visit.window, visit.span, visit.tile.source);
+  } else if (plan_.table_lines > 0) {
+    tabulate_scores(job_, elements_, visit.window, visit.span, visit.tile.source, picked_);
   } else if (problem_.has(ops::classes)) {
     record_picks(job_, elements_, visit.window, visit.span, visit.tile.source);
   }
@@ -144,6 +148,8 @@ void Worker::emit(const Visit& visit, Block states, const void* tile_max) {
   if (visit.span.width > 0) tile_kernels_.emit(visit.tile, rows_.numbers(), finishes_);
   if (problem_.recipe.ends_rows) {
     ends_.apply(visit.span, visit.tile.out);
+  } else if (plan_.table_lines > 0) {
+    apply_tabled_factors(job_, visit.span, picked_, visit.tile.out);
   } else if (problem_.has(ops::classes)) {
     apply_pick_factors(job_, elements_, visit.span, visit.tile.out);
   }
@@ -212,6 +218,10 @@ void Worker::reduce_part(const Panel& panel, std::int64_t part, const PanelState
 
 void Worker::merge_parts(const Panel& panel, const PanelStates& states) {
   const bool ends_rows = problem_.recipe.ends_rows;
+  if (plan_.table_lines > 0) {
+    (problem_.recipe.is_backward() ? tabulate_factors : record_tabled_picks)(job_, panel,
+                                                                             states.picked);
+  }
   // Such records are no states.
   if (problem_.recipe.formula == ops::Formula::loss_grad && !ends_rows) return;
   rows_.load(panel);

@@ -13,15 +13,18 @@ namespace softlight::cpu {
 
 /// The states of a panel that has several tiles.
 struct PanelStates {
-  void lay_out(Layout& layout, const Plan& plan) {
+  void lay_out(Layout& layout, const Job& job) {
+    const Plan& plan = job.plan;
     parts = layout.take(state_fields, plan.parts * plan.panel_rows);
     rows = layout.take(state_fields, plan.parts * plan.panel_rows);
-    picked = layout.take(1, plan.panel_rows);
+    picked = plan.table_lines > 0
+                 ? layout.take(plan.table_lines, round_up(job.problem.width, job.kernels.lanes))
+                 : layout.take(1, plan.panel_rows);
   }
 
   Block parts;   ///< Each line holds one part's rows after another's.
   Block rows;    ///< Where the parts are merged.
-  Block picked;  ///< The scores of a loss's targets.
+  Block picked;  ///< The scores of a loss's targets, or the table of its picks.
 };
 
 class Worker {
@@ -92,6 +95,7 @@ class Worker {
   std::int64_t kept_tile_size_ = 0;  // 0: there is no room for them
   Block tile_states_{};              // a stack, for the tree of merges within a part
   Block finishes_{};
+  Block picked_{};  // of the panel in hand
   PanelStates states_{};
   bool streams_kept_rows_ = false;  // results replace the kept weights, and leave from there
   PendingStore pending_{};

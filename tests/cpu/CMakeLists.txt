@@ -1,5 +1,7 @@
 softlight_test(cpu_tests
-  SOURCES draws_test.cpp numbers_test.cpp pipeline_test.cpp threads_test.cpp threshold_test.cpp
+  SOURCES
+    columns_test.cpp draws_test.cpp numbers_test.cpp pipeline_test.cpp threads_test.cpp
+    threshold_test.cpp
   LIBRARIES softlight_test_support)
 
 foreach(set baseline avx2 avx512)

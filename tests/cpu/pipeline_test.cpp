@@ -93,11 +93,52 @@ TEST_P(CpuPipelines, ScaleAndAddABias) {
     const DType real = dtype == DType::f64 ? dtype : DType::f32;
     for (const Operand& bias :
          {Operand{.dtype = DType::f16, .shape = Shape{2, 1, 261}}, Operand{.shape = Shape{2, 1, 1}},
-          Operand{.dtype = real, .shape = Shape{11, 261}}}) {
+          Operand{.dtype = real, .shape = Shape{11, 261}},
+          Operand{.dtype = DType::f16, .shape = Shape{11, 261}}}) {
       check({.shape = shape,
              .dtype = dtype,
              .options = {.scale = 0.125, .temperature = 0.7},
              .extras = {{Role::bias, bias}}});
+    }
+  }
+}
+
+TEST_P(CpuPipelines, ConvertABiasAPartAtATime) {
+  const Shape shape{5 * tuning::piped_bias_bytes / 4 / 197 / 2, 197};
+  check({.shape = shape, .extras = {{Role::bias, {.dtype = DType::bf16}}}});
+  check({.shape = shape, .extras = {{Role::bias, {.layout = transposed(shape)}}}});
+}
+
+/// Tiles would give these rows other bits.
+TEST_P(CpuPipelines, TakeEnoughRowsOfSeveralTiles) {
+  CpuBackend one(GetParam(), {.threads = 1});
+  CpuBackend three(with_other_cache(GetParam()), {.threads = 3});
+  for (const Form& form : piped_forms) {
+    const DType dtype = form.with_lse ? DType::f64 : DType::f32;
+    const std::int64_t widest = tuning::most_piped_row_bytes / size_of(dtype);
+    DenseCall call{form, {tuning::least_piped_long_rows, widest - 3}, dtype};
+    ASSERT_TRUE(has_pipeline(call, GetParam())) << text_of(call);
+    const Trial trial(call);
+    const Outcome alone = trial.run(one);
+    EXPECT_EQ(alone.fault, "");
+    EXPECT_TRUE(same_bits(alone, trial.run(three))) << text_of(call);
+    --call.shape[0];
+    EXPECT_FALSE(has_pipeline(call, GetParam())) << text_of(call);
+  }
+}
+
+/// Plain tiles convert 16-bit rows as they go, unless the output has gaps.
+TEST_P(CpuPipelines, HaveTilesThatConvertWhereTheyDoNotReach) {
+  CpuBackend backend(GetParam(), {.threads = 2});
+  for (const Form& form :
+       {forms::softmax, forms::log_softmax, forms::softmax_from_y, forms::log_from_y}) {
+    for (const Shape& shape : {Shape{7, 101}, Shape{3, 9001}}) {
+      DenseCall call{.form = form, .shape = shape, .dtype = DType::bf16, .in_place = true};
+      const Outcome direct = Trial(call).run(backend);
+      EXPECT_EQ(direct.fault, "");
+      call.in_place = false;
+      call.out.layout = stepped(shape, 2);
+      EXPECT_TRUE(same_bits(direct, Trial(call).run(backend))) << text_of(call);
     }
   }
 }

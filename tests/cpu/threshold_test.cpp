@@ -65,8 +65,7 @@ TEST(CpuThresholds, ShortRows) {
 
 TEST(CpuThresholds, TheLastTileTakesInLessThanAVector) {
   std::vector<Shape> shapes;
-  for (std::int64_t tile = 2 * tuning::most_strip_vectors; tile <= tuning::tile_bytes / 4;
-       tile *= 2) {
+  for (std::int64_t tile = 2 * cpu::most_strip_vectors; tile <= tuning::tile_bytes / 4; tile *= 2) {
     for (const int rest : {0, 1, 2, 3, 4, 7, 8, 15, 16}) shapes.push_back({2, tile + rest});
   }
   check_shapes(shapes, 1);
@@ -85,11 +84,23 @@ TEST(CpuThresholds, Columns) {
   check_shapes({{20, 63, 2}, {20, 64, 2}, {20, 4, 3}}, 1);
 }
 
+TEST(CpuThresholds, OptionsThatLieAcrossTheirScores) {
+  for (const std::int64_t width : {cpu::most_drawn_at_once - 1, cpu::most_drawn_at_once + 301}) {
+    const Shape shape{37, width};
+    const Operand turned{.layout = transposed(shape)};
+    for (const Form& form : {forms::softmax, forms::softmax_from_x}) {
+      check(
+          {.form = form, .shape = shape, .options = {.dropout = 0.25}, .x = turned, .out = turned});
+      check({.form = form, .shape = shape, .extras = {{Role::bias, turned}, {Role::mask, turned}}});
+    }
+  }
+}
+
 TEST(CpuThresholds, PartsOfSeveralTiles) {
   constexpr std::int64_t rows = tuning::long_run_bytes / 4;
   constexpr std::int64_t across = tuning::most_across_parts * tuning::tile_bytes / 4 / rows;
   for (const std::int64_t width : {across, across + 1}) {
-    check({forms::softmax, {width, rows}, DType::f32, {.dim = 0}});
+    check({forms::softmax.and_lse(), {width, rows}, DType::f32, {.dim = 0}});
   }
   constexpr std::int64_t along = tuning::most_along_parts * tuning::tile_bytes / 8;
   for (const std::int64_t width : {along, along + 8}) check({forms::softmax, {width}, DType::f64});
@@ -113,8 +124,12 @@ TEST(CpuThresholds, StreamedOutputs) {
   constexpr std::int64_t least = tuning::least_streamed_bytes / 8;
   const Operand out{.layout = {.offset = 3}};
   check({.shape = {least / 101 + 1, 101}, .dtype = DType::f64, .out = out});
-  check({.shape = {least / 1001 + 1, 1001}, .dtype = DType::f64, .options = {.dim = 0}});
+  check({forms::softmax.and_lse(), {least / 1001 + 1, 1001}, DType::f64, {.dim = 0}});
   check({.shape = {3, 21, cpu::round_up(least / 63 + 1, 8)},
+         .dtype = DType::f64,
+         .options = {.dim = 1}});
+  check({.form = forms::softmax.and_lse(),
+         .shape = {3, 21, cpu::round_up(least / 63 + 1, 8)},
          .dtype = DType::f64,
          .options = {.dim = 1}});
   check({.shape = {2 * least + 1}, .out = out});

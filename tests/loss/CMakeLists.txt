@@ -10,6 +10,7 @@ softlight_test(loss_tests
     loss_reference.cpp
     loss_trial.cpp
     losses_test.cpp
+    many_picks_test.cpp
     random_loss.cpp
     refusal_test.cpp
     shards.cpp

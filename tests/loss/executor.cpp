@@ -54,7 +54,7 @@ class Work {
   }
 
   void check_classes() const {
-    if (loss_) loss_->check_classes();
+    if (loss_) loss_->check_classes({});
   }
   [[nodiscard]] std::size_t scratch_bytes() const {
     return loss_ ? loss_->scratch_bytes() : summed_ ? summed_->scratch_bytes() : 0;

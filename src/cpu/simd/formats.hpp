@@ -85,6 +85,11 @@ struct BF16 {
 #ifdef __AVX512F__
     if constexpr (count == 16) return Halves<16>(_mm512_cvtepi32_epi16(__m512i(high)));
 #endif
+#ifdef __AVX2__
+    if constexpr (count == 8) {
+      return Halves<8>(_mm_packus_epi32(__m128i(slice<0, 4>(high)), __m128i(slice<4, 4>(high))));
+    }
+#endif
     return __builtin_convertvector(high, Halves<count>);
   }
 };

@@ -80,7 +80,9 @@ class GradientPipeline {
     const bool has_rest = !streams && whole != arguments.width;
     const Real rest = has_rest ? result(last) : Real{};
     State state = Row::start();
+    State earlier = Row::start();
     for (Index at = 0; at < whole;) {
+      carry<Row>(at / step, state, earlier);
       State part = Row::start();
       State other = Row::start();
       const Index end = smaller(at + group_vectors * step, whole);
@@ -110,6 +112,7 @@ class GradientPipeline {
       cover(arguments.width, step,
             [&](Index at) SOFTLIGHT_LAMBDA { emit(at, Row::excluded(finish)); });
     }
+    state = Row::join(state, earlier);
     const State of_row{state.max, splat(total(state.sum)), Real{}, splat(total(state.dot))};
     const bool is_pulled = sums && arguments.grad_lse.data != nullptr;
     const Real pull = is_pulled ? splat(*line_of<T>(arguments.grad_lse, row + 1)) : Real{};

@@ -2,10 +2,12 @@
 #include "cpu/kernels.hpp"
 
 #include "cpu/simd/adjust.hpp"
+#include "cpu/simd/columns.hpp"
 #include "cpu/simd/gradient.hpp"
 #include "cpu/simd/losses.hpp"
 #include "cpu/simd/move.hpp"
 #include "cpu/simd/philox.hpp"
+#include "cpu/simd/picks.hpp"
 #include "cpu/simd/pipeline.hpp"
 #include "cpu/simd/short_rows.hpp"
 #include "cpu/simd/stream.hpp"
@@ -47,14 +49,14 @@ Pipeline pipeline_of(bool adjusts) {
 
 /// What `choose` gives for the type's format, if pipelines take that.
 template <class T, class Choose>
-Pipeline for_piped_format(DType dtype, Choose choose) {
+auto for_piped_format(DType dtype, Choose choose) -> decltype(choose(OwnFormat<T>{})) {
   if (dtype == (is_f32<T> ? DType::f32 : DType::f64)) return choose(OwnFormat<T>{});
   // Narrower vectors take so long to convert that there is no waiting to hide.
   if constexpr (is_f32<T> && vector_bytes > 16) {
     if (dtype == DType::bf16) return choose(BF16{});
     if (dtype == DType::f16) return choose(F16{});
   }
-  return nullptr;
+  return {};
 }
 
 template <class T, Recipe recipe>
@@ -76,6 +78,20 @@ Pipeline short_row_pipeline_for(DType dtype, bool scales) {
 }
 
 template <class T, Recipe recipe>
+SweepKernel sweep_for(DType dtype) {
+  return for_piped_format<T>(
+      dtype, []<class Format>(Format) { return ColumnKernel<T, recipe, Format>::sweep; });
+}
+
+template <class T, Recipe recipe>
+TileKernels converting_kernels_for(DType dtype) {
+  return for_piped_format<T>(dtype, []<class Format>(Format) {
+    using Kernel = TileKernel<T, recipe, Lanes::along, Format>;
+    return TileKernels{Kernel::reduce, Kernel::emit};
+  });
+}
+
+template <class T, Recipe recipe>
 constexpr RecipeKernels recipe_kernels() {
   RecipeKernels kernels{};
   kernels.along = tile_kernels<T, recipe, Lanes::along>();
@@ -92,8 +108,11 @@ constexpr RecipeKernels recipe_kernels() {
   if constexpr (recipe.writes_elements()) {
     kernels.excluded = StateKernels<T, unweighed<recipe>>::excluded;
   }
-  if constexpr (recipe == softmax_recipe || (recipe.is_backward() && !recipe.reads_scores())) {
-    kernels.pipeline = pipeline_for<T, recipe>;
+  constexpr bool from_y = recipe.is_backward() && !recipe.reads_scores();
+  if constexpr (recipe == softmax_recipe || from_y) kernels.pipeline = pipeline_for<T, recipe>;
+  if constexpr (recipe == softmax_recipe || recipe.formula == Formula::log_softmax || from_y) {
+    kernels.sweep = sweep_for<T, recipe>;
+    kernels.converting = converting_kernels_for<T, recipe>;
   }
   if constexpr (recipe == softmax_recipe) kernels.short_row_pipeline = short_row_pipeline_for<T>;
   kernels.padding = ops::RowFor<Math<T>, recipe>::pads_with_zero ? 0 : -__builtin_inf();
@@ -211,6 +230,7 @@ constexpr Kernels all_kernels{lanes<T>,
                               element_kernels<T, Lanes::along>,
                               element_kernels<T, Lanes::across>,
                               loss_kernels<T>,
+                              pick_kernels,
                               temper<T>,
                               draw,
                               add<T>,

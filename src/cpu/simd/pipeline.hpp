@@ -79,7 +79,9 @@ template <class T, class Format, Steps steps>
     };
 
     State state = start;
+    State earlier = start;
     for (Index at = 0; at < whole;) {
+      carry<Row>(at / step, state, earlier);
       State part = start;
       const Index group_end = smaller(at + group_vectors * step, whole);
       if constexpr (steps.streams) {
@@ -102,7 +104,7 @@ template <class T, class Format, Steps steps>
     }
     if constexpr (steps.weighs) {
       line_of<T>(arguments.states, 0)[place] = start.max[0];
-      store_totals<T, softmax_recipe>(arguments.states, place, state);
+      store_totals<T, softmax_recipe>(arguments.states, place, Row::join(state, earlier));
     }
     if constexpr (steps.reads) line_of<T>(arguments.maxima, 0)[place] = greatest(max);
   }

@@ -60,6 +60,14 @@ SOFTLIGHT_INLINE Finish load_finish(Block block, Index row) {
   }(std::make_integer_sequence<int, count>{});
 }
 
+template <class T, class Finish>
+SOFTLIGHT_INLINE void store_finish(Block block, Index row, const Finish& finish) {
+  store(line_of<T>(block, 0) + row, finish.pivot);
+  store(line_of<T>(block, 1) + row, finish.factor);
+  store(line_of<T>(block, 2) + row, finish.offset);
+  store(line_of<T>(block, 3) + row, finish.total);
+}
+
 template <ops::Recipe recipe>
 inline constexpr bool counts_ties = recipe.counts_ties();
 
@@ -102,6 +110,15 @@ SOFTLIGHT_INLINE ops::State<Vector<T>> only_last(Index count, ops::State<Vector<
   return state;
 }
 
+/// Keeps the chain of groups short in a row that is longer than a strip of a tile can be.
+template <class Row, class State>
+SOFTLIGHT_INLINE void carry(Index vectors_done, State& state, State& earlier) {
+  if (__builtin_expect((vectors_done & (most_strip_vectors - 1)) != 0 || vectors_done == 0, 1))
+    return;
+  earlier = Row::join(earlier, state);
+  state = Row::start(state.max);
+}
+
 template <class T, ops::Recipe recipe>
 class StateKernels {
  public:
@@ -122,19 +139,15 @@ class StateKernels {
     for (Index row = 0; row < rows; row += lanes<T>) {
       const auto numbers = numbers_at<T>(shared, given, row);
       const Real pull = grad_lse_at<T>(given, row);
-      const auto write = [&](const auto& finish) SOFTLIGHT_LAMBDA {
-        store(line_of<T>(finishes, 0) + row, finish.pivot);
-        store(line_of<T>(finishes, 1) + row, finish.factor);
-        store(line_of<T>(finishes, 2) + row, finish.offset);
-        store(line_of<T>(finishes, 3) + row, finish.total);
-      };
       if (rescales) {
         const Real max = load(static_cast<const T*>(tile_max) + row);
-        write(Row::finish(settle(states, row, given, numbers), max, pull, numbers));
+        store_finish<T>(finishes, row,
+                        Row::finish(settle(states, row, given, numbers), max, pull, numbers));
       } else {
         using Plain = ops::Row<WithoutExp<T>, recipe>;
         const State state = load_state(states, row);
-        write(Plain::finish(Plain::settle(state, numbers), state.max, pull, numbers));
+        store_finish<T>(finishes, row,
+                        Plain::finish(Plain::settle(state, numbers), state.max, pull, numbers));
       }
     }
   }
@@ -179,8 +192,7 @@ class StateKernels {
       differing |= in_use & (Bits(fill) ^ Bits(emitted));
       set |= in_use & Bits(fill);
     }
-    const auto either = [](auto a, auto b) SOFTLIGHT_LAMBDA { return a | b; };
-    return {.are_emitted = fold(differing, either) == 0, .are_zero = fold(set, either) == 0};
+    return {.are_emitted = !any(differing), .are_zero = !any(set)};
   }
 
  private:

@@ -43,6 +43,13 @@ SOFTLIGHT_INLINE void fetch(const void* from, std::uintptr_t ahead_bytes) {
   fetch<locality>(reinterpret_cast<std::uintptr_t>(from) + ahead_bytes);
 }
 
+/// Takes the line from any other core that has it, where the instruction set can ask for that.
+SOFTLIGHT_INLINE void fetch_to_write(const void* from, std::uintptr_t ahead_bytes) {
+  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(from) + ahead_bytes;
+  __builtin_prefetch(reinterpret_cast<const void*>(address),
+                     1);  // NOLINT(performance-no-int-to-ptr)
+}
+
 /// Fetches the next tile's memory, a little with each vector of this one.
 template <Lanes lie, ops::Recipe recipe>
 class Prefetcher {

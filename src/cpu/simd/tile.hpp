@@ -12,11 +12,56 @@ inline constexpr bool uses_weights =
     recipe.reads_scores() && recipe.writes_elements() &&
     recipe.formula != ops::Formula::log_softmax && !recipe.is_loss();
 
-template <class T, ops::Recipe recipe, Lanes lie>
+/// `Format` is that of the source, the gradient and the output.
+template <class T, ops::Recipe recipe, Lanes lie, class Format = OwnFormat<T>>
 class TileKernel {
  public:
-  static void reduce(const Tile& given_tile, const Numbers& given, Block states) {
-    Tile tile = given_tile;
+  static void reduce(const Tile& tile, const Numbers& given, Block states) {
+    with_width(tile, [&](Tile own) SOFTLIGHT_LAMBDA { reduce_strips(own, given, states); });
+  }
+
+  static void emit(const Tile& tile, const Numbers& given, Block finishes) {
+    with_width(tile, [&](Tile own) SOFTLIGHT_LAMBDA { emit_strips(own, given, finishes); });
+  }
+
+ private:
+  using Real = Vector<T>;
+  using Row = ops::RowFor<Math<T>, recipe>;
+  using Finish = typename Row::Finish;
+  using State = ops::State<Real>;
+  using Operand = Strip<typename Format::Stored, lie>;
+
+  static constexpr bool along = lie == Lanes::along;
+  static constexpr bool reads_scores = recipe.reads_scores();
+  static constexpr bool reads_grad = recipe.reads_grad();
+  static constexpr Index strip_rows = along ? 1 : lanes<T>;
+  static constexpr Index step = along ? lanes<T> : 1;
+  /// Along rows, fetches pay only in a loop with an exponential to hide behind. Across rows they
+  /// always do, and a second pass that needs no weights has no `reduce` to make them.
+  static constexpr bool reduce_fetches = !along || reads_scores;
+  static constexpr bool emit_fetches =
+      along ? recipe.formula == ops::Formula::log_softmax_grad_from_y || recipe.is_loss()
+            : !uses_weights<recipe>;
+  /// Streamed all at once, stores would leave the arithmetic idle, and then the memory.
+  static constexpr bool drains_pending =
+      along && reads_scores && recipe.writes_elements() && std::is_same_v<Format, OwnFormat<T>>;
+
+  /// In a plain loss over two classes, loops would cost as much as what is in them.
+  template <class Body>
+  static SOFTLIGHT_INLINE void with_width(Tile tile, Body body) {
+    constexpr bool is_plain_loss =
+        recipe.formula == ops::Formula::logsumexp ||
+        (recipe.formula == ops::Formula::loss_grad && !recipe.soft && !recipe.entropy);
+    if constexpr (!along && is_plain_loss) {
+      if (tile.width == 2) {
+        tile.width = 2;  // now a constant
+        return body(tile);
+      }
+    }
+    body(tile);
+  }
+
+  static SOFTLIGHT_INLINE void reduce_strips(Tile& tile, const Numbers& given, Block states) {
     const auto shared = splat_numbers<T>(given);
     if (reads_scores && tile.maxima != nullptr) {
       __builtin_memcpy(states.data, tile.maxima, tile.rows * sizeof(T));
@@ -44,8 +89,7 @@ class TileKernel {
       clear<T>({tile.pending.from, tile.pending.to, tile.pending.count});
   }
 
-  static void emit(const Tile& given_tile, const Numbers& given, Block finishes) {
-    Tile tile = given_tile;
+  static SOFTLIGHT_INLINE void emit_strips(const Tile& tile, const Numbers& given, Block finishes) {
     const auto shared = splat_numbers<T>(given);
     for (Index row = 0; row < tile.rows; row += strip_rows) {
       emit_strip(tile, row, load_finish<Finish, T, lie>(finishes, row),
@@ -53,45 +97,26 @@ class TileKernel {
     }
   }
 
- private:
-  using Real = Vector<T>;
-  using Row = ops::RowFor<Math<T>, recipe>;
-  using Finish = typename Row::Finish;
-  using State = ops::State<Real>;
-  using Operand = Strip<T, lie>;
-
-  static constexpr bool along = lie == Lanes::along;
-  static constexpr bool reads_scores = recipe.reads_scores();
-  static constexpr bool reads_grad = recipe.reads_grad();
-  static constexpr Index strip_rows = along ? 1 : lanes<T>;
-  static constexpr Index step = along ? lanes<T> : 1;
-  /// Along rows, fetches pay only in a loop with an exponential to hide behind. Across rows they
-  /// always do, and a second pass that needs no weights has no `reduce` to make them.
-  static constexpr bool reduce_fetches = !along || reads_scores;
-  static constexpr bool emit_fetches =
-      along ? recipe.formula == ops::Formula::log_softmax_grad_from_y || recipe.is_loss()
-            : !uses_weights<recipe>;
-  /// Streamed all at once, stores would leave the arithmetic idle, and then the memory.
-  static constexpr bool drains_pending = along && reads_scores && recipe.writes_elements();
-
   static SOFTLIGHT_INLINE Real load_grad(const Operand& grad, Index at) {
-    if constexpr (reads_grad) return load(grad[at]);
+    if constexpr (reads_grad) return read<Format, T>(grad[at]);
     return Real{};
   }
 
   static SOFTLIGHT_INLINE Real load_for_loss(Block block, Index row, Index at) {
-    if constexpr (recipe.soft || recipe.smooth) return load(Operand(block, row)[at]);
+    if constexpr (recipe.soft || recipe.smooth) return load(Strip<T, lie>(block, row)[at]);
     return Real{};
   }
 
   static SOFTLIGHT_INLINE void emit_strip(const Tile& tile, Index row, const Finish& finish,
                                           const ops::Coefficients<Real>& numbers) {
-    const Operand values(uses_weights<recipe> ? tile.weights : tile.source, row);
+    const Operand source(tile.source, row);
+    const Strip<T, lie> weights(tile.weights, row);
     const Operand grad(tile.grad, row);
     const Operand out(tile.out, row);
     Prefetcher<lie, recipe> next(tile, row / strip_rows);
     const auto result = [&](Index at) SOFTLIGHT_LAMBDA {
-      const Real value = load(values[at]);  // each formula needs its weight or its source, not both
+      // Each formula needs its weight or its source, not both.
+      const Real value = uses_weights<recipe> ? load(weights[at]) : read<Format, T>(source[at]);
       if constexpr (recipe.is_loss()) {
         const Real class_weight = load_for_loss(tile.class_weights, row, at);
         return Row::settled(
@@ -107,16 +132,17 @@ class TileKernel {
     const Real rest = whole != tile.width ? result(last) : Real{};
 #pragma GCC unroll 4
     for (Index at = 0; at < whole; at += step) {
-      store(out[at], result(at));
+      write<Format, false>(out[at], result(at));
       if constexpr (emit_fetches) next.step();
     }
-    if (whole != tile.width) store(out[last], rest);
+    if (whole != tile.width) write<Format, false>(out[last], rest);
   }
 
   /// Passes over NaNs, which show in the sum.
   static SOFTLIGHT_INLINE Real strip_max(const Operand& scores, Index width) {
-    const auto with = [&](Real max, Index at)
-                          SOFTLIGHT_LAMBDA { return Math<T>::max(load(scores[at]), max); };
+    const auto with = [&](Real max, Index at) SOFTLIGHT_LAMBDA {
+      return Math<T>::max(read<Format, T>(scores[at]), max);
+    };
     Real a = -Math<T>::infinity();
     Index at = 0;
     if (width >= 4 * step) {
@@ -139,7 +165,7 @@ class TileKernel {
                                             const ops::Coefficients<Real>& numbers) {
     const Operand source(tile.source, row);
     const Operand grad(tile.grad, row);
-    const Operand weights(tile.weights, row);
+    const Strip<T, lie> weights(tile.weights, row);
     Prefetcher<lie, recipe> next(tile, row / strip_rows);
     const Real pivot = Row::pivot(start.max);
     const auto add = [&](State& state, Real value, Index at) SOFTLIGHT_LAMBDA {
@@ -159,7 +185,7 @@ class TileKernel {
     // since the weights may overwrite the scores.
     const Index rest = tile.width % step;
     const Index whole = tile.width - rest;
-    const Real last = rest != 0 ? load(source[tile.width - step]) : Real{};
+    const Real last = rest != 0 ? read<Format, T>(source[tile.width - step]) : Real{};
     State state = start;
     for (Index at = 0; at < whole;) {
       State part = start;
@@ -167,8 +193,8 @@ class TileKernel {
       if constexpr (along && !reads_scores) {  // With so little work, one chain would set the pace.
         State other = start;
         for (; at + step < end; at += 2 * step) {
-          add(part, load(source[at]), at);
-          add(other, load(source[at + step]), at + step);
+          add(part, read<Format, T>(source[at]), at);
+          add(other, read<Format, T>(source[at + step]), at + step);
         }
         part = Row::join(part, other);
       }
@@ -178,7 +204,7 @@ class TileKernel {
         while (tile.pending.count >= burst_size && at + burst_size <= end) {
           drain<T, burst_vectors>(tile.pending);
           for (const Index stop = at + burst_size; at < stop; at += step)
-            add(part, load(source[at]), at);
+            add(part, read<Format, T>(source[at]), at);
         }
         for (Index early = at; tile.pending.count != 0 && early < end; early += step) {
           drain<T>(tile.pending);
@@ -187,12 +213,12 @@ class TileKernel {
         if (is_f32<T> && !reads_grad && at + group_vectors * step == end) {
 #pragma GCC unroll 16
           for (Index ahead = 0; ahead < group_vectors * step; ahead += step) {
-            add(part, load(source[at + ahead]), at + ahead);
+            add(part, read<Format, T>(source[at + ahead]), at + ahead);
           }
           at = end;
         }
       }
-      for (; at < end; at += step) add(part, load(source[at]), at);
+      for (; at < end; at += step) add(part, read<Format, T>(source[at]), at);
       state = Row::join(state, part);
     }
     if (rest != 0) {

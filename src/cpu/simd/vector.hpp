@@ -145,6 +145,18 @@ SOFTLIGHT_INLINE Element<V> fold(V vector, Combine combine) {
   }
 }
 
+/// Whether any bit is set.
+template <class V>
+SOFTLIGHT_INLINE bool any(V mask) {
+#ifdef __AVX512F__
+  return _mm512_test_epi32_mask(__m512i(mask), __m512i(mask)) != 0;
+#elif defined(__AVX2__)
+  return _mm256_testz_si256(__m256i(mask), __m256i(mask)) == 0;
+#else
+  return fold(mask, [](auto a, auto b) SOFTLIGHT_LAMBDA { return a | b; }) != 0;
+#endif
+}
+
 template <class V>
 SOFTLIGHT_INLINE Element<V> total(V parts) {
   return fold(parts, [](auto a, auto b) SOFTLIGHT_LAMBDA { return a + b; });

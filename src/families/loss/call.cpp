@@ -105,7 +105,7 @@ void LossCall::merge_row_axes() {
   rows_.axis_count = count;
 }
 
-void LossCall::check_classes() const { cpu::check_classes(rows_); }
+void LossCall::check_classes(const Context& context) const { cpu::check_classes(rows_, context); }
 
 Problem LossCall::pass(void* scratch) const {
   Problem pass;

@@ -22,7 +22,7 @@ class LossCall {
            std::int64_t least_terms);
 
   /// For arrays on the CPU: throws if a class is out of range.
-  void check_classes() const;
+  void check_classes(const Context& context) const;
 
   /// A multiple of 16.
   [[nodiscard]] std::size_t scratch_bytes() const { return scratch_bytes_; }

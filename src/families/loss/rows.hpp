@@ -41,7 +41,7 @@ void run(const ops::LossRows& job, const Context& context);
 void run(SummingPass step, const Context& context, const InstructionSet& set);
 
 /// Throws for a class that is out of range and not ignored.
-void check_classes(const ops::LossRows& job);
+void check_classes(const ops::LossRows& job, const Context& context);
 
 }  // namespace cpu
 

@@ -39,7 +39,7 @@ void run_loss(Loss loss, const LossArrays& arrays, const LossOptions& options,
               const Context& context) {
   check_context(context);
   const LossCall call(loss, arrays, options, least_terms(context));
-  if (!on_gpu(context)) call.check_classes();
+  if (!on_gpu(context)) call.check_classes(context);
   run_in_workspace(steps_of(call, context), context);
 }
 

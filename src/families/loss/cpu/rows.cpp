@@ -1,5 +1,4 @@
-#include <cmath>
-#include <limits>
+#include <atomic>
 #include <vector>
 
 #include "core/checks.hpp"
@@ -7,7 +6,8 @@
 #include "cpu/backend.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/parallel_for.hpp"
-#include "families/loss/maths/rows.hpp"
+#include "families/loss/cpu/host_row.hpp"
+#include "families/loss/cpu/many_picks.hpp"
 #include "families/loss/rows.hpp"
 
 namespace softlight::cpu {
@@ -17,61 +17,6 @@ using ops::LossRows;
 using LossTerms = ops::LossTerms<double>;
 using ops::RowArray;
 using ops::Stored;
-
-struct ScalarMath {
-  using Real = double;
-  static constexpr double largest = std::numeric_limits<double>::max();
-
-  static double constant(double value) { return value; }
-  static double infinity() { return std::numeric_limits<double>::infinity(); }
-  static double nan() { return std::numeric_limits<double>::quiet_NaN(); }
-  static double max(double left, double right) { return left < right ? right : left; }
-  static double exp(double value, double rate) { return std::exp(value * rate); }
-  static double log1p(double value) { return std::log1p(value); }
-  static double reciprocal(double value) { return 1 / value; }
-};
-
-struct HostMemory {
-  template <class Element>
-  static Element& at(const RowArray& array, long long offset) {
-    return reinterpret_cast<Element*>(array.data)[offset];
-  }
-
-  static long long read_integer(const RowArray& array, long long offset) {
-    return array.type == Stored::i32 ? at<std::int32_t>(array, offset)
-                                     : at<std::int64_t>(array, offset);
-  }
-
-  static double read(const RowArray& array, long long offset) {
-    if (array.type == Stored::f64) return at<double>(array, offset);
-    if (array.type == Stored::f32) return at<float>(array, offset);
-    Vector vector{};
-    mover(array).load(one(array, offset), {vector.data(), vector.size()});
-    return vector[0];
-  }
-
-  static void write(const RowArray& array, long long offset, double value) {
-    if (array.type == Stored::f64) {
-      at<double>(array, offset) = value;
-    } else if (array.type == Stored::f32) {
-      at<float>(array, offset) = static_cast<float>(value);
-    } else {
-      Vector vector{value};
-      mover(array).store({vector.data(), vector.size()}, one(array, offset));
-    }
-  }
-
- private:
-  // The 16-bit types go through the kernels' conversions, which touch a whole vector.
-  using Vector = std::array<double, cache_line_bytes / sizeof(double)>;
-
-  static Mover mover(const RowArray& array) {
-    return chosen_instruction_set().f64->for_dtype(static_cast<DType>(array.type));
-  }
-  static Region one(const RowArray& array, long long offset) {
-    return {&at<std::uint16_t>(array, offset), 1, 1, 1, 1};
-  }
-};
 
 /// Adds `terms(index)` up as a tree.
 template <class Terms>
@@ -87,17 +32,12 @@ LossTerms add_up(std::int64_t begin, std::int64_t end, const Terms& terms) {
   return sum;
 }
 
-struct Alone {
-  static constexpr int size = 1;
-  static int member() { return 0; }
-  template <class Triple>
-  static Triple sum(Triple own) {
-    return own;
-  }
-};
-
 LossTerms run_row(const LossRows& job, std::int64_t row) {
-  const ops::LossOfRow<ScalarMath, HostMemory, Alone> loss(job, row);
+  if (job.picks.count >= least_vectorised_picks) {
+    run_many_picks(job, row);
+    return {};
+  }
+  const HostRow loss(job, row);
   if (!job.recipe.is_backward()) return loss.forward();
   loss.backward();
   return {};
@@ -109,26 +49,11 @@ void add_groups(const ops::LossTotal& total, const LossTerms* sums, std::int64_t
       total, add_up(0, groups, [sums](std::int64_t group) { return sums[group]; }));
 }
 
-/// Whether any of `count` classes is out of range and not ignored. It has no branch, and no
-/// comparison that the baseline's vectors lack.
-template <class Integer>
-bool has_stray(const Integer* classes, std::int64_t count, std::int64_t stride,
-               const LossRows& job) {
-  const auto last = static_cast<std::uint64_t>(job.class_count - 1);
-  const auto ignored = static_cast<std::uint64_t>(job.picks.ignore_index);
-  std::uint64_t signs = 0;
-  for (std::int64_t index = 0; index < count; ++index) {
-    const auto given = static_cast<std::uint64_t>(std::int64_t{classes[index * stride]});
-    signs |= (given | (last - given)) & ((given - ignored) | (ignored - given));
-  }
-  return signs >> 63 != 0;
-}
-
-/// Throws for the first bad class of the `rows` from `first` on.
-void refuse_stray(const LossRows& job, std::int64_t first, std::int64_t rows) {
+/// Throws for the first bad class.
+void refuse_stray(const LossRows& job) {
   const RowArray& classes = job.arrays[LossRows::classes];
   long long offsets[LossRows::array_count];
-  for (std::int64_t row = first; row < first + rows; ++row) {
+  for (std::int64_t row = 0; row < job.rows; ++row) {
     job.locate(row, offsets);
     for (std::int64_t pick = 0; pick < job.picks.count; ++pick) {
       const long long given =
@@ -177,25 +102,34 @@ void run(SummingPass step, const Context& context, const InstructionSet& set) {
   add_groups(step.total, sums.data(), std::ssize(sums));
 }
 
-void check_classes(const LossRows& job) {
-  if (job.picks.count == 0) return;
+void check_classes(const LossRows& job, const Context& context) {
+  if (job.picks.count == 0 || job.rows == 0) return;
+  constexpr std::int64_t classes_as_dear_as_an_element = 2;
   // A run is a row's picks, or else the fastest axis.
   const RowArray& classes = job.arrays[LossRows::classes];
   const bool along_axis = job.picks.count == 1 && job.axis_count > 0;
-  const std::int64_t rows = along_axis ? job.axes[0].size : 1;
-  const std::int64_t count = rows * job.picks.count;
+  const std::int64_t run_rows = along_axis ? job.axes[0].size : 1;
+  const std::int64_t run_length = run_rows * job.picks.count;
   const std::int64_t stride = along_axis ? job.axes[0].stride[LossRows::classes] : classes.stride;
-  long long offsets[LossRows::array_count];
-  for (std::int64_t row = 0; row < job.rows; row += rows) {
-    job.locate(row, offsets);
-    const auto check = [&]<class Integer>(Integer /*type*/) {
-      const Integer* first = &HostMemory::at<Integer>(classes, offsets[LossRows::classes]);
-      return stride == 1 ? has_stray(first, count, 1, job) : has_stray(first, count, stride, job);
-    };
-    if (classes.type == Stored::i32 ? check(std::int32_t{}) : check(std::int64_t{})) {
-      refuse_stray(job, row, rows);
+  const LossKernels& kernels = chosen_instruction_set().f64->loss;
+  const auto has_stray =
+      classes.type == Stored::i32 ? kernels.has_i32_stray : kernels.has_i64_stray;
+  const std::int64_t count = job.rows * job.picks.count;
+  std::atomic<bool> found = false;
+  const int threads = count_threads(context, count / classes_as_dear_as_an_element, count);
+  parallel_for(context, threads, count, [&](std::int64_t first, std::int64_t end) {
+    long long offsets[LossRows::array_count];
+    for (std::int64_t run = first / run_length, at = first % run_length; first < end; ++run) {
+      job.locate(run * run_rows, offsets);
+      const std::int64_t length = std::min(run_length - at, end - first);
+      const Region part =
+          HostMemory::region(classes, offsets[LossRows::classes] + at * stride, length, stride);
+      if (has_stray(part, job.class_count, job.picks.ignore_index)) found = true;
+      first += length;
+      at = 0;
     }
-  }
+  });
+  if (found) refuse_stray(job);
 }
 
 }  // namespace softlight::cpu

@@ -19,8 +19,9 @@ namespace softlight::ops {
 template <class Math, class Memory, class Team>
 class LossOfRow {
  public:
-  SOFTLIGHT_INLINE LossOfRow(const LossRows& job, long long row)
-      : job_(job), row_(row), numbers_(job.numbers) {
+  /// The picks before `first_pick` are left to a subclass.
+  SOFTLIGHT_INLINE LossOfRow(const LossRows& job, long long row, long long first_pick = 0)
+      : job_(job), row_(row), first_pick_(first_pick), numbers_(job.numbers) {
     job.locate(row, offsets_);
     if (has(LossRows::temperature)) {
       numbers_ = at_temperature<Math>(numbers_, read(LossRows::temperature), job.recipe.greedy);
@@ -57,9 +58,9 @@ class LossOfRow {
     return {};
   }
 
-  SOFTLIGHT_INLINE void backward() const {
+  /// `pulls` are those of the picks that are left to a subclass. Gives the gradient at a peak.
+  SOFTLIGHT_INLINE double backward(Pulls<double> pulls = {}) const {
     const Loss loss = row_loss();
-    Pulls<double> pulls;
     for_own_picks([&](long long index) SOFTLIGHT_LAMBDA {
       const Pick<double> pick = pick_at(index);
       pulls = pulls + loss.pulls_of(pick, loss.share_of(pick, upstream(index)));
@@ -74,16 +75,17 @@ class LossOfRow {
       store_factor(pick_factor_place(index), kept);
       store_factor(pick_factor_place(index) + 1, added);
     });
-    if (!leads()) return;
+    if (!leads()) return row.at_peak;
     const auto& [pivot, linear, extra, soft, even, fate] = row.factors;
     const double factors[loss_factor_count] = {pivot, linear, extra, soft, even, fate};
     SOFTLIGHT_UNROLL
     for (int index = 0; index < loss_factor_count; ++index) store_factor(index, factors[index]);
     store_term(job_.sink_terms, row.sink);
     store_term(job_.temperature_terms, row.temperature);
+    return row.at_peak;
   }
 
- private:
+ protected:
   using Loss = RowLoss<Math>;
   using Plain = typename Loss::Plain;
   /// Fields that a call does not use stay 0, which no merge changes.
@@ -112,7 +114,8 @@ class LossOfRow {
 
   template <class Visit>
   SOFTLIGHT_INLINE void for_own_picks(const Visit& visit) const {
-    for (long long pick = Team::member(); pick < job_.picks.count; pick += Team::size) visit(pick);
+    const long long first = first_pick_ + Team::member();
+    for (long long pick = first; pick < job_.picks.count; pick += Team::size) visit(pick);
   }
 
   /// Calls `visit(field, place)` for the fields of this call's records.
@@ -144,15 +147,15 @@ class LossOfRow {
     }
   }
 
-  SOFTLIGHT_INLINE Loss row_loss() const {
+  SOFTLIGHT_INLINE typename Plain::Whole whole() const {
     State<double> state = state_;
     if (spoilt_) state.sum = Math::nan();
     const double sink = has(LossRows::sink) ? read(LossRows::sink) : job_.shared_sink;
-    return {job_.recipe,
-            sink == -Math::infinity() ? Plain::settle(state, numbers_)
-                                      : Plain::settle(state, sink, numbers_),
-            numbers_, job_.loss};
+    return sink == -Math::infinity() ? Plain::settle(state, numbers_)
+                                     : Plain::settle(state, sink, numbers_);
   }
+
+  SOFTLIGHT_INLINE Loss row_loss() const { return {job_.recipe, whole(), numbers_, job_.loss}; }
 
   SOFTLIGHT_INLINE void store_state() const {
     if (job_.state.data == nullptr) return;
@@ -225,6 +228,7 @@ class LossOfRow {
 
   const LossRows& job_;
   long long row_;
+  long long first_pick_;
   long long offsets_[LossRows::array_count];
   Coefficients<double> numbers_;
   double counted_;  // 0 if every pick is ignored, and else 1
