@@ -27,25 +27,38 @@ def routes(call, x):
 
 
 @pytest.mark.parametrize(
-    ("shape", "fused"),
-    [((2**17, 2), False), ((2, 19, 256, 256), False), ((64, 2), True), ((1024, 512), True)],
+    ("shape", "has_small_blocks"),
+    [
+        ((2**17, 2), False),
+        ((2, 19, 256, 256), False),
+        ((8, 6, 7, 7), False),
+        ((512, 6, 7, 7), True),
+    ],
 )
-def test_a_loss_over_few_classes_is_not_fused(device, shape, fused):
+def test_a_loss_is_fused_but_for_many_small_blocks_on_the_cpu(device, shape, has_small_blocks):
     x = torch.randn(shape, device=device)
     found = routes(lambda x: functional.cross_entropy(x, x.argmin(1), reduction="none"), x)
+    fused = x.is_cuda or not has_small_blocks
     assert found["cross_entropy"] == ("softlight" if fused else "pytorch")
     assert ("log_softmax" in found) != fused
 
 
 @pytest.mark.parametrize(
-    ("shape", "by"),
-    [((2, 9, 64, 64), "pytorch"), ((2, 9, 8, 8), "softlight"), ((1, 128, 16, 16), "softlight")],
+    ("name", "dtype", "shape", "forward", "backward"),
+    [
+        ("softmax", torch.float32, (2, 9, 64, 64), "softlight", "pytorch"),
+        ("softmax", torch.float32, (2, 9, 8, 8), "softlight", "softlight"),
+        ("softmax", torch.float32, (1, 300, 13, 13), "softlight", "softlight"),
+        ("softmax", torch.float32, (64, 300, 3), "softlight", "softlight"),
+        ("log_softmax", torch.float32, (2, 9, 64, 64), "softlight", "softlight"),
+        ("log_softmax", torch.float32, (512, 9, 17), "softlight", "softlight"),
+        ("log_softmax", torch.float64, (512, 9, 17), "pytorch", "pytorch"),
+        ("log_softmax", torch.float32, (1024, 3, 17), "pytorch", "pytorch"),
+    ],
 )
-def test_a_channel_axis_on_the_cpu(shape, by):
-    assert routes(lambda x: x.softmax(1), torch.randn(shape)) == {
-        "softmax": by,
-        "softmax_backward": by,
-    }
+def test_a_channel_axis_on_the_cpu(name, dtype, shape, forward, backward):
+    found = routes(lambda x: getattr(x, name)(1), torch.randn(shape, dtype=dtype))
+    assert found == {name: forward, f"{name}_backward": backward}
 
 
 @pytest.mark.gpu

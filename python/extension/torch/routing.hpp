@@ -6,8 +6,9 @@
 
 namespace softlight::python {
 
-/// Whether a fused cross-entropy beats PyTorch's own on softlight's log_softmax.
-bool fused_loss_pays(std::int64_t rows, std::int64_t classes, bool on_gpu);
+/// Whether a fused cross-entropy beats PyTorch's own on softlight's log_softmax. The classes are
+/// along the second axis, if there is one.
+bool fused_loss_pays(const ConstView& logits, bool on_gpu);
 
 /// Whether softlight's kernel is at least as fast as ATen's. `source` is x or y; it is not read.
 bool dense_kernel_pays(Operation operation, const ConstView& source, std::int64_t dim, bool on_gpu);
