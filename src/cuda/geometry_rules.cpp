@@ -76,7 +76,10 @@ Geometry tile_across(const Fitting& fitting, int rows) {
 /// where a block of dropout's draws serves them.
 int column_vector(const Fitting& fitting) {
   const Problem& problem = fitting.problem;
-  const int least = problem.has(ops::keep) ? 4 : 2;
+  // Long rows leave a block few threads across, which then need long packs to cover a line.
+  const bool is_long = problem.width > 4096 && fitting.packing.element_size == 4 &&
+                       problem.recipe.stage == ops::Stage::whole;
+  const int least = problem.has(ops::keep) || is_long ? 4 : 2;
   int vector = fitting.packing.column_vector;
   while (!is_plain(fitting) && vector > least && problem.width * vector > max_packs) vector /= 2;
   // Smoothing doubles a state.
@@ -88,6 +91,15 @@ int column_vector(const Fitting& fitting) {
 int column_threads(const Fitting& fitting, int vector) {
   const int contiguous = power_above(ceil_divide(fitting.problem.batch[0].size, vector));
   return std::min(contiguous, fitting.packing.runs_along ? 8 : warp_size);
+}
+
+/// Whether blocks side by side write to the same lines of memory. The L2 cache then limits them, so
+/// each should cover many rows.
+bool shares_written_lines(const Fitting& fitting) {
+  const Problem& problem = fitting.problem;
+  const Packing& packing = fitting.packing;
+  return problem.recipe.writes_elements() && !packing.runs_along &&
+         packing.column_vector < packing.full_vector && problem.batch[0].size > 2 * warp_size;
 }
 
 /// Whether a loss has the registers for twice the elements. That pays, since its rows cost more.
@@ -178,7 +190,8 @@ std::optional<Geometry> staged_columns_geometry(const Fitting& fitting) {
                            (packing.element_size == 2 || problem.width <= max_packs);
   const bool lone_elements = packing.column_vector == 1;
   // A warp would cover less than a line of memory, but whole slabs are one run.
-  const bool is_narrow = inner <= warp_size && (lone_elements || problem.width <= 64);
+  const bool is_narrow = inner <= warp_size && (lone_elements || problem.width <= 64) &&
+                         problem.recipe.stage != ops::Stage::finish;
   const bool is_tall = lone_elements && packing.element_size == 2 && problem.width > 16 &&
                        problem.width <= max_packs;
   if (!draws_alone && !is_narrow && !is_tall) return std::nullopt;
@@ -208,8 +221,17 @@ Geometry direct_columns_geometry(const Fitting& fitting) {
       geometry.members *= 2;
     }
   }
-  // Blocks that write to the same line of memory slow each other, so they cover many rows.
-  if (geometry.members == 1) geometry.threads = large_block;
+  if (shares_written_lines(fitting)) {
+    const int most_members = fitting.packing.element_size == 2 ? 16 : 64;
+    if (geometry.members == 1) geometry.threads = large_block;
+    if (vector == 1 && geometry.members >= 4 && geometry.members <= most_members)
+      geometry.across = 2 * warp_size;
+  }
+  // A cluster merges one row far faster than two.
+  if (geometry.across == 1 && vector == 2 && geometry.members > large_block) {
+    geometry.vector = 1;
+    geometry.members /= 2;
+  }
   geometry = clustered(geometry);
   const auto narrow_while = [&](int threads, int least_bytes) {
     while (geometry.members * geometry.across > threads && geometry.across * bytes > least_bytes)
@@ -223,11 +245,19 @@ Geometry direct_columns_geometry(const Fitting& fitting) {
 Geometry split_columns_geometry(const Fitting& fitting) {
   const Problem& problem = fitting.problem;
   const int vector = std::min(column_vector(fitting), problem.has(ops::keep) ? 4 : 2);
-  const int across = column_threads(fitting, vector);
+  const bool is_broad = shares_written_lines(fitting) && problem.rows >= 4 * max_across * vector;
+  const int across = is_broad ? max_across : column_threads(fitting, vector);
+  int members = std::max(small_block / across, 2);
+  // A row has at most `max_packs` parts for each member, so few rows need larger teams.
+  const std::int64_t groups = ceil_divide(problem.rows, across * vector);
+  const std::int64_t filling = std::int64_t{fitting.device.multiprocessors} * max_threads;
+  while (members * across < 2 * large_block &&
+         groups < filling / (std::int64_t{max_packs} * members * members * across))
+    members *= 2;
   const ops::Stage stage = problem.recipe.stage;
   const bool is_long = takes_long_columns(fitting, vector);
   return {.schedule = Schedule::columns,
-          .members = small_block / across,
+          .members = members,
           .across = across,
           .vector = vector,
           .tile_packs = (is_long ? 32 : 16) / vector,

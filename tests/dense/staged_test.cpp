@@ -1,4 +1,5 @@
-// Each kind of run that the staged schedule copies, in each way that blocks can share rows.
+// The plans for layouts with no whole packs: each kind of run that the staged schedule copies, in
+// each way that blocks can share rows; broad teams of columns; and rows of two axes.
 #include <array>
 
 #include "cuda/fitting.hpp"
@@ -148,6 +149,31 @@ TEST_P(Staged, TurnsThatStartAtDifferentOffsetsInAPack) {
          .extras = {{Role::bias, {.shape = Shape{1, 601, 7}}}, {Role::grad_bias, {}}},
          .turns = 2},
         backend);
+}
+
+TEST_P(Staged, ColumnsWithSeveralWarpsAcross) {
+  constexpr auto columns = cuda::Schedule::columns;
+  const std::array<Geometry, 3> broad{
+      {{.schedule = columns, .members = 4, .across = 64},
+       {.schedule = columns, .members = 2, .cluster = 2, .across = 64},
+       {.schedule = columns,
+        .members = 2,
+        .across = 128,
+        .vector = 2,
+        .tile_packs = 2,
+        .split_blocks = 4}}};
+  for (int index = 0; index < std::ssize(broad); ++index) {
+    const Geometry& geometry = broad[index];
+    if (!takes(index, 1) || geometry.cluster > accelerator().gpu().info().max_cluster) continue;
+    CudaBackend backend(accelerator(), [&](const Problem& problem, const auto& device) {
+      return std::optional(cuda::Fitting(problem, device).fit(geometry).value());
+    });
+    check({.form = forms::log_softmax.and_lse(),
+           .shape = {2, 37, 150},
+           .options = {.dim = 1},
+           .extras = {{Role::temperature, {}}, {Role::lengths, {}}}},
+          backend);
+  }
 }
 
 // Lines of 10 leave some members idle in each step, and 13 lines fill no whole number of steps.

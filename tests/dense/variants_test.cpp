@@ -58,7 +58,8 @@ TEST_P(EveryVariant, ThatTakesItsTurnsInALoop) {
                        .shape = {usual_rows, 200},
                        .extras = {{Role::bias, {.shape = Shape{200}}}, {Role::grad_bias, {}}}};
   const int count = check_variants(call, [](const cuda::Plan& plan) { return plan.turning; });
-  EXPECT_EQ(count > 0, target().family == Family::resident || target().family == Family::columns);
+  EXPECT_EQ(count > 0,
+            target().family != Family::split && target().family != Family::split_columns);
 }
 
 INSTANTIATE_TEST_SUITE_P(, EveryVariant, ::testing::ValuesIn(costly_family_targets()),

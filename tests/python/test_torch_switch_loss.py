@@ -140,3 +140,24 @@ def test_a_loss_keeps_none_of_its_tensors(device, served):
     alive = [weakref.ref(each) for each in (x, target, weight, loss)]
     del x, target, weight, loss
     assert [each() for each in alive] == [None] * 4
+
+
+def test_a_second_derivative_needs_no_direct_call_first():
+    run_script(
+        """
+        import torch
+        import softlight as sl
+
+        x = torch.randn(64, 5000, requires_grad=True)
+
+        def curvature():
+            loss = torch.nn.functional.cross_entropy(x, x.argmax(1), reduction="sum")
+            (gradient,) = torch.autograd.grad(loss, x, create_graph=True)
+            return torch.autograd.grad(gradient.square().sum(), x)
+
+        expected = curvature()
+        with sl.torch.enable():
+            torch.testing.assert_close(curvature(), expected)
+        assert sl.torch.stats()["cross_entropy"]["softlight"] == 1
+        """
+    )

@@ -13,9 +13,11 @@ from torch import Tensor
 from softlight._core.torch import dense_kernel_pays, native_counts, override_dense, override_loss
 from softlight._frontends.call import Call
 from softlight._frontends.tables import FAMILIES
-from softlight._frontends.torch import private, switch_sparse
+from softlight._frontends.torch import operators, private, switch_sparse
 from softlight._frontends.torch.autograd import eager
 from softlight._frontends.torch.tensors import framework
+
+operators.define_all()  # A loss's higher derivatives call them.
 
 # It has an operator's signature, and returns None for a call that it does not serve.
 _Kernel: TypeAlias = Callable[..., Any]
