@@ -5,9 +5,9 @@
 
 #include "bindings.hpp"
 #include "pytorch/operators.hpp"
+#include "pytorch/routing.hpp"
 #include "torch/eager.hpp"
 #include "torch/overrides.hpp"
-#include "torch/routing.hpp"
 
 namespace softlight::python {
 namespace {
@@ -17,8 +17,8 @@ bool kernel_pays(const Framework& framework, bool log, bool backward, nb::handle
   const Operation forward = log ? Operation::log_softmax : Operation::softmax;
   const Operation back = log ? Operation::log_softmax_backward : Operation::softmax_backward;
   const Array source = framework.checked(tensor, "x");
-  return dense_kernel_pays(backward ? back : forward, source.view, dim,
-                           source.device != Device::cpu());
+  return torch::dense_kernel_pays(backward ? back : forward, source.view, dim,
+                                  source.device != Device::cpu());
 }
 
 void register_kernels() {

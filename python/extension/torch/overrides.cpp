@@ -7,8 +7,8 @@
 #include <string>
 
 #include "core/checks.hpp"
+#include "pytorch/routing.hpp"
 #include "softlight/softlight.hpp"
-#include "torch/routing.hpp"
 
 namespace softlight::python {
 namespace {
@@ -90,7 +90,7 @@ std::optional<View> floats_of(const AtenTensor& tensor) {
 OwnedTensor serve(Operator& op, Arrays& arrays, const ConstView& source, std::int64_t dim,
                   DType dtype, Device device) {
   const Dims& shape = source.shape;
-  if (!dense_kernel_pays(op.operation, source, dim, device != Device::cpu())) return nullptr;
+  if (!torch::dense_kernel_pays(op.operation, source, dim, device != Device::cpu())) return nullptr;
   OwnedTensor result = aten->empty(shape, row_major_strides(shape), dtype, device);
   arrays.out.emplace(aten->data_of(*result), dtype, shape);
   Options options;

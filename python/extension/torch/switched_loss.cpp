@@ -1,8 +1,8 @@
 // The switch's cross-entropy. It stands above autograd, since ATen composes that loss of others.
 #include "families/families.hpp"
+#include "pytorch/routing.hpp"
 #include "softlight/loss.hpp"
 #include "torch/overrides.hpp"
-#include "torch/routing.hpp"
 
 namespace softlight::python {
 namespace {
@@ -39,7 +39,7 @@ nb::object switched_loss(const TorchEager& eager, nb::handle logits, nb::handle 
   if (x.shape.empty() || elements == 0) return nb::none();
   const int axis = std::min(x.shape.size() - 1, 1);
   const bool on_gpu = call.device(0) != Device::cpu();
-  if (!fused_loss_pays(x, on_gpu)) return nb::none();
+  if (!torch::fused_loss_pays(x, on_gpu)) return nb::none();
 
   // The CPU's autocast has widened the logits by now, while CUDA's would widen a later step.
   const bool widens = on_gpu && eager.autocasts();

@@ -1,4 +1,4 @@
-#include "torch/routing.hpp"
+#include "pytorch/routing.hpp"
 
 #include <cmath>
 #include <optional>
@@ -6,7 +6,7 @@
 #include "core/checks.hpp"
 #include "cpu/plan.hpp"
 
-namespace softlight::python {
+namespace softlight::torch {
 namespace {
 
 /// An array around one of its axes.
@@ -72,4 +72,4 @@ bool dense_kernel_pays(Operation operation, const ConstView& source, std::int64_
   return source.dtype < DType::f32 || !has_blocks_under(*layout, is_f64 ? 256 : 128);
 }
 
-}  // namespace softlight::python
+}  // namespace softlight::torch
