@@ -167,3 +167,16 @@ def test_an_index_must_hold_integers_of_the_same_library():
         sl.log_probs(torch.zeros(2, 3), torch.zeros(2, 3))
     with pytest.raises(TypeError, match="index has type"):
         sl.log_probs(np.zeros((2, 3)), torch.zeros(2, dtype=torch.int64))
+
+
+def test_repeated_picks_have_the_same_gradient_in_any_batch(device):
+    x, grad = torch.randn(4200, 32, device=device), torch.randn(515, 32, device=device)
+    index = torch.randint(4200, grad.shape, device=device)
+
+    def gradient(x):
+        leaf, columns = x.requires_grad_(), x.shape[1]
+        picked = sl.log_probs(leaf, index[:, :columns], dim=0, batch_invariant=True)
+        return torch.autograd.grad(picked, leaf, grad[:, :columns])[0][:, :3]
+
+    few = x[:, :3].T.contiguous().T
+    assert torch.equal(gradient(x), gradient(few))

@@ -154,3 +154,31 @@ def test_a_compiled_checkpoint_does_too(case, keeps, inputs):
     compiled = torch.compile(function, backend=backend, fullgraph=True)
     assert_close(step(compiled, inputs), step(function, inputs))
     assert [graph.count(getattr(ops, name).packed_kernel) for graph in graphs] == [1, 1 - keeps]
+
+
+def released_loss(x, target, is_cross_entropy):
+    options = 1.0, None, 1.0, None, False, None, None, is_cross_entropy, -1, -100, 0.0, 0.0
+    return torch.ops.softlight.loss.default(x, target, *[None] * 7, *options, False, False, False)
+
+
+def test_the_loss_exports_for_any_number_of_classes():
+    class Model(torch.nn.Module):
+        def forward(self, x, target):
+            return released_loss(x, target, True)[0]
+
+    sl.torch.define_operators()
+    target, classes = torch.tensor([0, 1, 2, 1]), torch.export.Dim("classes", min=3, max=5000)
+    shapes = {1: classes}, None
+    program = torch.export.export(Model(), (torch.randn(4, 10), target), dynamic_shapes=shapes)
+    for width in (7, 400):
+        x = torch.randn(4, width)
+        expected = torch.nn.functional.cross_entropy(x, target, reduction="none")
+        torch.testing.assert_close(program.module()(x, target), expected)
+
+
+def test_the_state_of_one_pick_from_few_classes_is_written(device):
+    sl.torch.define_operators()
+    x, index = torch.randn(4, 10, device=device), torch.tensor([[0], [3], [9], [3]], device=device)
+    state = released_loss(x, index, False)[3].view(torch.float64).view(4, -1)
+    assert torch.equal(state[:, 0], x.amax(1).double())
+    assert torch.equal(state[:, -1:], x.gather(1, index).double())

@@ -79,6 +79,8 @@ LossCall::LossCall(Loss loss, const LossArrays& arrays, const LossOptions& optio
     recipe.cross_entropy = recipe.z_loss = false;
     if (backward_) recipe.weighs_scores = recipe.greedy = false;
     enter_stage(pass_, backward_ ? ops::Stage::finish : ops::Stage::partial);
+    // Picks of one class are summed, in an order that the plan decides.
+    if (record_.picks > 1) pass_.batch_invariant = scores.batch_invariant;
   }
 
   if (!SummedGradients::are_needed(pass_)) {

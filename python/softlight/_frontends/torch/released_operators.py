@@ -100,6 +100,8 @@ def _decomposed(name: str, backward: bool, parameters: Sequence[str], *arguments
         elif kind is not None and value is not False and (value is not None or key == "dim"):
             convert: Any = {"dtype": dtype_name, "number": torch.sym_float}.get(kind, lambda v: v)
             call.options[key] = convert(value)
+    if name == "loss" and not backward and type(call.source().shape[given["dim"]]) is torch.SymInt:
+        call = call.with_options(any_width=True)
     outputs = [output.name for output in describe_traced(call).outputs]
     found = dict(zip(outputs, call_operator(call, RULES[name].needs_host(call)), strict=True))
     listed = _result_names(call, outputs)
