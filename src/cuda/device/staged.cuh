@@ -18,7 +18,7 @@ SOFTLIGHT_INLINE void prefetch_rows([[maybe_unused]] const ArgumentsOf<plan>& ar
     for (int first = 0; first < group.block_rows; first += plan.threads * in_sector) {
       const int row = first + static_cast<int>(ptx::thread_index<plan.threads>()) * in_sector;
       const GlobalAccess<plan> access(arguments, group.first + row);
-      if (row < group.count) ptx::prefetch(access.template start<operand>());
+      if (row < group.count && arguments.width > 0) ptx::prefetch(access.template start<operand>());
     }
   }
 }
