@@ -166,7 +166,9 @@ TEST_P(Staged, ColumnsWithSeveralWarpsAcross) {
     const Geometry& geometry = broad[index];
     if (!takes(index, 1) || geometry.cluster > accelerator().gpu().info().max_cluster) continue;
     CudaBackend backend(accelerator(), [&](const Problem& problem, const auto& device) {
-      return std::optional(cuda::Fitting(problem, device).fit(geometry).value());
+      const std::optional<cuda::Plan> plan = cuda::Fitting(problem, device).fit(geometry);
+      EXPECT_TRUE(plan.has_value());
+      return plan;
     });
     check({.form = forms::log_softmax.and_lse(),
            .shape = {2, 37, 150},
