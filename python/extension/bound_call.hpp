@@ -56,7 +56,7 @@ class Eager {
   /// Whether nothing is tracing the thread's calls.
   [[nodiscard]] virtual bool is_open() const { return true; }
   /// Whether `out` is known to be writable, without a look from Python.
-  [[nodiscard]] virtual bool may_write(nb::handle /*out*/) const { return false; }
+  [[nodiscard]] virtual bool may_write(nb::handle out) const { return framework.is_writable(out); }
   /// What the public call returns; or null, before anything is written, if Python must make it.
   [[nodiscard]] virtual nb::object finish(BoundCall& call) const {
     call.run();

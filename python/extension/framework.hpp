@@ -53,6 +53,9 @@ class Framework {
   /// Nothing, unless `dtype` is the very object that the library has for a float type.
   [[nodiscard]] std::optional<DType> float_type(nb::handle dtype) const;
 
+  /// False if only Python can tell.
+  [[nodiscard]] virtual bool is_writable(nb::handle /*array*/) const { return false; }
+
   /// New arrays are dense, with their axes in the order that those of `like` have in memory.
   [[nodiscard]] virtual Array empty_like(const Array& like, DType dtype) const;
   /// On the device of `like`, with its axes in the order of `like_strides`.

@@ -35,6 +35,10 @@ class NumPy final : public Framework {
  public:
   using Framework::Framework;
 
+  [[nodiscard]] bool is_writable(nb::handle array) const override {
+    return array.attr("flags").attr("writeable").is(Py_True);
+  }
+
  private:
   void run_job(const Array& source, const Job& job) const override { run_on_cpu(source, job, {}); }
 

@@ -1,4 +1,5 @@
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -194,3 +195,14 @@ def test_bfloat16_options():
     x, biases = normal(3, 7), [normal(7, dtype=bfloat16, seed=seed) for seed in range(3)]
     y = sl.softmax(x, bias=biases, temperature=np.full(3, 2, bfloat16))
     assert_forward(y, "softmax", x + sum(map(reference.f64, biases)), temperature=2)
+
+
+def test_a_call_with_out_takes_the_shortcut():
+    x, out = np.zeros((2, 4)), np.empty((2, 4))
+    sl.softmax(x)
+    with mock.patch("softlight._frontends.numpy.call", side_effect=AssertionError):
+        assert sl.softmax(x, out=out) is out
+    assert (out == 0.25).all()
+    out.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        sl.softmax(x, out=out)
