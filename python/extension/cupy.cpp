@@ -15,6 +15,9 @@ class CuPy final : public Framework {
  public:
   using Framework::Framework;
 
+  /// CuPy has no read-only arrays.
+  [[nodiscard]] bool is_writable(nb::handle /*array*/) const override { return true; }
+
  private:
   void run_job(const Array& source, const Job& job) const override {
     void* const stream = address_of(hooks().current_stream(source.owner));

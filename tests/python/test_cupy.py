@@ -17,6 +17,7 @@ LONG_ROW = 1 << 22  # needs workspace
 def test_a_mock_is_asked_for_results_streams_and_workspace_on_the_arrays_device():
     run_script(f"""
         import sys
+        from unittest import mock
         sys.path.insert(0, {str(Path(__file__).parent)!r})
         import numpy as np, pytest, softlight as sl, mock_cupy as cupy
         sys.modules["cupy"] = cupy
@@ -30,7 +31,8 @@ def test_a_mock_is_asked_for_results_streams_and_workspace_on_the_arrays_device(
         assert (y.shape, y.strides, y.dtype) == (x.shape, (4, 48, 16), np.float32)
         assert (lse.shape, y.device.id, lse.device.id) == ((4, 2), idle_gpu, idle_gpu)
         assert cupy.log == [("stream", idle_gpu)]
-        assert sl.softmax_backward(y, y, out=x) is x
+        with mock.patch("softlight._frontends.cupy.call", side_effect=AssertionError):
+            assert sl.softmax_backward(y, y, out=x) is x  # by the shortcut
         assert sl.logsumexp(counts).dtype == np.float64
         assert sl.dropout_mask(x, 0.5, 1, packed=True).shape == (3,)
         sl.softmax(long_row)
@@ -39,6 +41,7 @@ def test_a_mock_is_asked_for_results_streams_and_workspace_on_the_arrays_device(
         for name, value, error in [
             ("bias", np.zeros(3), TypeError),
             ("out", np.zeros(x.shape), TypeError),
+            ("out", counts, TypeError),
             ("mask", x, TypeError),
             ("bias", cupy.empty(3, "f"), ValueError),  # on another device
         ]:
