@@ -10,6 +10,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
+from torch.utils.flop_counter import FlopCounterMode
 
 import softlight as sl
 
@@ -182,3 +183,24 @@ def test_the_state_of_one_pick_from_few_classes_is_written(device):
     state = released_loss(x, index, False)[3].view(torch.float64).view(4, -1)
     assert torch.equal(state[:, 0], x.amax(1).double())
     assert torch.equal(state[:, -1:], x.gather(1, index).double())
+
+
+@pytest.mark.parametrize("width", [3, 255, 256])
+def test_the_state_is_the_same_under_a_tracer_of_any_width(width, device):
+    sl.torch.define_operators()
+    x, target = torch.randn(4, width, device=device), torch.tensor([0, 1, 2, 1], device=device)
+    torch.compiler.reset()
+    traced = torch.compile(released_loss, backend="aot_eager", dynamic=True, fullgraph=True)
+    state = released_loss(x, target, True)[3]
+    assert state.numel() > 0 and state.any() == (width >= 256)
+    assert torch.equal(traced(x, target, True)[3], state)
+
+
+@pytest.mark.parametrize("width", [5, 300])
+def test_a_checkpoint_saves_the_same_state_with_a_mode_around_one_pass(width):
+    x, target = torch.randn(4, width, requires_grad=True), torch.tensor([0, 1, 2, 1])
+    losses = functools.partial(sl.cross_entropy, target=target, reduction="none")
+    with FlopCounterMode(display=False):
+        loss = checkpoint(losses, x, use_reentrant=False).sum()
+    expected = torch.nn.functional.cross_entropy(x, target, reduction="sum")
+    torch.testing.assert_close(torch.autograd.grad(loss, x), torch.autograd.grad(expected, x))

@@ -16,7 +16,7 @@ from softlight._frontends.tables import FAMILIES, gradient_of
 from softlight._frontends.torch import private, saving
 from softlight._frontends.torch.overloads import call_operator, library, packet_of
 from softlight._frontends.torch.rules import RULES
-from softlight._frontends.torch.symbols import describe_traced
+from softlight._frontends.torch.symbols import describe_traced, example_shapes
 from softlight._frontends.torch.tensors import DTYPES, dtype_name, operand, unserved_device
 
 _SCORES = (
@@ -59,7 +59,7 @@ _SCHEMAS = {
     ),
 }
 # A schema that lacks one of these options loses nothing by it.
-_IMPLIED = ("operation", "reduction", "keepdim", "return_lse", "inplace_backward")
+_IMPLIED = ("operation", "reduction", "keepdim", "return_lse", "inplace_backward", "any_width")
 
 
 def _table_names(family: str, operation: str | None, from_y: bool) -> dict[str, str]:
@@ -100,12 +100,28 @@ def _decomposed(name: str, backward: bool, parameters: Sequence[str], *arguments
         elif kind is not None and value is not False and (value is not None or key == "dim"):
             convert: Any = {"dtype": dtype_name, "number": torch.sym_float}.get(kind, lambda v: v)
             call.options[key] = convert(value)
-    if name == "loss" and not backward and type(call.source().shape[given["dim"]]) is torch.SymInt:
-        call = call.with_options(any_width=True)
-    outputs = [output.name for output in describe_traced(call).outputs]
-    found = dict(zip(outputs, call_operator(call, RULES[name].needs_host(call)), strict=True))
-    listed = _result_names(call, outputs)
+    found = _with_whole_state(call) if name == "loss" and not backward else _run(call)
+    listed = _result_names(call, list(found))
     return returned([found[at] if at in found else call.source().new_empty(0) for at in listed])
+
+
+def _run(call: Call) -> dict[str, Tensor]:
+    outputs = [output.name for output in describe_traced(call).outputs]
+    results = call_operator(call, RULES[call.family.name].needs_host(call))
+    return dict(zip(outputs, results, strict=True))
+
+
+def _with_whole_state(call: Call) -> dict[str, Tensor]:
+    """The state is a result here, so it must be the same whether or not the width is a symbol.
+    The records that a row of few classes leaves unwritten are 0.
+    """
+    found = _run(call.with_options(any_width=True))
+    flat: Any = describe_traced(call).outputs[-1].flat
+    if least_recorded := flat[-1]:
+        is_written = torch.sym_min(call.source().shape[call.option("dim")] // least_recorded, 1)
+        if type(is_written) is not int or not is_written:
+            found["state"] = found["state"] * is_written
+    return found
 
 
 def shown(call: Call) -> list[Tensor] | None:
@@ -120,8 +136,8 @@ def shown(call: Call) -> list[Tensor] | None:
     names = _table_names(family.name, given.get("operation"), "y" in given)
     keys = [names.get(parameter, parameter) for parameter in private.parameter_names(op)]
     others = (call.options | call.arrays).keys() - {*keys, *_IMPLIED}
-    outputs = [output.name for output in describe_traced(call).outputs]
-    listed = _result_names(call, outputs)
+    outputs = {output.name: output for output in describe_traced(call).outputs}
+    listed = _result_names(call, list(outputs))
     if {*outputs} - {*listed} or any(
         at in call.arrays or given[at] != defaults[at] for at in others
     ):
@@ -133,9 +149,11 @@ def shown(call: Call) -> list[Tensor] | None:
         "wanted": [name in call.wanted for name in _SUMMED],
     }
     results = op(*map(given.get, keys))
-    return (
-        [results] if isinstance(results, Tensor) else [results[listed.index(at)] for at in outputs]
-    )
+    found = dict(zip(listed, [results] if isinstance(results, Tensor) else results, strict=True))
+    # What is saved must not depend on who watches.
+    if "state" in outputs and outputs["state"].shape(example_shapes(call)) == (0,):
+        found["state"] = found["state"].new_empty(0)
+    return [found[at] for at in outputs]
 
 
 def _watchers(call: Call) -> list[Any]:
