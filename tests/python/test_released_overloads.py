@@ -192,7 +192,8 @@ def test_the_state_is_the_same_under_a_tracer_of_any_width(width, device):
     torch.compiler.reset()
     traced = torch.compile(released_loss, backend="aot_eager", dynamic=True, fullgraph=True)
     state = released_loss(x, target, True)[3]
-    assert state.numel() > 0 and state.any() == (width >= 256)
+    assert state.numel() > 0
+    assert state.any() == (width >= 256)
     assert torch.equal(traced(x, target, True)[3], state)
 
 
