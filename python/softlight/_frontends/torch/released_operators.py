@@ -118,7 +118,8 @@ def _with_whole_state(call: Call) -> dict[str, Tensor]:
     found = _run(call.with_options(any_width=True))
     flat: Any = describe_traced(call).outputs[-1].flat
     if least_recorded := flat[-1]:
-        is_written = torch.sym_min(call.source().shape[call.option("dim")] // least_recorded, 1)
+        smaller: Any = torch.sym_min
+        is_written = smaller(call.source().shape[call.option("dim")] // least_recorded, 1)
         if type(is_written) is not int or not is_written:
             found["state"] = found["state"] * is_written
     return found
