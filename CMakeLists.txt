@@ -45,8 +45,8 @@ add_library(softlight_internal STATIC
 target_include_directories(softlight_internal PUBLIC include src)
 target_link_libraries(softlight_internal PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
-foreach(part capi cpu cuda cuda/jit families/softmax families/loss families/sparse
-             families/sparse/cuda pytorch)
+foreach(part capi cpu cuda cuda/jit families/softmax families/loss families/divergence
+             families/sparse families/sparse/cuda pytorch)
   add_subdirectory(src/${part})
 endforeach()
 

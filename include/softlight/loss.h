@@ -14,10 +14,9 @@ enum {
   SL_CROSS_ENTROPY = 0,
   SL_LOG_PROBS = 1,
   SL_CROSS_ENTROPY_BACKWARD = 2,
-  SL_LOG_PROBS_BACKWARD = 3
+  SL_LOG_PROBS_BACKWARD = 3,
+  SL_CROSS_ENTROPY_WITH_GRADIENT = 4
 };
-
-enum { SL_REDUCTION_MEAN = 0, SL_REDUCTION_SUM = 1, SL_REDUCTION_NONE = 2 };
 
 /* The next two structs grow as sl_options does. */
 
@@ -39,6 +38,10 @@ typedef struct sl_loss_options {
   /* A forward call on a shard has two steps with the same arguments. A backward call has one, and
    * takes only `start` and `total`. */
   const sl_shard* shard;
+
+  /* SL_BOOLEAN, per row; true counts. Any other row gives 0, for its lse and entropy too, and has
+   * no gradient. Its classes may be anything. */
+  const sl_view* row_mask;
 } sl_loss_options;
 
 /* A per-row array has the shape of the logits with `dim` removed or of size 1. */
@@ -67,7 +70,7 @@ typedef struct sl_loss_arrays {
 
 /* clang-format off */
 #define SL_LOSS_OPTIONS_INIT {sizeof(sl_loss_options), NULL, -100, NULL, 0.0, 0.0, \
-  SL_REDUCTION_MEAN, 0, NULL}
+  SL_REDUCTION_MEAN, 0, NULL, NULL}
 #define SL_LOSS_ARRAYS_INIT {sizeof(sl_loss_arrays), NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL}
 /* clang-format on */
 
@@ -79,6 +82,12 @@ SL_API sl_status sl_cross_entropy_backward(const sl_view* grad, const sl_view* l
                                            const sl_view* target, const sl_view* state,
                                            const sl_view* dx, const sl_loss_options* options,
                                            const sl_context* context);
+/* Both passes in one read and one write. `grad` is 0-d or has a value for each row. A mean is
+ * refused: put its factor in `grad`. Here NULL for `options` means no reduction. */
+SL_API sl_status sl_cross_entropy_with_gradient(const sl_view* grad, const sl_view* logits,
+                                                const sl_view* target, const sl_view* out,
+                                                const sl_view* dx, const sl_loss_options* options,
+                                                const sl_context* context);
 SL_API sl_status sl_log_probs(const sl_view* logits, const sl_view* index, const sl_view* out,
                               const sl_view* state, const sl_loss_options* options,
                               const sl_context* context);
@@ -87,7 +96,7 @@ SL_API sl_status sl_log_probs_backward(const sl_view* grad, const sl_view* logit
                                        const sl_view* dx, const sl_loss_options* options,
                                        const sl_context* context);
 
-/* Runs any of the four, with an entropy too. The named functions are shorthand for it. */
+/* Runs any of them, with an entropy too. The named functions are shorthand for it. */
 SL_API sl_status sl_run_loss(sl_loss loss, const sl_loss_arrays* arrays,
                              const sl_loss_options* options, const sl_context* context);
 

@@ -16,9 +16,10 @@ enum class Loss : std::uint8_t {
   log_probs,
   cross_entropy_backward,
   log_probs_backward,
+  /// Both passes in one read and one write. It takes `out` beside a backward call's arrays, and no
+  /// state. `grad` is 0-d or has a value for each row. A mean is refused: put its factor in `grad`.
+  cross_entropy_with_gradient,
 };
-
-enum class Reduction : std::uint8_t { mean, sum, none };
 
 /// A backward call takes the same options, logits and target as its forward call. The arithmetic is
 /// f64 if one of those is, and only then may `dx` or `grad_bias` be.
@@ -44,6 +45,10 @@ struct LossOptions {
   /// A forward call on a shard has two steps with the same arguments. A backward call has one, and
   /// takes only `start` and `total`.
   std::optional<Shard> shard = std::nullopt;
+
+  /// Boolean, per row; true counts. Any other row gives 0, for its lse and entropy too, and has no
+  /// gradient. Its classes may be anything.
+  std::optional<ConstView> row_mask = std::nullopt;
 };
 
 /// A per-row array has the shape of the logits with `dim` removed or of size 1.
@@ -70,7 +75,7 @@ struct LossArrays {
   std::optional<View> dx = std::nullopt;
 };
 
-/// Runs any of the four. The named functions below are shorthand for it.
+/// Runs any of them. The named functions below are shorthand for it.
 SOFTLIGHT_API void run_loss(Loss loss, const LossArrays& arrays, const LossOptions& options = {},
                             const Context& context = {});
 
@@ -95,6 +100,15 @@ inline void cross_entropy_backward(const ConstView& grad, const ConstView& logit
                                    const LossOptions& options = {}, const Context& context = {}) {
   run_loss(Loss::cross_entropy_backward,
            {.logits = logits, .target = target, .state = state, .grad = grad, .dx = dx}, options,
+           context);
+}
+
+inline void cross_entropy_with_gradient(const ConstView& grad, const ConstView& logits,
+                                        const ConstView& target, const View& out, const View& dx,
+                                        const LossOptions& options = {.reduction = Reduction::none},
+                                        const Context& context = {}) {
+  run_loss(Loss::cross_entropy_with_gradient,
+           {.logits = logits, .target = target, .out = out, .grad = grad, .dx = dx}, options,
            context);
 }
 

@@ -36,6 +36,9 @@ class Axes {
 /// What a row gives that includes nothing, or nothing but -inf.
 enum class Empty : std::uint8_t { zero, nan };
 
+/// What becomes of the values of a loss, which has one for each row.
+enum class Reduction : std::uint8_t { mean, sum, none };
+
 /// Query i includes the keys from i + diagonal - left to i + diagonal + right.
 struct Window {
   std::int64_t left = 0;

@@ -45,6 +45,7 @@ enum {
   SL_I64 = 7
 }; /* A boolean is a byte, true unless 0. */
 enum { SL_EMPTY_ZERO = 0, SL_EMPTY_NAN = 1 };
+enum { SL_REDUCTION_MEAN = 0, SL_REDUCTION_SUM = 1, SL_REDUCTION_NONE = 2 };
 enum { SL_CPU = 0, SL_CUDA = 1 };
 enum { SL_MAX_RANK = 16, SL_ALL_AXES = -1 };
 

@@ -89,6 +89,17 @@ void bind_preparing(nb::module_& module) {
 }
 
 /// Returns the visible outputs of a Call whose arrays Python has made readable.
+/// Runs a call just as it is, unseen by autograd, and gives even its hidden results.
+nb::dict outputs_of(const Eager& eager, nb::handle given) {
+  BoundCall call(eager.framework, given);
+  call.run();
+  nb::dict outputs;
+  for (const Output& output : call.family.outputs(call)) {
+    outputs[call.family.name_of(output.slot).c_str()] = call.owner(output.slot);
+  }
+  return outputs;
+}
+
 nb::tuple make_call(const Eager& eager, nb::handle given) {
   BoundCall call(eager.framework, given);
   const nb::object result = eager.finish(call);
@@ -107,6 +118,8 @@ void bind_calls(nb::module_& module) {
       .def_static("torch", make_torch);
   nb::class_<Eager>(module, "Eager")
       .def(nb::init<const Framework&>(), "framework"_a, nb::keep_alive<1, 2>())
+      .def("outputs", outputs_of,
+           nb::sig("def outputs(self, call: object, /) -> dict[str, typing.Any]"))
       .def("call", make_call, nb::sig("def call(self, call: object, /) -> tuple[typing.Any, ...]"));
 }
 

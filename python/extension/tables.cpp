@@ -8,6 +8,7 @@
 #include "core/ambiguity.hpp"
 #include "cuda/jit/stand_in.hpp"
 #include "families/families.hpp"
+#include "families/loss/chunks.hpp"
 #include "framework.hpp"
 #include "options.hpp"
 #include "softlight/prepare.hpp"
@@ -135,12 +136,22 @@ void check_bias(nb::handle shape, nb::handle like) {
   broadcast_strides(CheckedView("bias", bias), CheckedView("x", source));
 }
 
+/// (rows in a chunk, classes with their padding).
+nb::tuple chunks(std::int64_t rows, std::int64_t features, std::int64_t classes, int element_size,
+                 bool may_spare_sum, bool on_gpu, std::optional<std::int64_t> bytes) {
+  const Chunks plan =
+      plan_chunks({rows, features, classes, element_size, may_spare_sum, on_gpu}, bytes);
+  return nb::make_tuple(plan.rows, plan.classes);
+}
+
 }  // namespace
 
 void bind_tables(nb::module_ module) {
   module.def("tables", tables, nb::sig("def tables() -> list[tuple[str, str, dict, dict]]"));
   module.def("describe", describe, "family"_a, "backward"_a, "options"_a, "arrays"_a, "wanted"_a);
   module.def("ambiguities", warnings, "family"_a, "dim"_a.none(), "shapes"_a, "biases"_a);
+  module.def("plan_chunks", chunks, "rows"_a, "features"_a, "classes"_a, "element_size"_a,
+             "may_spare_sum"_a, "on_gpu"_a, "bytes"_a.none());
   module.def("check_bias", check_bias, "shape"_a, "like"_a);
 }
 

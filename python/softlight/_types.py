@@ -79,6 +79,7 @@ class _Loss(Scores, total=False):
     ignore_index: int
     inplace_backward: bool
     batch_invariant: bool
+    row_mask: Array | None
 
 
 class LogProbs(_Loss, total=False):

@@ -109,6 +109,14 @@ Operation to_operation(sl_operation operation) {
   return static_cast<Operation>(operation);
 }
 
+Reduction to_reduction(std::int32_t reduction) {
+  if (!is_up_to(reduction, Reduction::none)) {
+    refuse(ErrorKind::value, "options->reduction", reduction,
+           "SL_REDUCTION_MEAN, SL_REDUCTION_SUM and SL_REDUCTION_NONE are allowed");
+  }
+  return static_cast<Reduction>(reduction);
+}
+
 Arrays to_arrays(const sl_arrays* given) {
   require(given != nullptr, "arrays");
   const sl_arrays arrays = read_sized(given, SL_ARRAYS_INIT, "arrays", "SL_ARRAYS_INIT");

@@ -13,6 +13,7 @@
 namespace softlight::c_abi {
 
 Operation to_operation(sl_operation operation);
+Reduction to_reduction(std::int32_t reduction);
 Arrays to_arrays(const sl_arrays* given);
 Options to_options(const sl_options* given);
 Context to_context(const sl_context* given);

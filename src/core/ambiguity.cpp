@@ -44,8 +44,8 @@ class Judge {
     if (std::ranges::all_of(given, [](auto size) { return size == 1; })) return;
     warn("mask has shape " + to_string(given) +
          ", so it excludes all classes of a row or none. Such a row still counts, and an excluded "
-         "target has an infinite loss. To leave rows out, give them the class ignore_index; there "
-         "is no row_mask option yet. If you do mean classes, expand mask to " +
+         "target has an infinite loss. To leave rows out, give row_mask, or give them the class "
+         "ignore_index. If you do mean classes, expand mask to " +
          to_string(shape_));
   }
 
@@ -85,7 +85,7 @@ std::vector<std::string> ambiguities(const FamilyCall& call, const std::vector<D
     if (field.role != Role::input || slot >= max_arrays) continue;
     per_row[slot] = field.extent == Extent::rows;
     picks_classes |= field.extent == Extent::whole;
-    if (field.holds == Holds::booleans) mask = slot;
+    if (field.holds == Holds::booleans && !per_row[slot]) mask = slot;
   }
   const bool masks_loss = picks_classes && mask >= 0;
   if (per_row.none() && !masks_loss && biases.empty()) return {};

@@ -1,6 +1,7 @@
 #include "core/checks.hpp"
 
 #include <array>
+#include <bit>
 #include <charconv>
 
 #include "core/dtype.hpp"
@@ -11,6 +12,21 @@ namespace {
 constexpr std::int64_t max_elements = std::int64_t{1} << 62;
 
 }  // namespace
+
+int class_axis(const char* name, const Dims& shape, const Axes& dim) {
+  const AxisSet axes = resolve_axes(dim, shape.size());
+  if (axes.count() != 1) {
+    refuse("dim", "names " + std::to_string(axes.count()) + " axes of " + name + " of shape " +
+                      to_string(shape) + "; the classes need one");
+  }
+  return std::countr_zero(axes.to_ulong());
+}
+
+void check_reduction(Reduction reduction) {
+  if (reduction <= Reduction::none) return;
+  refuse("reduction",
+         "is " + std::to_string(static_cast<int>(reduction)) + "; mean, sum and none are allowed");
+}
 
 Dims reduced(const Dims& shape, AxisSet axes, bool keepdim) {
   Dims kept;

@@ -45,6 +45,11 @@ std::string to_string(double number);
 /// The axes of an array of `rank` axes that `dim` names. A 0-d array takes 0 or -1 and has none.
 AxisSet resolve_axes(const Axes& dim, int rank);
 
+/// The one axis of the classes, in the array `name` of this shape.
+int class_axis(const char* name, const Dims& shape, const Axes& dim);
+
+void check_reduction(Reduction reduction);
+
 /// `shape` without `axes`, or with them of size 1.
 Dims reduced(const Dims& shape, AxisSet axes, bool keepdim);
 

@@ -24,10 +24,11 @@ constexpr std::array formula_names{"softmax",
 static_assert(formula_names.size() == static_cast<int>(ops::Formula::loss_grad) + 1);
 
 constexpr std::array operand_names{
-    "source",      "grad",    "out",      "side",         "second_side",   "bias",
-    "second_bias", "mask",    "dropout",  "class_weight", "lse",           "grad_lse",
-    "temperature", "sink",    "lengths",  "band",         "grad_sink",     "grad_temperature",
-    "record",      "classes", "row_loss", "row_entropy",  "target_weight", "reduction"};
+    "source",      "grad",    "out",      "side",         "second_side", "bias",
+    "second_bias", "mask",    "dropout",  "class_weight", "lse",         "grad_lse",
+    "temperature", "sink",    "lengths",  "band",         "grad_sink",   "grad_temperature",
+    "record",      "classes", "row_mask", "row_loss",     "row_entropy", "target_weight",
+    "reduction"};
 static_assert(operand_names.size() == ops::operand_count);
 
 bool read_print_setting() {
@@ -62,8 +63,12 @@ std::string to_string(const ops::Recipe& recipe) {
 }
 
 std::string to_string(const Problem& problem) {
-  std::string text = to_string(problem.recipe) + ", " + std::to_string(problem.rows) + " x " +
-                     std::to_string(problem.width);
+  return to_string(problem, to_string(problem.recipe));
+}
+
+std::string to_string(const Problem& problem, const std::string& name) {
+  std::string text =
+      name + ", " + std::to_string(problem.rows) + " x " + std::to_string(problem.width);
   if (problem.turns.size > 1) text += " in " + std::to_string(problem.turns.size) + " turns";
   text.append(", ").append(name_of(problem.real)).append(" arithmetic,");
   for (int operand = 0; operand < ops::operand_count; ++operand) {
@@ -73,6 +78,10 @@ std::string to_string(const Problem& problem) {
     if (buffer.data != nullptr) text.append("=").append(name_of(buffer.dtype));
   }
   return text;
+}
+
+std::string describe_total(std::int64_t groups) {
+  return "total of " + std::to_string(groups) + " groups";
 }
 
 const std::string& dump_folder() {

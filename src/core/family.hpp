@@ -85,7 +85,7 @@ struct OptionField {
 };
 
 inline constexpr int max_arrays = 16;
-inline constexpr int max_options = 20;
+inline constexpr int max_options = 21;
 inline constexpr std::array<std::string_view, 4> dtype_choices{"f16", "bf16", "f32", "f64"};
 
 /// An array's slot is its place in the table. That of its gradient follows all of those.

@@ -73,6 +73,22 @@ void check_sink_probability(const char* call, Formula formula, const Options& op
   }
 }
 
+void check_only_scores(const char* call, const Options& options) {
+  for (const auto& [name, is_given] : {
+           std::pair{"sink", options.sink || options.row_sink},
+           {"causal, window or diagonal", options.causal || options.window || options.diagonal},
+           {"dropout", options.dropout != 0 || options.seed.index() != 0 || options.undropped},
+           {"accumulate", options.accumulate},
+           {"empty", options.empty != Empty::zero},
+           {"batch_invariant", options.batch_invariant},
+           {"lse or grad_lse among its scores", options.lse || options.grad_lse},
+           {"sink_probability", options.sink_probability || options.saved_sink_probability},
+           {"grad_bias, grad_sink or grad_temperature", wants_summed_gradients(options)},
+       }) {
+    if (is_given) refuse(call, std::string("takes no ") + name);
+  }
+}
+
 void check_combination(Operation operation, const Arrays& arrays, const Options& options) {
   const ops::Recipe recipe{formula_of(operation, arrays.y.has_value())};
   const char* name = operation_names[static_cast<int>(operation)];

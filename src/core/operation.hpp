@@ -20,6 +20,10 @@ void check_summed_gradients(const char* call, bool backward, const Options& opti
 /// Refuses `sink_probability` and `saved_sink_probability` where they have no meaning.
 void check_sink_probability(const char* call, ops::Formula formula, const Options& options);
 
+/// Refuses every option but `dim`, `scale`, `softcap`, the biases, the temperature, `mask` and
+/// `lengths`.
+void check_only_scores(const char* call, const Options& options);
+
 void check_combination(Operation operation, const Arrays& arrays, const Options& options);
 
 }  // namespace softlight

@@ -83,8 +83,11 @@ void simplify(Problem& problem) {
   if (problem.width > 0) return;
   problem.row.truncate(1);
   problem.row[0] = {0, {}};
+  const ops::Stage stage = problem.recipe.stage;
+  const bool leaves_records =
+      stage == ops::Stage::partial || (stage == ops::Stage::whole && problem.has(ops::record));
   if (!problem.has(ops::lse) && !problem.has(ops::grad_sink) &&
-      !problem.has(ops::grad_temperature) && problem.recipe.stage != ops::Stage::partial) {
+      !problem.has(ops::grad_temperature) && !leaves_records) {
     problem.rows = 0;
   }
 }

@@ -141,7 +141,7 @@ void ProblemBuilder::check_gradient(const CheckedView* gradient, ops::Operand ar
   }
 }
 
-void ProblemBuilder::finish(ops::Operand in_place) {
+void ProblemBuilder::finish(ops::Operand in_place, ops::Operand side_in_place) {
   for (int output = 0; output < kept_count_; ++output) {
     if (!written_[output]) continue;
     const CheckedView& written = kept_[output].view;
@@ -150,7 +150,8 @@ void ProblemBuilder::finish(ops::Operand in_place) {
       const CheckedView& other = kept_[index].view;
       if (index == output) continue;
       check_no_overlap(written, other,
-                       &written == placed_[ops::out] && &other == placed_[in_place]);
+                       (&written == placed_[ops::out] && &other == placed_[in_place]) ||
+                           (&written == placed_[ops::side] && &other == placed_[side_in_place]));
     }
   }
   for (int axis = rank() - 1; axis >= 0; --axis) {

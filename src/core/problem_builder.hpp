@@ -61,8 +61,9 @@ class ProblemBuilder {
   void check_gradient(const CheckedView* gradient, ops::Operand argument) const;
   [[nodiscard]] const CheckedView* view_of(ops::Operand operand) const { return placed_[operand]; }
 
-  /// Refuses overlaps, but for `out` being the very array `in_place`, and hands over the axes.
-  void finish(ops::Operand in_place);
+  /// Refuses overlaps, but for `out` being the very array `in_place` and `side` the very array
+  /// `side_in_place`, and hands over the axes.
+  void finish(ops::Operand in_place, ops::Operand side_in_place = ops::side);
 
  private:
   static constexpr int most_views = 24;

@@ -15,8 +15,20 @@ inline constexpr auto score_arrays = std::to_array<ArrayField>({
     {"lengths", Role::input, Holds::integers, Extent::rows},
 });
 
+/// The same, for a family that gives them no gradient.
+inline constexpr auto constant_score_arrays = [] {
+  auto fields = score_arrays;
+  for (ArrayField& field : fields) {
+    if (field.gradient == Gradient::yes) field.gradient = Gradient::refused;
+  }
+  return fields;
+}();
+
 /// In the order of Empty.
 inline constexpr std::array<std::string_view, 2> empty_choices{"zero", "nan"};
+
+/// In the order of Reduction.
+inline constexpr std::array<std::string_view, 3> reduction_choices{"mean", "sum", "none"};
 
 inline constexpr auto score_options = std::to_array<OptionField>({
     {"scale", Kind::number, 1},

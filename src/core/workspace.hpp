@@ -67,17 +67,23 @@ std::size_t measure_workspace(Steps&& steps) {
   return size;
 }
 
+/// Runs `work`, and makes an Error of a failed allocation.
+template <class Work>
+void with_host_memory(const Work& work) {
+  try {
+    work();
+  } catch (const std::bad_alloc&) {
+    throw Error(ErrorKind::memory, "there is no memory left for the CPU's working buffers");
+  }
+}
+
 /// Measures the steps, and runs them in the context's workspace on a GPU, or on the heap on the
 /// CPU.
 template <class Steps>
 void run_in_workspace(Steps&& steps, const Context& context) {
   const std::size_t size = measure_workspace(steps);
   if (on_gpu(context)) return steps(Scratch::over(acquire_workspace(context.workspace, size)));
-  try {
-    steps(Scratch::over(allocate_scratch(size).get()));
-  } catch (const std::bad_alloc&) {
-    throw Error(ErrorKind::memory, "there is no memory left for the CPU's working buffers");
-  }
+  with_host_memory([&] { steps(Scratch::over(allocate_scratch(size).get())); });
 }
 
 }  // namespace softlight

@@ -1,6 +1,6 @@
 target_sources(softlight_internal PRIVATE
   access.cpp backend.cpp columns.cpp draws.cpp elements.cpp picks.cpp pipeline.cpp plan.cpp
-  pool.cpp ranges.cpp records.cpp row_ends.cpp rows.cpp settings.cpp worker.cpp)
+  pool.cpp ranges.cpp records.cpp row_ends.cpp rows.cpp score_tiles.cpp settings.cpp worker.cpp)
 
 # Compiles the kernels for one instruction set, into a namespace of that name.
 function(softlight_simd name)
@@ -18,6 +18,23 @@ function(softlight_simd name)
     $<$<CXX_COMPILER_ID:GNU>:--param=sra-max-scalarization-size-Ospeed=4096>)
   set_target_properties(${target} PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF)
   target_sources(softlight_internal PRIVATE $<TARGET_OBJECTS:${target}>)
+endfunction()
+
+# The same for a family's own kernels, for each of those sets and with these further options.
+function(softlight_family_simd family source)
+  foreach(set baseline avx2 avx512)
+    if(TARGET softlight_${set})
+      set(target softlight_${family}_${set})
+      add_library(${target} OBJECT ${source})
+      foreach(property INCLUDE_DIRECTORIES COMPILE_DEFINITIONS COMPILE_OPTIONS
+                       INTERPROCEDURAL_OPTIMIZATION)
+        get_target_property(value softlight_${set} ${property})
+        set_target_properties(${target} PROPERTIES ${property} "${value}")
+      endforeach()
+      target_compile_options(${target} PRIVATE ${ARGN})
+      target_sources(softlight_internal PRIVATE $<TARGET_OBJECTS:${target}>)
+    endif()
+  endforeach()
 endfunction()
 
 include(CheckCXXSymbolExists)

@@ -87,6 +87,12 @@ class Access {
                                       : static_cast<const std::int64_t*>(buffer.data)[offset];
   }
 
+  /// By `row_mask`.
+  [[nodiscard]] bool keeps(const Panel& panel, std::int64_t row) const {
+    const auto* mask = static_cast<const std::uint8_t*>(problem_.buffers[ops::row_mask].data);
+    return mask == nullptr || mask[row_offset(ops::row_mask, panel, row)] != 0;
+  }
+
   [[nodiscard]] Region row_values(ops::Operand operand, const Panel& panel) const;
   /// Move one value for each row, or a run of `count` to as many lines.
   void load_row_values(ops::Operand operand, const Panel& panel, Block to, int count = 1) const;

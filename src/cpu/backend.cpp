@@ -2,12 +2,12 @@
 #include "cpu/backend.hpp"
 
 #include <algorithm>
-#include <new>
 #include <string>
 #include <vector>
 
 #include "core/diagnostics.hpp"
 #include "core/dtype.hpp"
+#include "core/workspace.hpp"
 #include "cpu/columns.hpp"
 #include "cpu/parallel_for.hpp"
 #include "cpu/pipeline.hpp"
@@ -111,12 +111,10 @@ void run_panels(const Problem& problem, const Kernels& kernels, const Context& c
 
 void run(const Problem& problem, const Context& context, const InstructionSet& set) {
   const Kernels& kernels = problem.real == DType::f64 ? *set.f64 : *set.f32;
-  try {
+  with_host_memory([&] {
     if (const auto columns = Columns::of(problem, kernels)) return columns->run(context, set);
     run_panels(problem, kernels, context, set);
-  } catch (const std::bad_alloc&) {
-    throw Error(ErrorKind::memory, "there is no memory left for the CPU's working buffers");
-  }
+  });
 }
 
 std::int64_t count_panels(const Problem& problem, const InstructionSet& set) {

@@ -236,6 +236,7 @@ struct LossLines {
   void* targets = nullptr;  ///< The class, if it is under 2^23; and under 0 only if it is ignored.
   void* scores = nullptr;   ///< Of the targets.
   void* weights = nullptr;
+  void* kept = nullptr;   ///< 0 where `row_mask` is false.
   void* value = nullptr;  ///< With `entropy`: forward, results; backward, their gradients.
   void* entropy = nullptr;
   void* lse = nullptr;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "core/dtype.hpp"
 #include "core/problem.hpp"
@@ -117,7 +118,7 @@ bool rows_lie_alike(const Problem& problem);
 /// Whether a loss may have no use for the elements of some rows.
 inline bool may_skip_rows(const Problem& problem) {
   return (problem.recipe.formula == ops::Formula::loss_grad && !problem.recipe.ends_rows) ||
-         (problem.picks.skips_ignored && problem.picks.count > 0);
+         (problem.picks.skips_ignored && problem.picks.count > 0) || problem.has(ops::row_mask);
 }
 
 /// Whether the output is of a size and a type to be stored past the caches.
@@ -134,6 +135,14 @@ inline bool writes_in_place(const Problem& problem) {
 /// `unit` is a power of two.
 constexpr std::int64_t round_up(std::int64_t count, std::int64_t unit) {
   return (count + unit - 1) & -unit;
+}
+
+/// The lines and the pitch of a buffer for one tile. The extra vector holds the rest of a row, and
+/// keeps lines out of each other's cache sets.
+inline std::pair<std::int64_t, std::int64_t> tile_buffer(const Plan& plan, int lanes) {
+  if (plan.lanes == Lanes::along)
+    return {plan.panel_rows, round_up(plan.tile_width, lanes) + lanes};
+  return {plan.tile_width, round_up(plan.panel_rows, lanes) + lanes};
 }
 
 }  // namespace softlight::cpu

@@ -83,7 +83,9 @@ bool skips_row(const Job& job, const Panel& panel, std::int64_t row) {
     return with_real(
         job, [&]<class Real>(Real) { return record_of<Real>(job, panel, row)[fate_place] != 1; });
   }
+  if (!job.access.keeps(panel, row)) return true;
   const ops::Picks& picks = job.problem.picks;
+  if (!picks.skips_ignored || picks.count == 0) return false;
   for (std::int64_t pick = 0; pick < picks.count; ++pick) {
     if (class_of(job, panel, row, pick) != picks.ignore_index) return false;
   }

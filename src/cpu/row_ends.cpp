@@ -29,6 +29,7 @@ void RowEnds::lay_out(Layout& layout, Block finishes) {
   raw_weights_ = line_for(ops::target_weight);
   lines_.targets = line_for(ops::classes).data;
   lines_.weights = line_for(ops::target_weight).data;
+  lines_.kept = line_for(ops::row_mask).data;
   lines_.value = line_for(ops::row_loss).data;
   lines_.entropy = line_for(ops::row_entropy).data;
   lines_.lse = line_for(ops::lse).data;
@@ -85,6 +86,7 @@ void RowEnds::start(const Panel& panel, Block scores) {
     lines_.scores = (scores.data != nullptr ? scores : own_scores_).data;
   }
   if (problem_.has(ops::target_weight)) load_weights(panel);
+  if (lines_.kept != nullptr) job_.access.load_row_values(ops::row_mask, panel, {lines_.kept, 0});
   if (!problem_.recipe.is_backward()) return;
   if (lines_.value != nullptr) job_.access.load_row_values(ops::row_loss, panel, {lines_.value, 0});
   if (lines_.entropy != nullptr) {
@@ -133,7 +135,7 @@ void RowEnds::store(const Panel& panel, Block states) {
     if (lines_.grad_sink != nullptr || lines_.grad_temperature != nullptr) find_factors(states);
     store_line(ops::grad_sink, lines_.grad_sink);
     store_line(ops::grad_temperature, lines_.grad_temperature);
-    return;
+    return record(panel, states);
   }
   lines_.states = states;
   if (problem_.has(ops::reduction)) {
@@ -144,12 +146,17 @@ void RowEnds::store(const Panel& panel, Block states) {
   store_line(ops::row_loss, lines_.value);
   store_line(ops::row_entropy, lines_.entropy);
   store_line(ops::lse, lines_.lse);
-  if (!problem_.has(ops::record)) return;
+  record(panel, states);
+}
+
+void RowEnds::record(const Panel& panel, Block states) const {
+  if (!problem_.has(ops::record) || problem_.recipe.stage == ops::Stage::finish) return;
   store_records(job_, panel, states);
   if (!problem_.has(ops::classes)) return;
   const int place = problem_.recipe.field_count();
   for_each_class(panel, [&]<class Real>(Real /*zero*/, std::int64_t row, std::int64_t given) {
-    const bool is_ignored = given == problem_.picks.ignore_index;  // and so maybe never fetched
+    // Such a score may never have been fetched.
+    const bool is_ignored = given == problem_.picks.ignore_index || !job_.access.keeps(panel, row);
     record_of<double>(job_, panel, row)[place] =
         is_ignored ? 0 : static_cast<const Real*>(lines_.scores)[row];
   });

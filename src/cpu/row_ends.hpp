@@ -38,6 +38,7 @@ class RowEnds {
   template <class Visit>
   void for_each_class(const Panel& panel, const Visit& visit) const;
   void load_weights(const Panel& panel) const;
+  void record(const Panel& panel, Block states) const;
 
   const Job& job_;
   const Problem& problem_;

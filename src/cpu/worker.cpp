@@ -40,9 +40,7 @@ void Worker::lay_out(Layout& layout) {
   const int lanes = kernels_.lanes;
   const bool along = plan_.lanes == Lanes::along;
   const std::int64_t rows = round_up(plan_.panel_rows, lanes);
-  const std::int64_t lines = along ? plan_.panel_rows : plan_.tile_width;
-  // The extra vector holds the rest of a row, and keeps lines out of each other's cache sets.
-  const std::int64_t pitch = (along ? round_up(plan_.tile_width, lanes) : rows) + lanes;
+  const auto [lines, pitch] = tile_buffer(plan_, lanes);
   source_ = layout.take(lines, pitch);
   // Whole rows are streamed as one run, so they need to lie as they will in `out`.
   const bool packed = access_.streams() && along && plan_.tiles == 1;

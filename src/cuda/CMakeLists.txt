@@ -4,10 +4,12 @@ target_sources(softlight_internal PRIVATE
   fitting.cpp
   geometry_rules.cpp
   kernel_source.cpp
+  multipass.cpp
   packing.cpp
   planner.cpp
   recent.cpp
   registry.cpp
   runner.cpp
   staging.cpp
+  total.cpp
   tuned.cpp)

@@ -105,7 +105,7 @@ std::optional<Plan> Fitting::fit(const Geometry& geometry) const {
   plan.split = geometry.tile_packs > 0;
   plan.vector = geometry.vector;
   plan.across = static_cast<short>(geometry.across);
-  plan.cluster = geometry.cluster;
+  plan.cluster = static_cast<short>(geometry.cluster);
   plan.members = static_cast<short>(geometry.members);
   plan.repeats = static_cast<short>(geometry.repeats);
   const bool own_block =
@@ -125,7 +125,7 @@ std::optional<Plan> Fitting::fit(const Geometry& geometry) const {
   return plan;
 }
 
-bool Fitting::choose_access(Plan& plan) const {
+void Fitting::choose_packing(Plan& plan) const {
   const bool columns = plan.schedule == Schedule::columns;
   for (int operand = 0; operand < ops::element_operand_count; ++operand) {
     plan.packed[operand] = packing.is_packed(operand, plan.vector, columns);
@@ -133,7 +133,11 @@ bool Fitting::choose_access(Plan& plan) const {
                              (columns || problem.row.size() == 1) &&
                              (columns ? problem.batch : problem.row)[0].stride[operand] == 0;
   }
-  if (columns) return plan.vector <= packing.column_vector;
+}
+
+bool Fitting::choose_access(Plan& plan) const {
+  choose_packing(plan);
+  if (plan.schedule == Schedule::columns) return plan.vector <= packing.column_vector;
   if (plan.schedule == Schedule::staged) {
     choose_staging(problem, plan);
     const auto is_staged = [&](ops::Operand operand) {
@@ -166,8 +170,9 @@ bool Fitting::choose_packs(Plan& plan, const Geometry& geometry) const {
   if (needed > (several_sums ? 2 : 1) * max_packs) return false;
   // Large tiles take finer steps, since their unused part would cost occupancy.
   const bool large = needed * plan.threads >= 2048;
-  plan.packs = round_packs(std::max(static_cast<int>(needed), 1), large ? 4 : plan.pack_steps());
-  if (parks) plan.parked = std::max(0, plan.packs - geometry.kept);
+  plan.packs = static_cast<short>(
+      round_packs(std::max(static_cast<int>(needed), 1), large ? 4 : plan.pack_steps()));
+  if (parks) plan.parked = static_cast<short>(std::max(0, plan.packs - geometry.kept));
   return true;
 }
 
@@ -179,7 +184,7 @@ int Fitting::choose_parts(const Plan& plan, int split_blocks) const {
     const std::int64_t parts = plan.recipe.writes_elements() ? wanted : 1;
     return static_cast<int>(ceil_divide(tiles, ceil_divide(tiles, parts)));
   }
-  // Such rows are short, and another part might overwrite the target's logit before it is read.
+  // Another part might overwrite the target's logit before it is read.
   if (plan.recipe.ends_rows && plan.recipe.writes_elements()) return 1;
   const std::int64_t groups = problem.batch_invariant ? 1 : row_groups(problem, plan);
   const std::int64_t wanted = std::int64_t{device.multiprocessors} * split_blocks / groups;

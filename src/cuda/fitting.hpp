@@ -25,6 +25,11 @@ class Fitting {
 
   [[nodiscard]] bool has_element_options() const { return work_.has_element_options(); }
 
+  /// The fields of a plan that no geometry changes.
+  [[nodiscard]] const Plan& work() const { return work_; }
+  /// Sets `packed` and `repeated`.
+  void choose_packing(Plan& plan) const;
+
   const Problem& problem;
   const DeviceInfo& device;
   const Packing packing;
@@ -35,7 +40,7 @@ class Fitting {
   [[nodiscard]] int choose_parts(const Plan& plan, int split_blocks) const;
   [[nodiscard]] bool choose_occupancy(Plan& plan) const;
 
-  Plan work_;  // the fields that no geometry changes
+  Plan work_;
 };
 
 /// Whether it is the kind of call that the tuner measures.

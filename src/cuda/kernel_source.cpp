@@ -63,6 +63,8 @@ std::string literal(const Plan& plan) {
 
 }  // namespace
 
+std::string to_source(const Plan& plan) { return literal(plan); }
+
 std::string to_string(const Plan& plan) {
   std::string text = schedule_name(plan);
   const auto mention = [&text](const char* name, int value, int usual) {

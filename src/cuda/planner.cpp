@@ -53,8 +53,15 @@ class Planner {
   [[nodiscard]] Plan plan_rows() const {
     if (const auto plan = staged_rows()) return *plan;
     if (const auto plan = one_pass()) return *plan;
-    if (const auto plan = hold(is_plain(fitting_) ? plain_rows() : other_rows())) return *plan;
+    if (const auto plan = hold(suits_tables() ? plain_rows() : other_rows())) return *plan;
     return fitting_.fit(split_rows_geometry(packing_.in_phase_vector)).value();
+  }
+
+  /// A loss that holds long rows moves them as softmax does.
+  [[nodiscard]] bool suits_tables() const {
+    constexpr std::int64_t long_row = 4096;
+    return is_plain(fitting_) || (!fitting_.has_element_options() && problem_.width > long_row &&
+                                  problem_.recipe.stage == ops::Stage::whole);
   }
 
   [[nodiscard]] std::optional<Plan> staged_rows() const {

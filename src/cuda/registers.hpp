@@ -35,6 +35,7 @@ constexpr int registers_needed(const Plan& plan) {
         (plan.vector > 1 ? plan.packs : plan.packs / 4) + (plan.has_range() ? 2 * plan.lanes() : 0);
   if (plan.recipe.is_loss()) registers += 4 + words * plan.lanes() * 2;
   if (plan.recipe.ends_rows) registers += 4 + (plan.recipe.is_backward() ? plan.lanes() : 0);
+  if (plan.has(ops::row_mask)) registers += plan.lanes();
   if (plan.has(ops::keep)) registers += plan.is_staged(ops::keep) ? 2 : 24;
   if (plan.has(ops::side)) registers += words * (plan.turning ? held + 12 : plan.vector);
   if (plan.capped) registers += words * (4 + (plan.recipe.is_backward() ? held : 0));

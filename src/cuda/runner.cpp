@@ -13,9 +13,6 @@
 namespace softlight::cuda {
 namespace {
 
-// An empty list of row or batch axes holds one of size 1, and the turns are one more.
-using HostArguments = Arguments<max_rank + 2>;
-
 AxisArguments* describe(std::span<const Axis> axes, AxisArguments* next) {
   for (const Axis& axis : axes) {
     const bool slowest = &axis == &axes.back();  // nothing is divided by its size
@@ -44,17 +41,12 @@ DropoutArguments describe(const DropoutRule& rule) {
           rule.threshold};
 }
 
-template <template <class> class Four>
-Four<float> narrow(const Four<double>& numbers) {
-  const auto& [first, second, third, fourth] = numbers;
-  return {static_cast<float>(first), static_cast<float>(second), static_cast<float>(third),
-          static_cast<float>(fourth)};
-}
-
-ops::LossNumbers<float> narrow(const ops::LossNumbers<double>& numbers) {
+ops::LossNumbers<float> narrow_loss(const ops::LossNumbers<double>& numbers) {
   const auto& [first, second, third] = numbers;
   return {static_cast<float>(first), static_cast<float>(second), static_cast<float>(third)};
 }
+
+}  // namespace
 
 void describe(const Problem& problem, const Plan& plan, HostArguments& arguments) {
   for (int operand = 0; operand < ops::operand_count; ++operand) {
@@ -63,7 +55,8 @@ void describe(const Problem& problem, const Plan& plan, HostArguments& arguments
     arguments.data[operand] = counts ? std::bit_cast<void*>(buffer.origin) : buffer.data;
   }
   arguments.wide = {problem.coefficients, problem.extras, problem.loss};
-  arguments.narrow = {narrow(problem.coefficients), narrow(problem.extras), narrow(problem.loss)};
+  arguments.narrow = {narrow(problem.coefficients), narrow(problem.extras),
+                      narrow_loss(problem.loss)};
   arguments.dropout = describe(problem.dropout);
   arguments.lower = problem.band.lower;
   arguments.upper = problem.band.upper;
@@ -85,14 +78,22 @@ void describe(const Problem& problem, const Plan& plan, HostArguments& arguments
   if (plan.turning) describe(std::span(&problem.turns, 1), turns);
 }
 
-}  // namespace
-
 Divider make_divider(std::int64_t divisor) {
   if (divisor <= 1) return {0, 0};
   const auto wide = static_cast<std::uint64_t>(divisor);
   const int shift = static_cast<int>(std::bit_width(wide - 1));
   const __uint128_t excess = (std::uint64_t{1} << shift) - wide;
   return {static_cast<std::uint64_t>((excess << 64) / wide) + 1, shift};
+}
+
+void launch_in_grids(const Kernel& kernel, std::int64_t blocks, int cluster,
+                     const DeviceInfo& device, const void* arguments, HostArguments& rows,
+                     void* stream) {
+  const std::int64_t most = device.max_grid & -std::int64_t{cluster};
+  for (std::int64_t first = 0; first < blocks; first += most) {
+    rows.first_block = first;
+    kernel.launch(std::min(most, blocks - first), arguments, stream);
+  }
 }
 
 std::size_t Runner::workspace_size(const Problem& problem, const Plan& plan) {
@@ -145,12 +146,8 @@ void Runner::launch(const Problem& problem, const Plan& plan, void* workspace, v
     arguments.phase = phase;
     arguments.pieces = pieces;
     arguments.by_pieces = make_divider(plan.split ? pieces : 1);
-    const std::int64_t blocks = row_groups(problem, plan) * pieces;
-    const std::int64_t most = device_.max_grid & -std::int64_t{plan.cluster};
-    for (std::int64_t first = 0; first < blocks; first += most) {
-      arguments.first_block = first;
-      kernel.launch(std::min(most, blocks - first), &arguments, stream);
-    }
+    launch_in_grids(kernel, row_groups(problem, plan) * pieces, plan.cluster, device_, &arguments,
+                    arguments, stream);
   };
   if (plan.parts == 1 || !plan.summarises()) {
     launch_phase(Phase::both, plan.cluster * plan.parts);

@@ -13,7 +13,25 @@
 
 namespace softlight::cuda {
 
+/// An empty list of row or batch axes holds one of size 1, and the turns are one more.
+using HostArguments = Arguments<max_rank + 2>;
+
 Divider make_divider(std::int64_t divisor);
+
+template <template <class> class Four>
+Four<float> narrow(const Four<double>& numbers) {
+  const auto& [first, second, third, fourth] = numbers;
+  return {static_cast<float>(first), static_cast<float>(second), static_cast<float>(third),
+          static_cast<float>(fourth)};
+}
+
+/// Fills in all that does not depend on the launch.
+void describe(const Problem& problem, const Plan& plan, HostArguments& arguments);
+
+/// In as many launches as the device needs. `rows` is `arguments`, or a part of it.
+void launch_in_grids(const Kernel& kernel, std::int64_t blocks, int cluster,
+                     const DeviceInfo& device, const void* arguments, HostArguments& rows,
+                     void* stream);
 
 class Runner {
  public:

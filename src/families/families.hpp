@@ -9,9 +9,10 @@ extern const Family dense_family;
 extern const Family dropout_mask_family;
 extern const Family loss_family;
 extern const Family segments_family;
+extern const Family divergence_family;
 
 inline constexpr std::array families{&dense_family, &dropout_mask_family, &loss_family,
-                                     &segments_family};
+                                     &segments_family, &divergence_family};
 
 inline const Family& family_named(std::string_view name) {
   const auto* found = std::ranges::find(families, name, &Family::name);

@@ -83,16 +83,35 @@ void Cluster::await_copies() {
   copies.clear();
 }
 
-void Cluster::open_mailbox(unsigned mailbox, int expected_bytes) {
+void Cluster::open_mailbox(unsigned mailbox) {
   shared(mailbox, 8);
-  own_block().mailbox = mailbox;
-  own_block().mail.missing = expected_bytes;
+  own_block().mailboxes[mailbox] = {};
+}
+
+Cluster::Mailbox& Cluster::mailbox_of(Block& block, unsigned address) {
+  require(block.mailboxes.contains(address), "used a mailbox that is not open");
+  return block.mailboxes[address];
+}
+
+void Cluster::deliver(Mailbox& mailbox, int bytes) {
+  mailbox.missing_bytes -= bytes;
+  if (!mailbox.expects) return;
+  require(mailbox.missing_bytes >= 0, "brought more mail than a round expects");
+  if (mailbox.missing_bytes > 0) return;
+  fibers_.arrive(mailbox.gate);
+  mailbox = {.round = mailbox.round + 1};
+}
+
+void Cluster::expect_mail(unsigned mailbox, int bytes) {
+  Mailbox& own = mailbox_of(own_block(), mailbox);
+  require(!own.expects, "expected mail twice in a round");
+  own.expects = true;
+  deliver(own, -bytes);
 }
 
 void Cluster::close_mailbox(unsigned mailbox) {
-  require(own_block().mailbox == mailbox, "closed a mailbox that is not open");
-  require(own_block().mail.missing == 0, "closed a mailbox that still expects mail");
-  own_block().mailbox = 0;
+  require(!mailbox_of(own_block(), mailbox).expects, "closed a mailbox that still expects mail");
+  own_block().mailboxes.erase(mailbox);
 }
 
 void Cluster::arrive_at_cluster() {
@@ -109,15 +128,16 @@ void Cluster::await_cluster() {
 void Cluster::send(int rank, unsigned to, unsigned mailbox, const void* data, int bytes) {
   require(rank >= 0 && rank < source_.cluster, "sent beyond its cluster");
   Block& block = blocks_[rank];
-  require(block.mailbox == mailbox, "sent to a mailbox that is not open");
+  Mailbox& theirs = mailbox_of(block, mailbox);
   require(block.finished_threads < source_.threads, "sent to a block that has ended");
   std::memcpy(shared(block, to, bytes), data, bytes);
-  fibers_.arrive(block.mail, bytes);
+  deliver(theirs, bytes);
 }
 
-void Cluster::await_mailbox(unsigned mailbox) {
-  require(own_block().mailbox == mailbox, "waited at a mailbox that is not open");
-  fibers_.wait(own_block().mail);
+void Cluster::await_mailbox(unsigned mailbox, unsigned round) {
+  Mailbox& own = mailbox_of(own_block(), mailbox);
+  require(own.round - round <= 1, "waited for a round that a mailbox cannot tell from another");
+  if (own.round == round) fibers_.wait(own.gate);
 }
 
 }  // namespace softlight::emulation

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <deque>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -33,12 +34,13 @@ class Cluster final : public Machine {
   unsigned shared_base() override;
   void copy_async(unsigned to, const void* from, int bytes) override;
   void await_copies() override;
-  void open_mailbox(unsigned mailbox, int expected_bytes) override;
+  void open_mailbox(unsigned mailbox) override;
+  void expect_mail(unsigned mailbox, int bytes) override;
   void arrive_at_cluster() override;
   void await_cluster() override;
   void send(int rank, unsigned to, unsigned mailbox, const void* data, int bytes) override;
   void close_mailbox(unsigned mailbox) override;
-  void await_mailbox(unsigned mailbox) override;
+  void await_mailbox(unsigned mailbox, unsigned round) override;
 
  private:
   struct Copy {
@@ -55,16 +57,23 @@ class Cluster final : public Machine {
     Fibers::Gate gate;
     std::array<std::array<double, 32>, 2> offered;  // by turns, so one meeting serves a shuffle
   };
+  struct Mailbox {
+    unsigned round = 0;
+    bool expects = false;
+    int missing_bytes = 0;
+    Fibers::Gate gate{1, {}};
+  };
   struct Block {
     std::vector<std::byte> memory;
     Fibers::Gate barrier;
-    Fibers::Gate mail;
-    unsigned mailbox = 0;  // 0 until it is opened
+    std::map<unsigned, Mailbox> mailboxes;  // those that are open
     int finished_threads = 0;
   };
 
   Block& own_block() { return blocks_[fibers_.current() / source_.threads]; }
   void* shared(Block& block, unsigned address, int bytes);
+  Mailbox& mailbox_of(Block& block, unsigned address);
+  void deliver(Mailbox& mailbox, int bytes);
   void require(bool holds, const char* complaint);
 
   const cuda::KernelSource& source_;

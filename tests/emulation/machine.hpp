@@ -20,12 +20,13 @@ class Machine {
   virtual void copy_async(unsigned to, const void* from, int bytes) = 0;
   virtual void await_copies() = 0;
 
-  virtual void open_mailbox(unsigned mailbox, int expected_bytes) = 0;
+  virtual void open_mailbox(unsigned mailbox) = 0;
+  virtual void expect_mail(unsigned mailbox, int bytes) = 0;
   virtual void arrive_at_cluster() = 0;
   virtual void await_cluster() = 0;
   virtual void send(int rank, unsigned to, unsigned mailbox, const void* data, int bytes) = 0;
   virtual void close_mailbox(unsigned mailbox) = 0;
-  virtual void await_mailbox(unsigned mailbox) = 0;
+  virtual void await_mailbox(unsigned mailbox, unsigned round) = 0;
 
  protected:
   ~Machine() = default;

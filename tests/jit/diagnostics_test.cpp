@@ -48,7 +48,7 @@ TEST_F(PrintPlan, ShowsEachStepOnAGpu) {
       expect_lines({"sm_90: softmax, 4096 x 128, f32 arithmetic, source=bf16 out=bf16: resident "},
                    [] { run_softmax(gpu()); });
     }
-    expect_lines({"sm_90: loss, 8 x 100,", "sm_90: cross_entropy, total of 1 groups:"}, [] {
+    expect_lines({"sm_90: loss, 8 x 100,", "sm_90: total of 1 groups:"}, [] {
       run_loss(Loss::cross_entropy,
                {.logits = anywhere(f32, {8, 100}),
                 .target = anywhere(i64, {8}),
@@ -77,7 +77,7 @@ TEST_F(PrintPlan, ShowsEachStepOnTheCpu) {
     const std::array<std::int64_t, 2> numbers{0, 4};
     expect_lines({"cpu: softmax, 1 x 4, f32 arithmetic, source=f32 out=f32: "},
                  [&] { softmax({x.data(), {4}}, {y.data(), {4}}); });
-    expect_lines({"cpu: loss, 1 x 4,", "cpu: cross_entropy, total of 1 groups:"}, [&] {
+    expect_lines({"cpu: loss, 1 x 4,", "cpu: total of 1 groups:"}, [&] {
       run_loss(Loss::cross_entropy, {.logits = ConstView(x.data(), {1, 4}),
                                      .target = ConstView(numbers.data(), {1}),
                                      .out = View(y.data(), {})});

@@ -1,29 +1,32 @@
 """Cross-entropy and log-probabilities."""
 
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from softlight._frontends.dispatch import declares
+from softlight._frontends.projection import Projection
 from softlight._types import A, Array, CrossEntropy, Like, LogProbs, No, Reduction, Window, Yes
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+Logits: TypeAlias = Like[A] | Projection[A]
+
 
 # fmt: off
 @overload
-def cross_entropy(logits: Like[A], target: Array, *, return_lse: No = False,
+def cross_entropy(logits: Logits[A], target: Array, *, return_lse: No = False,
                   **options: "Unpack[CrossEntropy]") -> A: ...
 @overload
-def cross_entropy(logits: Like[A], target: Array, *, return_lse: Yes,
+def cross_entropy(logits: Logits[A], target: Array, *, return_lse: Yes,
                   **options: "Unpack[CrossEntropy]") -> tuple[A, A]: ...
 @overload
-def cross_entropy(logits: Like[A], target: Array, *, return_lse: bool,
+def cross_entropy(logits: Logits[A], target: Array, *, return_lse: bool,
                   **options: "Unpack[CrossEntropy]") -> A | tuple[A, A]: ...
 # fmt: on
 @declares("loss", operation="cross_entropy")
 def cross_entropy(
-    logits: Like[A],
+    logits: Logits[A],
     target: Array,
     *,
     dim: int | None = None,
@@ -46,6 +49,7 @@ def cross_entropy(
     inplace_backward: bool = False,
     batch_invariant: bool = False,
     return_lse: bool = False,
+    row_mask: Array | None = None,
 ) -> Any:
     """What `torch.nn.functional.cross_entropy` means, in one read of the logits.
 
@@ -54,7 +58,8 @@ def cross_entropy(
     `target`, `bias`, `temperature` and `sink`.
 
     Args:
-        logits: A PyTorch, NumPy, CuPy or JAX array, or a list, with any strides.
+        logits: A PyTorch, NumPy, CuPy or JAX array, or a list, with any strides; or a
+            `Projection`.
         target: A class for each row, or probabilities shaped like `logits`.
         dim: The axis of the classes. It is required if `logits` has more than two.
         axis: Another name for `dim`.
@@ -68,26 +73,28 @@ def cross_entropy(
             lets PyTorch's backward pass write that gradient over `logits`.
         batch_invariant: Make a row's bits depend on that row's values alone.
         return_lse: Return `(loss, lse)`, with the logsumexp of every row, ignored or not.
+        row_mask: A boolean for each row; True counts. Any other row gives 0, for its lse too, and
+            is not read.
     """
 
 
 # fmt: off
 @overload
-def log_probs(logits: Like[A], index: Array | None, *, entropy: No = False,
+def log_probs(logits: Logits[A], index: Array | None, *, entropy: No = False,
               **options: "Unpack[LogProbs]") -> A: ...
 @overload
-def log_probs(logits: Like[A], index: Array, *, entropy: Yes,
+def log_probs(logits: Logits[A], index: Array, *, entropy: Yes,
               **options: "Unpack[LogProbs]") -> tuple[A, A]: ...
 @overload
-def log_probs(logits: Like[A], index: None, *, entropy: bool,
+def log_probs(logits: Logits[A], index: None, *, entropy: bool,
               **options: "Unpack[LogProbs]") -> A: ...
 @overload
-def log_probs(logits: Like[A], index: Array | None, *, entropy: bool,
+def log_probs(logits: Logits[A], index: Array | None, *, entropy: bool,
               **options: "Unpack[LogProbs]") -> A | tuple[A, A]: ...
 # fmt: on
 @declares("loss", operation="log_probs")
 def log_probs(
-    logits: Like[A],
+    logits: Logits[A],
     index: Array | None,
     *,
     dim: int = -1,
@@ -106,6 +113,7 @@ def log_probs(
     diagonal: int | None = None,
     inplace_backward: bool = False,
     batch_invariant: bool = False,
+    row_mask: Array | None = None,
 ) -> Any:
     """`log_softmax(logits)` at `index`, and shaped like it, in one read of the logits.
 
@@ -114,7 +122,8 @@ def log_probs(
     f64 for f64 logits, and else f32.
 
     Args:
-        logits: A PyTorch, NumPy, CuPy or JAX array, or a list, with any strides.
+        logits: A PyTorch, NumPy, CuPy or JAX array, or a list, with any strides; or a
+            `Projection`.
         index: Integers, shaped like `logits` with `dim` removed or of any size. With None, the call
             returns only the entropy.
         dim: The axis of the classes.
@@ -125,4 +134,25 @@ def log_probs(
             as a checkpoint's closure does: it silently gets their gradient instead. The option
             lets PyTorch's backward pass write that gradient over `logits`.
         batch_invariant: Make a row's bits depend on that row's values alone.
+        row_mask: A boolean for each row; True counts. Any other row gives 0, for its entropy too,
+            and is not read.
     """
+
+
+def linear_cross_entropy(
+    input: Array,
+    linear_weight: Array,
+    target: Array,
+    *,
+    linear_bias: Array | None = None,
+    chunk_bytes: int | None = None,
+    ignore_index: int | None = None,
+    **options: Any,
+) -> Any:
+    """`cross_entropy` of `Projection(input, linear_weight, linear_bias)`, under PyTorch's names.
+
+    As there, an `ignore_index` of None means -100. All other options are those of `cross_entropy`.
+    """
+    logits = Projection(input, linear_weight, linear_bias, chunk_bytes=chunk_bytes)
+    ignored = -100 if ignore_index is None else ignore_index
+    return cross_entropy(logits, target, ignore_index=ignored, **options)

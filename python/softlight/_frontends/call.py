@@ -38,6 +38,11 @@ class Call(NamedTuple):
                 return self.arrays[name]
         return None
 
+    def reduces(self) -> bool:
+        """Whether its first result is a mean or a sum over the rows."""
+        has_losses = "target" in self.arrays or "target_logits" in self.arrays
+        return has_losses and self.option("reduction") != "none"
+
     def gradient_names(self) -> list[str]:
         """The inputs whose gradients a backward call returns, in order."""
         first, *others = self.family.inputs

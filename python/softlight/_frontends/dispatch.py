@@ -7,6 +7,7 @@ from collections.abc import Callable
 from sys import modules
 from typing import Any, TypeVar, cast
 
+from softlight._frontends.projection import Projection
 from softlight._frontends.signature import Signature, shortcuts
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -53,6 +54,7 @@ def declares(
 def dispatch(signature: Signature, given: dict[str, Any]) -> Any:
     """`given` has the arguments that the caller gave, by name. Dynamo can trace this."""
     lead = given[signature.lead]
+    lead = lead.hidden if isinstance(lead, Projection) else lead
     torch = modules.get("torch")
     if (
         torch is not None

@@ -9,6 +9,7 @@ from softlight import _core
 from softlight._frontends import ambiguity, patterns
 from softlight._frontends.binding import Library, bind, without_zero_strides, wrong_dtype
 from softlight._frontends.call import returned
+from softlight._frontends.projection import Projection
 from softlight._frontends.signature import Signature
 
 _Array: TypeAlias = NDArray[Any]
@@ -90,6 +91,8 @@ def as_array(value: Any, name: str) -> _Array:
     )
     if not isinstance(value, kinds) and hasattr(value, "to_numpy"):  # as pandas' tables have
         allowed = f"an array, so give {name}.to_numpy()"
+    if isinstance(value, Projection):
+        allowed = "an array; a Projection is for the losses and divergences of PyTorch and JAX"
     check_kind(value, name, kinds, allowed)
     try:
         array = np.asarray(value)

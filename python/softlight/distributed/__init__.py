@@ -9,16 +9,20 @@ Each call takes a DTensor, or this rank's shard as a plain tensor with these opt
 Beside a plain shard, `bias`, `mask` and probabilities are cut as it is, while classes, `weight`,
 `lengths`, `causal` and `window` speak of the whole row. A result for the whole row has the same
 bits on every rank, and its upstream gradient must be the same on every rank too.
+
+The losses also take a `Projection` whose weight and bias are this rank's classes, or DTensors. The
+gradient of its `hidden` is summed over the ranks that share the rows.
 """
 
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import torch
 from torch import Tensor
 
 from softlight._families import loss as losses
 from softlight._families import softmax as dense
+from softlight._frontends.projection import Projection
 from softlight._types import Array, CrossEntropy, Empty, LogProbs, No, Reduction, Scores, Yes
 from softlight.distributed._calls import sharded
 
@@ -26,6 +30,9 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 __all__ = ["cross_entropy", "log_probs", "log_softmax", "logsumexp", "softmax"]
+
+
+_Logits: TypeAlias = Tensor | Projection[Tensor]
 
 
 class Options(Scores, total=False):
@@ -118,18 +125,18 @@ def logsumexp(
 
 # fmt: off
 @overload
-def cross_entropy(logits: Tensor, target: Array, *, return_lse: No = False,
+def cross_entropy(logits: _Logits, target: Array, *, return_lse: No = False,
                   **options: "Unpack[_CrossEntropy]") -> Tensor: ...
 @overload
-def cross_entropy(logits: Tensor, target: Array, *, return_lse: Yes,
+def cross_entropy(logits: _Logits, target: Array, *, return_lse: Yes,
                   **options: "Unpack[_CrossEntropy]") -> tuple[Tensor, Tensor]: ...
 @overload
-def cross_entropy(logits: Tensor, target: Array, *, return_lse: bool,
+def cross_entropy(logits: _Logits, target: Array, *, return_lse: bool,
                   **options: "Unpack[_CrossEntropy]") -> Tensor | tuple[Tensor, Tensor]: ...
 # fmt: on
 @sharded(losses.cross_entropy, Options)
 def cross_entropy(
-    logits: Tensor,
+    logits: _Logits,
     target: Array,
     *,
     dim: int | None = None,
@@ -142,6 +149,7 @@ def cross_entropy(
     inplace_backward: bool = False,
     batch_invariant: bool = False,
     return_lse: bool = False,
+    row_mask: Array | None = None,
     **options: "Unpack[Options]",
 ) -> Any:
     """`softlight.cross_entropy` of the whole rows, on every rank.
@@ -153,21 +161,21 @@ def cross_entropy(
 
 # fmt: off
 @overload
-def log_probs(logits: Tensor, index: Array | None, *, entropy: No = False,
+def log_probs(logits: _Logits, index: Array | None, *, entropy: No = False,
               **options: "Unpack[_LogProbs]") -> Tensor: ...
 @overload
-def log_probs(logits: Tensor, index: Array, *, entropy: Yes,
+def log_probs(logits: _Logits, index: Array, *, entropy: Yes,
               **options: "Unpack[_LogProbs]") -> tuple[Tensor, Tensor]: ...
 @overload
-def log_probs(logits: Tensor, index: None, *, entropy: bool,
+def log_probs(logits: _Logits, index: None, *, entropy: bool,
               **options: "Unpack[_LogProbs]") -> Tensor: ...
 @overload
-def log_probs(logits: Tensor, index: Array | None, *, entropy: bool,
+def log_probs(logits: _Logits, index: Array | None, *, entropy: bool,
               **options: "Unpack[_LogProbs]") -> Tensor | tuple[Tensor, Tensor]: ...
 # fmt: on
 @sharded(losses.log_probs, Options)
 def log_probs(
-    logits: Tensor,
+    logits: _Logits,
     index: Array | None,
     *,
     dim: int = -1,
@@ -176,6 +184,7 @@ def log_probs(
     entropy: bool = False,
     inplace_backward: bool = False,
     batch_invariant: bool = False,
+    row_mask: Array | None = None,
     **options: "Unpack[Options]",
 ) -> Any:
     """`softlight.log_probs` of the whole rows, on every rank. `index` counts over the whole row."""

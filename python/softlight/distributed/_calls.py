@@ -9,10 +9,13 @@ from typing import Any, TypeVar, cast
 import torch
 
 from softlight._families import loss
+from softlight._frontends import projection
 from softlight._frontends.call import Call, describe, returned
+from softlight._frontends.projection import Projection
 from softlight._frontends.signature import Signature
-from softlight._frontends.torch import autograd, calls, private
+from softlight._frontends.torch import autograd, calls, private, projected
 from softlight._frontends.torch.rules.reductions import reduced
+from softlight._frontends.torch.rules.rules import Run
 from softlight._frontends.torch.tensors import check_dense, check_memory
 from softlight.distributed._places import Place, own_shard
 from softlight.distributed._shards import gather_over
@@ -36,22 +39,42 @@ def sharded(whole: Any, options: Any) -> Callable[[_Function], _Function]:
             where = [given.pop(name, None) for name in ("group", "start", "total")]
             if unknown := given.keys() - known:
                 raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
-            return _call(signature, _locate(signature, given, *where), given)
+            _refuse_transforms()
+            sides = _take_projection(signature, given)
+            return _call(signature, _locate(signature, given, *where), given, sides)
 
         return cast(_Function, functools.wraps(function)(private.hidden_from_dynamo(call)))
 
     return decorate
 
 
+def _is_dtensor(x: Any) -> bool:
+    # Whoever holds a DTensor has imported its module, which is slow to import.
+    return isinstance(x, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
+
+
+def _take_projection(signature: Signature, given: dict[str, Any]) -> dict[str, Projection[Any]]:
+    """Returns this rank's part of any Projection, and leaves a stand-in for it in `given`."""
+    sides = projection.projections(signature, given)
+    for name, logits in sides.items():
+        if any(map(_is_dtensor, logits.parts().values())):
+            from softlight.distributed._dtensor import local_projection
+
+            given[name], sides[name] = local_projection(logits)
+        else:
+            given[name] = projected.stand_in(logits)
+        if given.get("dim") is None and given.get("axis", ...) in (..., None):
+            given["dim"] = -1
+            given.pop("axis", None)
+    return sides
+
+
 def _locate(
     signature: Signature, given: dict[str, Any], group: Any, start: Any, total: Any
 ) -> Place:
-    _refuse_transforms()
     name = signature.lead
     x = given.pop(name)
-    # Whoever holds a DTensor has imported its module, which is slow to import.
-    is_dtensor = isinstance(x, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
-    if not is_dtensor:
+    if not _is_dtensor(x):
         check_dense(x, name)
         check_memory(x, name)
         axis = _row_axis(signature, x, given)
@@ -74,21 +97,27 @@ def _row_axis(signature: Signature, x: Any, given: dict[str, Any]) -> int:
     return describe(call, dict.fromkeys(names, (x.shape, "f32", ""))).row_axes[0]
 
 
-def _call(signature: Signature, place: Place, given: dict[str, Any]) -> Any:
+def _call(
+    signature: Signature, place: Place, given: dict[str, Any], sides: dict[str, Projection[Any]]
+) -> Any:
     local = {signature.lead: place.x, "dim": place.axis, **place.local(given)}
     call = calls.bound_call(signature, local, signature.binder.options(local))
     call = call._replace(shard=place.shard)
     if call.options.get("inplace_backward"):
         place.announce_overwrite()
-    reduces = "target" in call.arrays and call.option("reduction") != "none"
-    results: Sequence[Any]
-    if reduces and place.row_groups:
-        losses, *others = autograd.run(call.with_options(reduction="none"))
+
+    def by_rows(whole: Call, run: Run) -> Sequence[Any]:
+        if not whole.reduces():
+            return run(whole)
+        losses, *others = run(whole.with_options(reduction="none"))
         apply: Any = _SumOverRanks.apply
-        results = [reduced(call, losses, lambda sums: apply(sums, place.row_groups)), *others]
+        return [reduced(whole, losses, lambda sums: apply(sums, place.row_groups)), *others]
+
+    if sides:
+        results = projected.run(call, sides, by_rows)
     else:
-        results = autograd.run(call)
-    first = place.everywhere if reduces else place.per_row
+        results = by_rows(call, autograd.run) if place.row_groups else autograd.run(call)
+    first = place.everywhere if call.reduces() else place.per_row
     if call.option("operation") in ("softmax", "log_softmax"):
         first = place.elements
     return returned([first(results[0]), *map(place.per_row, results[1:])])

@@ -9,6 +9,8 @@ from torch.distributed.tensor import DTensor, Partial, Placement, Replicate
 from torch.distributed.tensor import Shard as Cut
 
 from softlight._frontends import ambiguity
+from softlight._frontends.projection import Projection
+from softlight._frontends.torch import projected
 from softlight._frontends.torch.tensors import operand
 from softlight.distributed._places import Place
 from softlight.distributed._shards import Shard
@@ -18,6 +20,7 @@ _PER_ROW = {
     "temperature": ("row_temperature", "floats"),
     "sink": ("row_sink", "floats"),
     "lengths": ("lengths", "integers"),
+    "row_mask": ("row_mask", "booleans"),
 }
 
 
@@ -71,7 +74,7 @@ class OnMesh(Place):
         return local
 
     def _per_row_scores(self, given: dict[str, Any]) -> dict[str, Any]:
-        local, shapes = {}, {"x": self._whole.shape}
+        local, shapes = {}, {"logits": self._whole.shape}
         for keyword, (name, holds) in _PER_ROW.items():
             if given.get(keyword) is None or isinstance(given[keyword], Real):
                 continue
@@ -79,7 +82,7 @@ class OnMesh(Place):
             own, shapes[name] = self._per_row(whole, keyword), whole.shape
             # With every axis, since the sizes of a shard may be alike by chance.
             local[keyword] = own.unsqueeze(self.axis) if own.ndim == self.x.ndim - 1 else own
-        ambiguity.judge("dense", self.axis, shapes, ())
+        ambiguity.judge("loss", self.axis, shapes, ())
         return local
 
     def announce_overwrite(self) -> None:
@@ -159,6 +162,41 @@ class OnMesh(Place):
         return DTensor.from_local(
             local.contiguous(), self._mesh, _placements(cuts), shape=shape, stride=strides
         )
+
+
+def local_projection(logits: Projection[Any]) -> tuple[DTensor, Projection[Any]]:
+    """A DTensor that stands in for the logits, and this rank's part of them.
+
+    Along each axis of the mesh, the rows stay cut if `hidden` has them so, and the weight is then
+    gathered. Else the classes stay cut if the weight has them so.
+    """
+    mesh = next(each.device_mesh for each in logits.parts().values() if isinstance(each, DTensor))
+    whole = _placements([None] * mesh.ndim)
+    hidden, weight, *bias = (
+        each if isinstance(each, DTensor) else DTensor.from_local(each, mesh, whole)
+        for each in logits.parts().values()
+    )
+    last = hidden.ndim - 1
+    rows = [_cut_axis(each, hidden.ndim) for each in hidden.placements]
+    rows = [None if axis == last else axis for axis in rows]
+    pairs = zip(rows, weight.placements, strict=True)
+    classes = [0 if row is None and _cut_axis(each, 2) == 0 else None for row, each in pairs]
+    cut = _placements(classes)
+    gradients = [own if row is None else Partial() for row, own in zip(rows, cut, strict=True)]
+    local = Projection(
+        hidden.redistribute(mesh, _placements(rows)).to_local(),
+        *(
+            each.redistribute(mesh, cut).to_local(grad_placements=gradients)
+            for each in (weight, *bias)
+        ),
+        chunk_bytes=logits.chunk_bytes,
+    )
+    cuts = [row if own is None else last for row, own in zip(rows, classes, strict=True)]
+    shape = torch.Size(logits.shape)
+    stand_in = DTensor.from_local(
+        projected.stand_in(local), mesh, _placements(cuts), shape=shape, stride=(0,) * len(shape)
+    )
+    return stand_in, local
 
 
 def _cut_axis(placement: Placement, rank: int) -> int | None:

@@ -1,5 +1,6 @@
 """Rows that are spread over processes, and their one collective."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -40,6 +41,15 @@ class Shard(NamedTuple):
                 "the shards must cover the row exactly once, so uneven ones need start and total"
             )
         return torch.where(tiled, gathered[:, :-1], torch.nan).contiguous()
+
+    def add_up(self, tensor: torch.Tensor) -> None:
+        """Over the ranks, in place."""
+        for group in self.groups:
+            dist.all_reduce(tensor, group=group)
+
+    def largest_even_size(self) -> int:
+        """What a rank would hold if all held about as much. It is the same on every rank."""
+        return -(-self.total // math.prod(map(dist.get_world_size, self.groups)))
 
     def _mark(self, position: int) -> int:
         """A hash of 32 bits, so that sums of them are exact in f64."""

@@ -66,6 +66,7 @@ enum Operand : unsigned char {
   grad_temperature,  // an output
   record,            // the first of a row's few numbers; see Stage and Records
   classes,           // the first of a row's picks; see Picks
+  row_mask,          // a row for which it is false gives 0, and need not be read
   // These are for a loss that ends its rows in the pass.
   row_loss,       // forward, an output; backward, the gradient with respect to it
   row_entropy,    // the same
@@ -90,7 +91,8 @@ struct Recipe {
   bool cross_entropy = false;  // or else log-probabilities
   bool z_loss = false;
   /// The pass itself takes a row from its state to its results or factors. Rows must be whole, with
-  /// at most one pick. Forward, `record` is optional; backward, it is the one that was left there.
+  /// at most one pick. A pass that sums the row writes `record`, if it has one; the finish stage
+  /// reads it.
   bool ends_rows = false;
 
   [[nodiscard]] constexpr bool is_loss() const { return formula >= Formula::loss; }

@@ -3,23 +3,9 @@
 #pragma once
 
 #include "core/maths/loss.hpp"
+#include "core/maths/total.hpp"
 
 namespace softlight::ops {
-
-/// What a row adds to the numerator and the denominator of a mean.
-template <class Real>
-struct LossTerms {
-  static constexpr int count = 3;
-  static constexpr double shrinkage = 0x1p-64;
-
-  Real loss{};
-  Real weight{};
-  Real shrunk_loss{};  // times `shrinkage`, for a mean whose numerator overflows
-
-  SOFTLIGHT_INLINE LossTerms operator+(const LossTerms& other) const {
-    return {loss + other.loss, weight + other.weight, shrunk_loss + other.shrunk_loss};
-  }
-};
 
 /// One class that a row singles out. A row with none takes a score of NaN, and counts if it has
 /// soft targets.
@@ -68,13 +54,16 @@ class RowLoss {
   using Real = typename Math::Real;
   using Plain = Row<Math, Recipe{.formula = Formula::logsumexp, .writes_lse = true}>;
 
-  /// Fields of the state that the recipe does not use must be 0.
+  /// Fields of the state that the recipe does not use must be 0. `kept` is 1, or 0 for a row that
+  /// `row_mask` leaves out, whose picks must not count.
   SOFTLIGHT_INLINE RowLoss(Recipe recipe, const typename Plain::Whole& whole,
-                           const Coefficients<Real>& numbers, const LossNumbers<Real>& loss)
+                           const Coefficients<Real>& numbers, const LossNumbers<Real>& loss,
+                           Real kept = Math::constant(1.0))
       : recipe_(recipe),
         whole_(whole),
         numbers_(numbers),
         loss_(loss),
+        kept_(kept),
         pivot_(Plain::pivot(whole.elements.max)),
         unit_(whole.ratio * Math::reciprocal(whole.total)) {
     if (recipe.greedy) {  // The pass took 0 times infinity for these.
@@ -88,11 +77,13 @@ class RowLoss {
     offset_ = whole.live == zero() ? whole.fill : unless_empty;
   }
 
-  [[nodiscard]] SOFTLIGHT_INLINE Real logsumexp() const { return Plain::logsumexp(whole_); }
+  [[nodiscard]] SOFTLIGHT_INLINE Real logsumexp() const {
+    return if_kept(Plain::logsumexp(whole_));
+  }
 
   [[nodiscard]] SOFTLIGHT_INLINE Real entropy() const {
     const Real live = times(unit_, whole_.live * offset_ - whole_.elements.moment);
-    return whole_.live == zero() ? whole_.fill : live;
+    return if_kept(whole_.live == zero() ? whole_.fill : live);
   }
 
   /// A cross-entropy, or else a log-probability.
@@ -259,7 +250,11 @@ class RowLoss {
       const Real flat = whole_.total > zero() ? zero() : wanted;
       wanted = numbers_.sharpness == Math::infinity() ? flat : wanted;
     }
-    return wanted == zero() ? zero() : value;
+    return if_kept(wanted == zero() ? zero() : value);
+  }
+
+  [[nodiscard]] SOFTLIGHT_INLINE Real if_kept(Real value) const {
+    return kept_ == zero() ? zero() : value;
   }
 
   [[nodiscard]] SOFTLIGHT_INLINE Real own_share() const {
@@ -331,6 +326,7 @@ class RowLoss {
   typename Plain::Whole whole_;
   Coefficients<Real> numbers_;
   LossNumbers<Real> loss_;
+  Real kept_;
   Real pivot_;
   Real unit_;      // the probability of the largest score
   Real offset_{};  // from (s - pivot) * sharpness down to the log-probability

@@ -93,7 +93,7 @@ class LossKernel {
     const bool is_plain = recipe.cross_entropy && !recipe.soft && !recipe.smooth &&
                           !recipe.z_loss && !recipe.weighs_scores && numbers.sink == nullptr &&
                           numbers.grad_lse == nullptr && lines.grad_sink == nullptr &&
-                          lines.grad_temperature == nullptr;
+                          lines.grad_temperature == nullptr && lines.kept == nullptr;
     // The commonest calls get kernels with no test for the others.
     if (recipe.is_backward()) {
       (is_plain ? backward<true> : backward<false>)(lines, numbers);
@@ -139,13 +139,16 @@ class LossKernel {
         is_plain || given.sink == nullptr ? Plain::settle(state, numbers)
                                           : Plain::settle(state, at(given.sink, row), numbers),
         numbers,
-        {Math<T>::constant(smoothing), Math<T>::constant(unsmoothed), Math<T>::constant(z_loss)}};
+        {Math<T>::constant(smoothing), Math<T>::constant(unsmoothed), Math<T>::constant(z_loss)},
+        at(is_plain ? nullptr : lines.kept, row, 1)};
   }
 
   /// Idle lanes do not count.
+  template <bool is_plain>
   static SOFTLIGHT_INLINE ops::Pick<Real> pick_at(const LossLines& lines, Index row) {
     const Real target = at(lines.targets, row, lines.recipe.soft ? 0 : -1);
-    const Real counted = target < T{0} ? Real{} : Math<T>::constant(1);
+    Real counted = target < T{0} ? Real{} : Math<T>::constant(1);
+    if constexpr (!is_plain) counted = at(lines.kept, row, 1) == T{0} ? Real{} : counted;
     return {at(lines.scores, row, __builtin_nan("")), at(lines.weights, row, 1),
             lane_numbers<T>() < static_cast<T>(lines.rows - row) ? counted : Real{}};
   }
@@ -167,8 +170,9 @@ class LossKernel {
         Loss loss = loss_at<is_plain, ops::Formula::loss>(lines, numbers, row);
         if (lines.lse != nullptr) store_line(lines.lse, row, loss.logsumexp());
         if (lines.entropy != nullptr) store_line(lines.entropy, row, loss.entropy());
-        if (lines.value != nullptr) store_line(lines.value, row, loss.value(pick_at(lines, row)));
-        if (lines.terms != nullptr) part = part + loss.terms(pick_at(lines, row), any);
+        if (lines.value != nullptr)
+          store_line(lines.value, row, loss.value(pick_at<is_plain>(lines, row)));
+        if (lines.terms != nullptr) part = part + loss.terms(pick_at<is_plain>(lines, row), any);
       }
       sums[0] += total(part.loss);
       sums[1] += total(part.weight);
@@ -187,7 +191,7 @@ class LossKernel {
                              at(lines.entropy, row, 0),
                              is_plain ? Real{} : grad_lse_at<T>(numbers, row)};
       auto [gradients, pick] = loss_at<is_plain, ops::Formula::loss_grad>(lines, numbers, row)
-                                   .gradients(by, pick_at(lines, row));
+                                   .gradients(by, pick_at<is_plain>(lines, row));
       const auto& [pivot, linear, extra, soft, even, fate] = gradients.factors;
       const auto put = [&](Block block, int line, Real values)
                            SOFTLIGHT_LAMBDA { store(line_of<T>(block, line) + row, values); };

@@ -68,9 +68,19 @@ struct Math {
     return exp2(is_f32<T> ? t * (rate * log2e) : (t * rate) * log2e);
   }
 
+  static SOFTLIGHT_INLINE Real fma(Real a, Real b, Real c) { return multiply_add(a, b, c); }
+  static SOFTLIGHT_INLINE Real abs(Real t) {
+    return bit_cast<Real>(bits(t) & ~bits(constant(-0.0)));
+  }
+
   static SOFTLIGHT_INLINE Real log1p(Real t) {
-    // 1 + t = m 2^k with m within a factor of sqrt(2) of 1, and log m = 2 atanh((m - 1) / (m + 1)).
     const Real sum = t + T{1};
+    return log(sum, (t - (sum - T{1})) / sum);
+  }
+
+  /// Of a normal number above 0, with a small `correction` added.
+  static SOFTLIGHT_INLINE Real log(Real sum, Real correction = Real{}) {
+    // sum = m 2^k with m within a factor of sqrt(2) of 1, and log m = 2 atanh((m - 1) / (m + 1)).
     const Bits one = bits(constant(1));
     const Bits k = (bits(sum) + (one - bits(constant(0.7071067811865476)))) >> fraction_bits;
     const auto m = bit_cast<Real>(bits(sum) + one - (k << fraction_bits));
@@ -81,8 +91,7 @@ struct Math {
     for (int power = is_f32<T> ? 9 : 21; power > 1; power -= 2) {
       series = (series + constant(2.0 / power)) * (s * s);
     }
-    const Real rounded_away = (t - (sum - T{1})) / sum;
-    const Real log_m = (s + s) + multiply_add(s, series, rounded_away);
+    const Real log_m = (s + s) + multiply_add(s, series, correction);
     return multiply_add(exponent, constant(0.6931471805599453), log_m);
   }
 

@@ -53,10 +53,10 @@ SOFTLIGHT_INLINE float quick_tanh(float value, float gain) {
 }
 
 /// Padding and excluded elements become values that add nothing to a row, so that the maths needs
-/// no tests.
-template <Plan plan, int count, bool stays, int sum>
+/// no tests. Of `rows` it takes only the gain and the softcap.
+template <Plan plan, int count, bool stays, int sum, class WithNumbers>
 SOFTLIGHT_INLINE void decode(Group<RealOf<plan>, count, stays, sum>& group,
-                             const RawPacks<plan, count>& raw, const Rows<plan>& rows) {
+                             const RawPacks<plan, count>& raw, const WithNumbers& rows) {
   using Real = RealOf<plan>;
   constexpr int lanes = plan.lanes();
   // No stored value times any gain is -inf, so scaled padding gets there by this addend.

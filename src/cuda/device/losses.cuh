@@ -24,6 +24,8 @@ class RowEnds {
         classes_[slot] = rows.template row_value<ops::classes>(lane_of(slot), Index{0});
       }
     }
+    SOFTLIGHT_UNROLL
+    for (int slot = 0; slot < slots; ++slot) kept_[slot] = rows.is_kept(lane_of(slot));
     if constexpr (is_backward) {
       const Real of_mean = upstream_of_mean();
       SOFTLIGHT_UNROLL
@@ -102,6 +104,8 @@ class RowEnds {
       const ops::Pick<Real> pick = pick_of(lane);
       const auto gradients = loss_of(states.lane[lane], lane).gradients(upstream_[lane], pick);
       if (first_block_ && Team<plan>::member() == 0) {
+        if constexpr (plan.has(ops::record) && plan.summarises())
+          store_record(lane, states.lane[lane], lane);
         store_if<ops::grad_sink>(lane, gradients.row.sink);
         store_if<ops::grad_temperature>(lane, gradients.row.temperature);
       }
@@ -156,7 +160,7 @@ class RowEnds {
     const Index given = classes_[slot];
     const bool in_range = static_cast<Unsigned>(given) < static_cast<Unsigned>(arguments.width);
     const Integer position = in_range ? static_cast<Integer>(given) : out_of_range;
-    const bool counts = given != arguments.picks.ignore_index && rows_.exists();
+    const bool counts = given != arguments.picks.ignore_index && rows_.exists() && kept_[slot];
     targets_[slot] = ptx::pin(counts ? position : ignored);
     if constexpr (plan.has(ops::target_weight)) {
       weights_[slot] = shared_value<ops::target_weight>(
@@ -178,13 +182,13 @@ class RowEnds {
     return 0;
   }
 
-  [[nodiscard]] SOFTLIGHT_INLINE ops::Pick<Real> pick_of([[maybe_unused]] int slot) const {
+  [[nodiscard]] SOFTLIGHT_INLINE ops::Pick<Real> pick_of(int slot) const {
     if constexpr (has_classes) {
       const Real weight = plan.has(ops::target_weight) && targets_[slot] >= 0 ? weights_[slot] : 1;
       const Real score = targets_[slot] == out_of_range ? 0 : scores_[slot];
       return {score, weight, targets_[slot] == ignored ? Real{0} : Real{1}};
     }
-    return {Math<Real>::nan(), 1, plan.recipe.soft ? 1 : 0};
+    return {Math<Real>::nan(), 1, plan.recipe.soft && kept_[slot] ? Real{1} : Real{0}};
   }
 
   [[nodiscard]] SOFTLIGHT_INLINE Loss loss_of(ops::State<Real> state, int slot) const {
@@ -199,7 +203,8 @@ class RowEnds {
       const Real sink = rows_.template row_value<ops::sink>(lane, rows_.extras().sink);
       whole = Loss::Plain::settle(state, sink, numbers);
     }
-    return {recipe, whole, numbers, numbers_of<Real>(rows_.arguments()).loss};
+    return {recipe, whole, numbers, numbers_of<Real>(rows_.arguments()).loss,
+            kept_[slot] ? Real{1} : Real{0}};
   }
 
   SOFTLIGHT_INLINE void store_record(int lane, ops::State<Real> state,
@@ -219,6 +224,7 @@ class RowEnds {
 
   const Rows<plan>& rows_;
   bool first_block_;
+  bool kept_[slots] = {};
   Index classes_[slots] = {};
   Integer targets_[slots] = {};  // their positions, or one of the two marks
   Real scores_[slots] = {};

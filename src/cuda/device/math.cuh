@@ -18,6 +18,11 @@ struct Math {
   static SOFTLIGHT_INLINE Real nan() { return ptx::float_from_bits(0x7fffffffU); }
   static SOFTLIGHT_INLINE Real max(Real left, Real right) { return ptx::max(left, right); }
   static SOFTLIGHT_INLINE Real log1p(Real value) { return ptx::log1p(value); }
+  static SOFTLIGHT_INLINE Real log(Real value) {
+    return ptx::log2(value) * constant(0.693147180559945309417);  // NOLINT(*-use-std-numbers)
+  }
+  static SOFTLIGHT_INLINE Real abs(Real value) { return ptx::abs(value); }
+  static SOFTLIGHT_INLINE Real fma(Real a, Real b, Real c) { return ptx::fma(a, b, c); }
   static SOFTLIGHT_INLINE Real reciprocal(Real value) { return ptx::reciprocal(value); }
 
   static SOFTLIGHT_INLINE Real exp(Real value, Real rate) {

@@ -7,7 +7,7 @@ namespace softlight::cuda {
 
 constexpr Plan with_one_lane(Plan plan) {
   plan.vector = 1;
-  plan.type[ops::classes] = Type::absent;
+  plan.type[ops::classes] = plan.type[ops::row_mask] = Type::absent;
   plan.recipe.ends_rows = true;  // only so that `skips_rows` is false: the score is always read
   return plan;
 }
@@ -94,7 +94,7 @@ class PickFactors {
             ops::PickFactor<Real>{kept, sum_of(element)}.applied_to(gradients[index]);
       }
     } else if constexpr (plan.has(ops::classes)) {
-      constexpr bool is_short = plan.recipe.stage == ops::Stage::whole;
+      constexpr bool is_short = plan.recipe.stage == ops::Stage::whole && !plan.has(ops::record);
       SOFTLIGHT_UNROLL
       for (int lane = 0; lane < lanes; ++lane) {
         const unsigned long long offset = finishes.lane[lane].target - position_;

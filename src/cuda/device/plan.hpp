@@ -69,9 +69,9 @@ struct Plan {
   bool by_lines = false;    // rows have two axes, and a step covers whole lines of the faster one
   bool overwrites = false;  // staged: `out` takes the place of `source` in shared memory
   unsigned char vector = 1;
-  unsigned char packs = 1;
-  unsigned char parked = 0;   // how many of the packs wait in shared memory, not in registers
-  unsigned char cluster = 1;  // blocks that share a row
+  short packs = 1;
+  short parked = 0;   // how many of the packs wait in shared memory, not in registers
+  short cluster = 1;  // blocks that share a row
   short across = 1;
   short repeats = 1;  // staged: rows that a team takes in turn
   short members = 1;
@@ -111,10 +111,11 @@ struct Plan {
   [[nodiscard]] constexpr bool summarises() const { return recipe.stage != ops::Stage::finish; }
   /// Whether a row may turn out not to be worth reading.
   [[nodiscard]] constexpr bool skips_rows() const {
-    if (!recipe.ends_rows) return recipe.formula == ops::Formula::loss_grad || has(ops::classes);
+    const bool has_marks = has(ops::classes) || has(ops::row_mask);
+    if (!recipe.ends_rows) return recipe.formula == ops::Formula::loss_grad || has_marks;
     // The logits' loads must then wait for the class, which does not pay for a short row.
     const bool alone = schedule == Schedule::resident || block_rows() == 1;
-    return has(ops::classes) && alone && (split || tile() * cluster >= 128);
+    return has_marks && alone && (split || tile() * cluster >= 128);
   }
   [[nodiscard]] constexpr bool reads_pick_factors() const {
     return has(ops::classes) && recipe.is_backward() && !recipe.ends_rows;

@@ -232,15 +232,19 @@ SOFTLIGHT_INLINE unsigned atomic_claim(SharedAddress address, unsigned word) {
   return old;
 }
 
-// Clusters. A mailbox is a barrier that opens once when the expected bytes have arrived.
+// Clusters. A mailbox is a barrier that ends a round when the expected bytes have arrived.
 
-SOFTLIGHT_INLINE void open_mailbox(SharedAddress mailbox, int expected_bytes) {
+SOFTLIGHT_INLINE void open_mailbox(SharedAddress mailbox) {
   asm volatile(
       "mbarrier.init.shared::cta.b64 [%0], 1;\n"
-      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;\n"
-      "fence.mbarrier_init.release.cluster;" ::"r"(mailbox),
-      "r"(expected_bytes)
+      "fence.mbarrier_init.release.cluster;" ::"r"(mailbox)
       : "memory");
+}
+
+/// One thread calls it in each round, before or after the mail comes.
+SOFTLIGHT_INLINE void expect_mail(SharedAddress mailbox, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(mailbox), "r"(bytes)
+               : "memory");
 }
 
 SOFTLIGHT_INLINE void close_mailbox(SharedAddress mailbox) {
@@ -275,15 +279,15 @@ SOFTLIGHT_INLINE void send(int rank, SharedAddress to, SharedAddress mailbox,
   }
 }
 
-SOFTLIGHT_INLINE void await_mailbox(SharedAddress mailbox) {
+SOFTLIGHT_INLINE void await_mailbox(SharedAddress mailbox, unsigned round = 0) {
   unsigned open = 0;
   while (open == 0) {
     asm volatile(
         "{ .reg .pred open;\n"
-        "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 open, [%1], 0;\n"
+        "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 open, [%1], %2;\n"
         "selp.u32 %0, 1, 0, open; }"
         : "=r"(open)
-        : "r"(mailbox)
+        : "r"(mailbox), "r"(round % 2)
         : "memory");
   }
 }
@@ -354,6 +358,12 @@ SOFTLIGHT_INLINE float exp2(float value) {
   return value;
 }
 
+/// Of a normal number: within 2^-22 from 1/2 to 2, and else within 2 ulp.
+SOFTLIGHT_INLINE float log2(float value) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
 /// Within 1 ulp.
 SOFTLIGHT_INLINE float reciprocal(float value) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
@@ -362,6 +372,9 @@ SOFTLIGHT_INLINE float reciprocal(float value) {
 
 SOFTLIGHT_INLINE double reciprocal(double value) { return __drcp_rn(value); }
 SOFTLIGHT_INLINE double exp(double value) { return ::exp(value); }
+SOFTLIGHT_INLINE double log2(double value) { return ::log2(value); }
+SOFTLIGHT_INLINE float abs(float value) { return ::fabsf(value); }
+SOFTLIGHT_INLINE double abs(double value) { return ::fabs(value); }
 SOFTLIGHT_INLINE float tanh(float value) { return ::tanhf(value); }
 SOFTLIGHT_INLINE double tanh(double value) { return ::tanh(value); }
 SOFTLIGHT_INLINE float log1p(float value) { return ::log1pf(value); }

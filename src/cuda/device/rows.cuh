@@ -47,12 +47,20 @@ class Rows : public GlobalAccess<plan> {
     if constexpr (plan.skips_rows()) {
       are_read_ = false;
       SOFTLIGHT_UNROLL
-      for (int lane = 0; lane < lanes; ++lane) are_read_ = are_read_ || is_wanted(lane);
+      for (int lane = 0; lane < lanes; ++lane) {
+        const bool kept = is_kept(lane);
+        are_read_ = are_read_ || (is_wanted(lane) && kept);
+      }
     }
   }
 
   /// False if a loss has no use for any of these rows.
   [[nodiscard]] SOFTLIGHT_INLINE bool are_read() const { return are_read_; }
+
+  /// By `row_mask`.
+  [[nodiscard]] SOFTLIGHT_INLINE bool is_kept(int lane) const {
+    return this->template row_value<ops::row_mask>(lane, 1U) != 0;
+  }
 
   /// The position in this shard of a row's pick. It may be any number.
   [[nodiscard]] SOFTLIGHT_INLINE unsigned long long pick_position(int lane, Index pick) const {

@@ -149,7 +149,10 @@ class Team {
   }
 
   static SOFTLIGHT_INLINE void open_mailbox() {
-    if (thread() == 0) ptx::open_mailbox(mailbox(), cluster * team_bytes);
+    if (thread() == 0) {
+      ptx::open_mailbox(mailbox());
+      ptx::expect_mail(mailbox(), cluster * team_bytes);
+    }
     ptx::arrive_at_cluster();
   }
 

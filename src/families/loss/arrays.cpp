@@ -28,8 +28,10 @@ void LossCall::place_inputs(ProblemBuilder& builder, const LossArrays& arrays,
                             const LossOptions& options) {
   rows_.class_count = builder.row_length();
   builder.add_scores(options.scores);
+  builder.add(ops::row_mask, "row_mask", options.row_mask, Fit::per_row_broadcast, boolean_type);
   for (const auto& [array, operand] :
-       {std::pair{LossRows::temperature, ops::temperature}, std::pair{LossRows::sink, ops::sink}}) {
+       {std::pair{LossRows::temperature, ops::temperature}, std::pair{LossRows::sink, ops::sink},
+        std::pair{LossRows::row_mask, ops::row_mask}}) {
     const CheckedView* view = builder.view_of(operand);
     if (view != nullptr) set(array, *view, builder.strides_of(*view, Fit::per_row_broadcast));
   }
@@ -45,8 +47,8 @@ void LossCall::place_inputs(ProblemBuilder& builder, const LossArrays& arrays,
                                                        : picked_strides(builder, view);
     builder.place(ops::classes, view, set(LossRows::classes, view, strides));
     pass_.picks.stride = strides[record_.axis];
-    const bool reads_all = backward_ ? arrays.grad_entropy || options.scores.grad_lse
-                                     : options.entropy || options.scores.lse;
+    const bool reads_all = options.scores.lse || options.scores.grad_lse ||
+                           (backward_ ? arrays.grad_entropy.has_value() : options.entropy);
     pass_.picks.skips_ignored = !reads_all && options.scores.empty != Empty::nan;
     if (options.weight && record_.ends_rows) {
       const ops::RowArray& weight = rows_.class_weight;
@@ -98,10 +100,27 @@ void LossCall::place_forward(ProblemBuilder& builder, const LossArrays& arrays,
     reserve(&LossRows::partials, DType::f64, record_.state_size);
   }
   place_records(builder, nullptr);
-  if (runs_rows_ && is_summed && count_groups(rows_.rows) > 1) {
-    const std::int64_t numbers = ops::LossTerms<double>::count * count_groups(rows_.rows);
-    reserve(&LossRows::group_sums, DType::f64, numbers);
-  }
+  if (runs_rows_) reserve_group_sums();
+}
+
+void LossCall::reserve_group_sums() {
+  const std::int64_t groups = count_groups(rows_.rows);
+  if (rows_.total.kind == ops::LossTotal::Kind::none || groups == 1) return;
+  reserve(&LossRows::group_sums, DType::f64, ops::LossTerms<double>::count * groups);
+}
+
+/// The pass leaves records as it goes, and the per-row step makes the results of those.
+void LossCall::place_both_ways(ProblemBuilder& builder, const LossArrays& arrays,
+                               const Options& options) {
+  place_per_row(builder, LossRows::value, ops::row_loss, "grad", arrays.grad);
+  place_per_row(builder, LossRows::lse, ops::grad_lse, "grad_lse", options.grad_lse);
+  rows_.arrays[LossRows::value] = rows_.arrays[LossRows::lse] = {};
+  rows_.recipe.formula = ops::Formula::loss;
+  place_value(builder, "out", arrays.out);
+  place_per_row(builder, LossRows::lse, ops::lse, "lse", options.lse);
+  reserve(&LossRows::partials, DType::f64, record_.state_size);
+  place_records(builder, nullptr);
+  reserve_group_sums();
 }
 
 void LossCall::place_backward(ProblemBuilder& builder, const LossArrays& arrays,
@@ -114,6 +133,19 @@ void LossCall::place_backward(ProblemBuilder& builder, const LossArrays& arrays,
     throw Error(ErrorKind::type, "dx or grad_bias has dtype f64; that needs an input of f64");
   }
 
+  if (goes_both_ways_) {
+    place_both_ways(builder, arrays, options);
+  } else {
+    place_upstream(builder, arrays, options);
+  }
+  place_sum(builder, "grad_sink", options.grad_sink, ops::grad_sink, ops::sink,
+            &LossRows::sink_terms);
+  place_sum(builder, "grad_temperature", options.grad_temperature, ops::grad_temperature,
+            ops::temperature, &LossRows::temperature_terms);
+}
+
+void LossCall::place_upstream(ProblemBuilder& builder, const LossArrays& arrays,
+                              const Options& options) {
   place_value(builder, "grad", arrays.grad);
   place_per_row(builder, LossRows::entropy, ops::row_entropy, "grad_entropy", arrays.grad_entropy);
   place_per_row(builder, LossRows::lse, ops::grad_lse, "grad_lse", options.grad_lse);
@@ -125,13 +157,10 @@ void LossCall::place_backward(ProblemBuilder& builder, const LossArrays& arrays,
     if (!record_.is_recomputed) place_records(builder, rows_.partials.data);
   } else {
     const std::int64_t factors = ops::pick_factor_place(record_.picks);
-    reserve(&LossRows::factors, real, count_numbers(shape_, record_.axis, factors));
-    builder.place(ops::record, {.dtype = real, .present = true}, builder.record_strides(factors));
+    reserve(&LossRows::factors, pass_.real, count_numbers(shape_, record_.axis, factors));
+    builder.place(ops::record, {.dtype = pass_.real, .present = true},
+                  builder.record_strides(factors));
   }
-  place_sum(builder, "grad_sink", options.grad_sink, ops::grad_sink, ops::sink,
-            &LossRows::sink_terms);
-  place_sum(builder, "grad_temperature", options.grad_temperature, ops::grad_temperature,
-            ops::temperature, &LossRows::temperature_terms);
 }
 
 ops::RowArray LossCall::place_state(ProblemBuilder& builder, const View& state) {
@@ -157,13 +186,14 @@ void LossCall::place_value(ProblemBuilder& builder, const char* name,
   if (rows_.recipe.cross_entropy && !is_summed) {
     return place_per_row(builder, LossRows::value, ops::row_loss, name, given);
   }
-  const CheckedView& view = builder.keep(name, *given, !backward_);
+  constexpr bool is_result = !std::is_const_v<Void>;
+  const CheckedView& view = builder.keep(name, *given, is_result);
   if (!is_summed) {
     check_same_shape(view, *builder.view_of(ops::classes));
   } else if (!view.shape.empty()) {
     refuse(name, "has shape " + to_string(view.shape) + "; a mean or a sum needs ()");
   }
-  if (is_summed && !backward_) {
+  if (is_summed && is_result) {
     rows_.total.out = row_array(view.data, view.dtype);
     return;
   }
@@ -176,10 +206,12 @@ template <class Void>
 void LossCall::place_per_row(ProblemBuilder& builder, Array array, ops::Operand operand,
                              const char* name, const std::optional<BasicView<Void>>& given) {
   if (!given) return;
-  const CheckedView& view = builder.keep(name, *given, !backward_);
+  constexpr bool is_result = !std::is_const_v<Void>;
+  const CheckedView& view = builder.keep(name, *given, is_result);
   const Strides strides =
-      set(array, view, builder.strides_of(view, backward_ ? Fit::per_row_broadcast : Fit::per_row));
-  if (record_.ends_rows) place_beside(builder, operand, view, strides);
+      set(array, view, builder.strides_of(view, is_result ? Fit::per_row : Fit::per_row_broadcast));
+  if (record_.ends_rows && !(is_result && goes_both_ways_))
+    place_beside(builder, operand, view, strides);
 }
 
 void LossCall::place_sum(ProblemBuilder& builder, const char* name,

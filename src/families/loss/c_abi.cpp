@@ -8,8 +8,9 @@ namespace softlight::c_abi {
 namespace {
 
 Loss to_loss(sl_loss loss) {
-  if (!is_up_to(loss, Loss::log_probs_backward)) {
-    refuse(ErrorKind::value, "loss", loss, "SL_CROSS_ENTROPY to SL_LOG_PROBS_BACKWARD are allowed");
+  if (!is_up_to(loss, Loss::cross_entropy_with_gradient)) {
+    refuse(ErrorKind::value, "loss", loss,
+           "SL_CROSS_ENTROPY to SL_CROSS_ENTROPY_WITH_GRADIENT are allowed");
   }
   return static_cast<Loss>(loss);
 }
@@ -31,19 +32,15 @@ LossArrays to_loss_arrays(const sl_loss_arrays* given) {
 LossOptions to_loss_options(const sl_loss_options* given) {
   const sl_loss_options options =
       read_sized(given, SL_LOSS_OPTIONS_INIT, "options", "SL_LOSS_OPTIONS_INIT");
-  if (!is_up_to(options.reduction, Reduction::none)) {
-    refuse(ErrorKind::value, "options->reduction", options.reduction,
-           "SL_REDUCTION_MEAN, SL_REDUCTION_SUM and SL_REDUCTION_NONE are allowed");
-  }
-  return {
-      .scores = to_options(options.scores),
-      .ignore_index = options.ignore_index,
-      .weight = optional_view(options.weight, "weight"),
-      .reduction = static_cast<Reduction>(options.reduction),
-      .label_smoothing = options.label_smoothing,
-      .z_loss = options.z_loss,
-      .entropy = options.entropy != 0,
-      .shard = options.shard == nullptr ? std::nullopt : std::optional(to_shard(options.shard))};
+  return {.scores = to_options(options.scores),
+          .ignore_index = options.ignore_index,
+          .weight = optional_view(options.weight, "weight"),
+          .reduction = to_reduction(options.reduction),
+          .label_smoothing = options.label_smoothing,
+          .z_loss = options.z_loss,
+          .entropy = options.entropy != 0,
+          .shard = options.shard == nullptr ? std::nullopt : std::optional(to_shard(options.shard)),
+          .row_mask = optional_view(options.row_mask, "row_mask")};
 }
 
 sl_status forward(sl_loss loss, const sl_view* logits, const sl_view* target, const sl_view* out,
@@ -87,6 +84,22 @@ sl_status sl_cross_entropy_backward(const sl_view* grad, const sl_view* logits,
                                     const sl_loss_options* options, const sl_context* context) {
   return c_abi::backward(SL_CROSS_ENTROPY_BACKWARD, grad, logits, target, state, dx, options,
                          context);
+}
+
+sl_status sl_cross_entropy_with_gradient(const sl_view* grad, const sl_view* logits,
+                                         const sl_view* target, const sl_view* out,
+                                         const sl_view* dx, const sl_loss_options* options,
+                                         const sl_context* context) {
+  sl_loss_arrays arrays = SL_LOSS_ARRAYS_INIT;
+  arrays.logits = logits;
+  arrays.target = target;
+  arrays.out = out;
+  arrays.grad = grad;
+  arrays.dx = dx;
+  sl_loss_options per_row = SL_LOSS_OPTIONS_INIT;
+  per_row.reduction = SL_REDUCTION_NONE;
+  return sl_run_loss(SL_CROSS_ENTROPY_WITH_GRADIENT, &arrays,
+                     options == nullptr ? &per_row : options, context);
 }
 
 sl_status sl_log_probs(const sl_view* logits, const sl_view* index, const sl_view* out,

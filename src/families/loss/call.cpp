@@ -28,7 +28,8 @@ LossCall::LossCall(Loss loss, const LossArrays& arrays, const LossOptions& optio
     : record_(loss, arrays, options),
       shape_(arrays.logits.value().shape),
       backward_(is_backward(loss)),
-      runs_rows_(!record_.ends_rows) {
+      goes_both_ways_(loss == Loss::cross_entropy_with_gradient),
+      runs_rows_(!record_.ends_rows || goes_both_ways_) {
   check_combination(loss, arrays, options);
   const Options& scores = options.scores;
   pass_.recipe.formula = ops::Formula::loss;
@@ -70,8 +71,8 @@ LossCall::LossCall(Loss loss, const LossArrays& arrays, const LossOptions& optio
   if (record_.ends_rows) {
     recipe.ends_rows = true;
     if (!pass_.has(ops::record)) recipe.weighs_scores = pass_.has(ops::grad_temperature);
-    if (backward_)
-      enter_stage(pass_, pass_.has(ops::record) ? ops::Stage::finish : ops::Stage::whole);
+    const bool reads_record = pass_.has(ops::record) && !goes_both_ways_;
+    if (backward_) enter_stage(pass_, reads_record ? ops::Stage::finish : ops::Stage::whole);
   } else {
     remove(pass_, ops::sink);
     pass_.extras.sink = -std::numeric_limits<double>::infinity();

@@ -3,6 +3,9 @@
 // Most are one pass over the logits, which ends each row itself. Shards and several picks a row
 // need a per-row step too. Forward, the pass then leaves a record for each row, and the step makes
 // the results of it. Backward, the step works out factors, and the pass applies them.
+//
+// A call that goes both ways is a backward pass that sums its rows itself, and then the forward
+// step.
 #pragma once
 
 #include <optional>
@@ -34,21 +37,23 @@ class LossCall {
     char* memory = static_cast<char*>(scratch);
     ops::LossRows rows = rows_;
     for (const auto& [array, offset] : reserved_) (rows.*array).data = memory + offset;
+    const bool starts_with_rows = backward_ && !goes_both_ways_;
     const auto run_pass = [&](Problem pass) {
-      if (!record_.ends_rows) {
-        set_address(pass.buffers[ops::record], backward_ ? rows.factors.data : rows.partials.data);
+      if (!record_.ends_rows || goes_both_ways_) {
+        set_address(pass.buffers[ops::record],
+                    starts_with_rows ? rows.factors.data : rows.partials.data);
       }
       if (pass.has(ops::reduction) && !backward_) return run(SummingPass{pass, rows.total});
       run(pass);
     };
 
-    if (backward_ && runs_rows_) run(rows);
+    if (starts_with_rows && runs_rows_) run(rows);
     if (summed_) {
       summed_->for_each_step(memory + summed_terms_, run_pass);
     } else if (runs_pass_ && pass_.rows > 0) {
       run_pass(pass_);
     }
-    if (!backward_ && runs_rows_) run(rows);
+    if (!starts_with_rows && runs_rows_) run(rows);
     for (Sum sum : sums_) {
       set_address(sum.problem.buffers[ops::source], (rows.*sum.terms).data);
       run(sum.problem);
@@ -71,6 +76,9 @@ class LossCall {
   void place_class_weight(ProblemBuilder& builder, const ConstView& weight);
   void place_forward(ProblemBuilder& builder, const LossArrays& arrays, const LossOptions& options);
   void place_backward(ProblemBuilder& builder, const LossArrays& arrays, const Options& options);
+  void place_upstream(ProblemBuilder& builder, const LossArrays& arrays, const Options& options);
+  void place_both_ways(ProblemBuilder& builder, const LossArrays& arrays, const Options& options);
+  void reserve_group_sums();
   ops::RowArray place_state(ProblemBuilder& builder, const View& state);
   void place_records(ProblemBuilder& builder, void* records);
   template <class Void>
@@ -91,6 +99,7 @@ class LossCall {
   LossRecord record_;
   Dims shape_;
   bool backward_;
+  bool goes_both_ways_;
   Problem pass_;
   std::optional<SummedGradients> summed_;  // if so, its steps stand for `pass_`
   ops::LossRows rows_;

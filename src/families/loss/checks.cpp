@@ -1,7 +1,6 @@
 #include "families/loss/checks.hpp"
 
 #include <array>
-#include <bit>
 #include <cmath>
 
 #include "core/operation.hpp"
@@ -13,9 +12,9 @@ namespace {
 
 const char* name_of(Loss loss) {
   constexpr std::array names{"cross_entropy", "log_probs", "cross_entropy_backward",
-                             "log_probs_backward"};
+                             "log_probs_backward", "cross_entropy_with_gradient"};
   const auto index = static_cast<std::size_t>(loss);
-  if (index >= names.size()) refuse("loss", "is " + std::to_string(index) + "; 0 to 3 are allowed");
+  if (index >= names.size()) refuse("loss", "is " + std::to_string(index) + "; 0 to 4 are allowed");
   return names[index];
 }
 
@@ -27,10 +26,7 @@ void check_numbers(const LossOptions& options) {
   if (!std::isfinite(options.z_loss)) {
     refuse("z_loss", "is " + to_string(options.z_loss) + "; it must be finite");
   }
-  if (options.reduction > Reduction::none) {
-    refuse("reduction", "is " + std::to_string(static_cast<int>(options.reduction)) +
-                            "; mean, sum and none are allowed");
-  }
+  check_reduction(options.reduction);
 }
 
 }  // namespace
@@ -64,8 +60,16 @@ void check_combination(Loss loss, const LossArrays& arrays, const LossOptions& o
             "takes no grad, grad_entropy, grad_lse or dx");
     return;
   }
-  require(arrays.state && arrays.dx, "needs state and dx");
-  require(!arrays.out && !arrays.entropy && !scores.lse, "takes no out, entropy or lse");
+  if (loss == Loss::cross_entropy_with_gradient) {
+    require(arrays.grad && arrays.out && arrays.dx, "needs grad, out and dx");
+    require(!arrays.state && !options.shard, "takes no state and no shard");
+    require(options.reduction != Reduction::mean,
+            "takes no mean, whose denominator it learns too late; ask for a sum or no reduction, "
+            "and divide grad by the denominator");
+  } else {
+    require(arrays.state && arrays.dx, "needs state and dx");
+    require(!arrays.out && !arrays.entropy && !scores.lse, "takes no out, entropy or lse");
+  }
   require(arrays.target || !arrays.grad, "takes no grad without a target");
   require((scores.bias[0] || !scores.grad_bias[0]) && (scores.bias[1] || !scores.grad_bias[1]),
           "needs the bias for its grad_bias");
@@ -78,12 +82,7 @@ LossRecord::LossRecord(Loss loss, const LossArrays& arrays, const LossOptions& o
   if (!arrays.logits) refuse(name, "needs logits");
   if (!arrays.target && is_cross_entropy(loss)) refuse(name, "needs a target");
   const Dims& shape = arrays.logits->shape;
-  const AxisSet axes = resolve_axes(options.scores.dim, shape.size());
-  if (axes.count() != 1) {
-    refuse("dim", "names " + std::to_string(axes.count()) + " axes of logits of shape " +
-                      to_string(shape) + "; the classes need one");
-  }
-  axis = std::countr_zero(axes.to_ulong());
+  axis = class_axis("logits", shape, options.scores.dim);
 
   recipe = {.formula = ops::Formula::loss,
             .greedy = !is_cross_entropy(loss) &&
@@ -104,7 +103,8 @@ LossRecord::LossRecord(Loss loss, const LossArrays& arrays, const LossOptions& o
   rows = count_numbers(shape, axis, 1);
   const bool is_mean = is_cross_entropy(loss) && options.reduction == Reduction::mean;
   state_size = count_numbers(shape, axis, size) + (is_mean ? 1 : 0);
-  ends_rows = !options.shard && rows > 0 && (picks == 1 || !arrays.target || recipe.soft);
+  ends_rows = (!options.shard && rows > 0 && (picks == 1 || !arrays.target || recipe.soft)) ||
+              loss == Loss::cross_entropy_with_gradient;
   // A graph sizes the state of an index with an axis for the picks before it knows their number.
   const bool has_pick_axis =
       !is_cross_entropy(loss) && arrays.target && arrays.target->shape.size() == shape.size();

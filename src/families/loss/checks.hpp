@@ -8,7 +8,7 @@ namespace softlight {
 
 constexpr bool is_backward(Loss loss) { return loss >= Loss::cross_entropy_backward; }
 constexpr bool is_cross_entropy(Loss loss) {
-  return loss == Loss::cross_entropy || loss == Loss::cross_entropy_backward;
+  return loss != Loss::log_probs && loss != Loss::log_probs_backward;
 }
 
 void check_combination(Loss loss, const LossArrays& arrays, const LossOptions& options);

@@ -6,9 +6,8 @@
 namespace softlight {
 namespace {
 
-/// In the order of Loss, and of Reduction.
+/// In the order of Loss.
 constexpr std::array<std::string_view, 2> operations{"cross_entropy", "log_probs"};
-constexpr std::array<std::string_view, 3> reductions{"mean", "sum", "none"};
 
 constexpr auto arrays =
     joined(std::to_array<ArrayField>(
@@ -18,6 +17,7 @@ constexpr auto arrays =
                {"target", Role::input, Holds::target, Extent::whole, Gradient::by_front_end},
                {"index", Role::input, Holds::integers, Extent::whole},
                {"weight", Role::input, Holds::floats, Extent::shared, Gradient::refused},
+               {"row_mask", Role::input, Holds::booleans, Extent::rows},
                {"loss", Role::result, Holds::values, Extent::whole, Gradient::yes},
                {"entropy", Role::result, Holds::values, Extent::whole, Gradient::yes},
                {"lse", Role::result, Holds::values, Extent::whole, Gradient::yes},
@@ -30,7 +30,7 @@ constexpr auto options =
            std::to_array<OptionField>({
                {"operation", Kind::choice, 0, operations},
                {"ignore_index", Kind::integer, -100},
-               {"reduction", Kind::choice, 0, reductions},
+               {"reduction", Kind::choice, 0, reduction_choices},
                {"label_smoothing", Kind::number, 0},
                {"z_loss", Kind::number, 0},
                {"return_entropy", Kind::flag, 0, {}, "entropy"},
@@ -39,6 +39,8 @@ constexpr auto options =
                {"row_major_gradient", Kind::flag, 0},  // as ATen's is
                // A graph that serves any number of classes needs the largest state.
                {"any_width", Kind::flag, 0},
+               // A backward call of cross-entropy then needs no state, and also writes the loss.
+               {"with_loss", Kind::flag, 0},
            }));
 
 consteval int array(std::string_view name) { return place_of(arrays, name); }
@@ -50,6 +52,7 @@ struct Arguments {
       : loss(static_cast<Loss>(call.settings.integer(option("operation")) +
                                (call.backward ? operations.size() : 0))) {
     const Settings& given = call.settings;
+    if (call.backward && given.flag(option("with_loss"))) loss = Loss::cross_entropy_with_gradient;
     read_scores(call, options.scores);
     options.ignore_index = given.integer(option("ignore_index"));
     options.reduction = static_cast<Reduction>(given.integer(option("reduction")));
@@ -64,6 +67,7 @@ struct Arguments {
     views.copy(array("target"), arrays.target);
     views.copy(array("index"), arrays.target);
     views.copy(array("weight"), options.weight);
+    views.copy(array("row_mask"), options.row_mask);
     views.copy(array("loss"), arrays.out);
     views.copy(array("entropy"), arrays.entropy);
     views.copy(array("lse"), options.scores.lse);
@@ -98,7 +102,11 @@ Outputs outputs(const FamilyCall& call) {
   Outputs all;
   const int logits = call.source();
   const DType dtype = call.arrays[logits].dtype;
+  const auto add = [&](int slot, int like, AxisSet without) {
+    all.add({slot, dtype == DType::f64 ? dtype : DType::f32, like, without, false, true});
+  };
   if (call.backward) {
+    if (call.settings.flag(option("with_loss"))) add(array("loss"), logits, call.row_axes());
     const bool row_major = call.settings.flag(option("row_major_gradient"));
     all.add({.slot = gradient_of(logits), .dtype = dtype, .row_major = row_major});
     call.add_gradients(all);
@@ -108,9 +116,6 @@ Outputs outputs(const FamilyCall& call) {
   const bool has_target = is_cross_entropy(given.loss);
   if (has_target) check_cross_entropy(call);
   const LossRecord record(given.loss, given.arrays, given.options);
-  const auto add = [&](int slot, int like, AxisSet without) {
-    all.add({slot, dtype == DType::f64 ? dtype : DType::f32, like, without, false, true});
-  };
   const AxisSet classes = AxisSet().set(record.axis);
   if (has_target) {
     add(array("loss"), logits, given.options.reduction == Reduction::none ? classes : ~AxisSet());

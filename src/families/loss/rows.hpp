@@ -29,10 +29,6 @@ inline std::string to_string(const ops::LossRows& job) {
          std::to_string(job.rows) + " rows";
 }
 
-inline std::string describe_total(std::int64_t groups) {
-  return "cross_entropy, total of " + std::to_string(groups) + " groups";
-}
-
 namespace cpu {
 
 struct InstructionSet;

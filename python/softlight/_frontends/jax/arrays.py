@@ -14,6 +14,8 @@ def _operand(value: Any, name: str, holds: str, _like: Any) -> Any:
     """As in JAX's own calls, NumPy arrays and numbers may stand beside JAX arrays."""
     if holds == "seed":
         return _seed(value)
+    if isinstance(value, jax.core.ShapedArray):  # it stands for a Projection
+        return value
     if not isinstance(value, jax.Array):
         array = on_host.operand(value, name, holds)
         return jnp.asarray(_narrowed(array) if array.dtype.kind == "i" else array)

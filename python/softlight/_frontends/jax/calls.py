@@ -6,9 +6,10 @@ from typing import Any, NoReturn
 import jax
 import jax.numpy as jnp
 
+from softlight._frontends import projection
 from softlight._frontends.binding import bind
 from softlight._frontends.call import Call, returned
-from softlight._frontends.jax import derivatives, ffi, rules
+from softlight._frontends.jax import derivatives, ffi, projected, rules
 from softlight._frontends.jax.arrays import library, seed_words
 from softlight._frontends.signature import Signature
 from softlight._frontends.tables import Family
@@ -17,7 +18,14 @@ from softlight._frontends.tables import Family
 def call(signature: Signature, given: dict[str, Any]) -> Any:
     if given.get("groups") is not None:
         raise TypeError("index is a PreparedIndex; with JAX values it must be an array")
-    bound = bind(library, signature, given, signature.binder.options(given))
+    sides = {
+        name: projected.checked(each)
+        for name, each in projection.projections(signature, given).items()
+    }
+    stand_ins = {name: projected.stand_in(each) for name, each in sides.items()}
+    bound = bind(library, signature, given | stand_ins, signature.binder.options(given))
+    if sides:
+        return returned(projected.run(bound, sides))
     options, arrays = dict(bound.options), bound.arrays
     if "philox" in options:  # as an array, so that a new seed does not have XLA compile again
         arrays["seed"] = seed_words(options.pop("philox"))

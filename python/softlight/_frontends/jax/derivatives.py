@@ -30,9 +30,7 @@ def _with_tangents(call: Call, primals: Any, tangents: Any) -> tuple[list[Any], 
         for name, tangent in tangents[0].items()
         if not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0
     }
-    for name in moving:
-        if fields[name].gradient == "refused":
-            raise ValueError(f"{name} has no gradient; give jax.lax.stop_gradient({name})")
+    rules.check_moving(call.family, moving)
     forward = call._replace(arrays=arrays, wanted=tuple(moving))
     outputs = ffi.run(forward)
     results = {name: each for name, each in outputs.items() if fields[name].role == "result"}

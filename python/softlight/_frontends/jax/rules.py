@@ -1,6 +1,6 @@
 """What the tables leave to JAX's own operations: a loss's reduction, a soft target's gradient."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import jax
@@ -10,12 +10,21 @@ import numpy as np
 from softlight._frontends.call import Call, log_softmax_of
 from softlight._frontends.jax import ffi
 from softlight._frontends.numpy import TYPE_NAMES
+from softlight._frontends.tables import Family
 
 _Run: TypeAlias = Callable[[Call], list[Any]]
 
 
 def forward(call: Call, run: _Run) -> list[Any]:
-    return _FORWARD[call.family.name](call, run) if call.family.name in _FORWARD else run(call)
+    return _reduced(call, run) if call.reduces() else run(call)
+
+
+def check_moving(family: Family, names: Iterable[str]) -> None:
+    """Refuses an input that has a tangent and no gradient."""
+    for name in names:
+        if family.arrays[name].gradient == "refused":
+            own = name.removeprefix("row_").removeprefix("second_")
+            raise ValueError(f"{own} has no gradient; give jax.lax.stop_gradient({own})")
 
 
 def gradients(call: Call) -> dict[str, Any]:
@@ -24,10 +33,8 @@ def gradients(call: Call) -> dict[str, Any]:
     return {name: _GRADIENTS[call.family.name, name](call) for name in own}
 
 
-def _loss(call: Call, run: _Run) -> list[Any]:
+def _reduced(call: Call, run: _Run) -> list[Any]:
     """The handler gives a loss for each row and XLA reduces them, so a vmap is still one call."""
-    if "target" not in call.arrays or call.option("reduction") == "none":
-        return run(call)
     losses, *others = run(call.with_options(reduction="none"))
     total = losses.sum()
     if call.option("reduction") == "mean":
@@ -40,11 +47,13 @@ def _loss(call: Call, run: _Run) -> list[Any]:
 
 
 def _denominator(call: Call, losses: Any) -> Any:
-    target, weight = call.arrays["target"], call.arrays.get("weight")
+    target, weight = call.arrays.get("target", losses), call.arrays.get("weight")
     limits = np.iinfo(target.dtype) if jnp.issubdtype(target.dtype, jnp.integer) else None
     counted = jnp.ones(losses.shape, bool)
     if limits and limits.min <= call.option("ignore_index") <= limits.max:
         counted = (target != call.option("ignore_index")).reshape(losses.shape)
+    if "row_mask" in call.arrays:
+        counted &= _kept_rows(call, losses.ndim)
     if limits is None or weight is None or weight.size == 0:
         return counted.sum().astype(losses.dtype)
     classes = target.reshape(losses.shape)
@@ -53,6 +62,12 @@ def _denominator(call: Call, losses: Any) -> Any:
         mode="clip", out_sharding=sharding if any(sharding.spec) else None
     )
     return jnp.where(counted, shares, 0).sum(dtype=losses.dtype)
+
+
+def _kept_rows(call: Call, rank: int) -> Any:
+    """`row_mask`, with the `rank` of a result that has a value for each row."""
+    kept = call.arrays["row_mask"]
+    return kept.squeeze(call.option("dim")) if kept.ndim > rank else kept
 
 
 def _soft_target_gradient(call: Call) -> Any:
@@ -67,8 +82,10 @@ def _soft_target_gradient(call: Call) -> Any:
         along = [-1 if at == axis else 1 for at in range(logs.ndim)]
         factor = factor * weight.astype(factor.dtype).reshape(along)
     gradient = jnp.where(logs == -jnp.inf, 0, logs) * factor
+    if "row_mask" in call.arrays:
+        kept = jnp.broadcast_to(_kept_rows(call, grad.ndim), grad.shape)
+        gradient = jnp.where(jnp.expand_dims(kept, axis), gradient, 0)
     return gradient.astype(call.arrays["target"].dtype)
 
 
-_FORWARD = {"loss": _loss}
 _GRADIENTS = {("loss", "target"): _soft_target_gradient}

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from softlight._frontends import patterns
+from softlight._frontends import patterns, projection
 from softlight._frontends.binding import bind
 from softlight._frontends.call import Call, returned
 from softlight._frontends.signature import Signature
-from softlight._frontends.torch import autograd, operators, private, sparse
+from softlight._frontends.torch import autograd, operators, private, projected, sparse
 from softlight._frontends.torch.autograd import eager
 from softlight._frontends.torch.rules import RULES
 from softlight._frontends.torch.symbols import describe_traced, parse_options
@@ -34,10 +34,14 @@ __all__ = ["PLAIN_TYPES", "call", "eager", "prepare_index"]
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 operators.define_all()
+projected.define_operators()
 
 
 def call(signature: Signature, given: dict[str, Any]) -> Any:
     options = parse_options(signature, given)
+    if sides := projection.projections(signature, given):
+        stand_ins = {name: projected.stand_in(each) for name, each in sides.items()}
+        return returned(projected.run(bound_call(signature, given | stand_ins, options), sides))
     for name in ("x", "y", "undropped") if signature.family.name == "dense" else ():
         # Jagged tensors are among these.
         if (
@@ -57,8 +61,9 @@ def bound_call(signature: Signature, given: dict[str, Any], options: dict[str, A
     bound = bind(library, signature, given, options)
     for name, tensor in bound.arrays.items():
         if bound.family.arrays[name].gradient == "refused" and records(tensor):
+            own = name.removeprefix("row_").removeprefix("second_")
             raise ValueError(
-                f"{name} requires grad, but a loss gives it none; give {name}.detach()"
+                f"{own} requires grad, but this call gives it none; give {own}.detach()"
             )
     if signature.backward:
         return bound

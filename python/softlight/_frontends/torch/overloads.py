@@ -25,9 +25,9 @@ def packet_of(family: Family, backward: bool) -> Any:
 
 
 def call_operator(call: Call, needs_python: bool = False) -> list[torch.Tensor]:
-    packed, packet = pack(call, _is_constant), packet_of(call.family, call.backward)
+    packed, packet = pack(call, is_constant), packet_of(call.family, call.backward)
     # The stable ABI has no symbolic float, such as a scale that follows a dynamic size.
-    in_python = needs_python or not all(_is_constant(number) for number in packed.numbers)
+    in_python = needs_python or not all(is_constant(number) for number in packed.numbers)
     op = packet.packed_python if in_python else packet.packed
     if not (in_python or torch.compiler.is_dynamo_compiling()) and private.is_below_autograd():
         op = packet.packed_kernel if private.in_torch_compile() else op
@@ -35,7 +35,7 @@ def call_operator(call: Call, needs_python: bool = False) -> list[torch.Tensor]:
     return results
 
 
-def _is_constant(number: Any) -> bool:
+def is_constant(number: Any) -> bool:
     if not torch.compiler.is_dynamo_compiling():
         return not isinstance(number, (torch.SymFloat, torch.SymInt))
     from torch.fx.experimental.symbolic_shapes import has_static_value

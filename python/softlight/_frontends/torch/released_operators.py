@@ -130,8 +130,7 @@ def shown(call: Call) -> list[Tensor] | None:
     tensor subclasses see what they may name. None if there are none, or if no schema can spell it.
     """
     family, defaults = call.family, call.family.defaults
-    reduces = "target" in call.arrays and call.option("reduction") != "none"
-    if reduces or not _watchers(call):
+    if call.reduces() or family.name not in _SCHEMAS or not _watchers(call):
         return None
     op, given = packet_of(family, call.backward).default, defaults | call.options | call.arrays
     names = _table_names(family.name, given.get("operation"), "y" in given)

@@ -84,7 +84,7 @@ class ManyPicks : HostRow {
     const bool narrow = job_.arrays[LossRows::classes].type == ops::Stored::i32;
     (narrow ? kernels_.loss.load_i32_targets : kernels_.loss.load_i64_targets)(
         picks_of(LossRows::classes, first), job_.picks.ignore_index, targets_.data());
-    std::fill_n(targets_.data() + count, padding, -1);
+    std::fill(targets_.data() + (kept_ ? count : 0), targets_.data() + count + padding, -1);
 
     lines_.scores = scores_in(job_.partials) + first;
     if (job_.records.shards > 1 || padding > 0) {

@@ -6,6 +6,7 @@
 #include "cpu/backend.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/parallel_for.hpp"
+#include "cpu/total.hpp"
 #include "families/loss/cpu/host_row.hpp"
 #include "families/loss/cpu/many_picks.hpp"
 #include "families/loss/rows.hpp"
@@ -14,23 +15,8 @@ namespace softlight::cpu {
 namespace {
 
 using ops::LossRows;
-using LossTerms = ops::LossTerms<double>;
 using ops::RowArray;
 using ops::Stored;
-
-/// Adds `terms(index)` up as a tree.
-template <class Terms>
-// NOLINTNEXTLINE(misc-no-recursion): as deep as the logarithm of the count
-LossTerms add_up(std::int64_t begin, std::int64_t end, const Terms& terms) {
-  constexpr int leaf = 8;
-  if (end - begin > leaf) {
-    const std::int64_t middle = begin + (end - begin) / 2;
-    return add_up(begin, middle, terms) + add_up(middle, end, terms);
-  }
-  LossTerms sum;
-  for (std::int64_t index = begin; index < end; ++index) sum = sum + terms(index);
-  return sum;
-}
 
 LossTerms run_row(const LossRows& job, std::int64_t row) {
   if (job.picks.count >= least_vectorised_picks) {
@@ -43,18 +29,15 @@ LossTerms run_row(const LossRows& job, std::int64_t row) {
   return {};
 }
 
-void add_groups(const ops::LossTotal& total, const LossTerms* sums, std::int64_t groups) {
-  if (prints_plans()) print_plan("cpu", describe_total(groups), "threads=1");
-  ops::store_total<ScalarMath, HostMemory>(
-      total, add_up(0, groups, [sums](std::int64_t group) { return sums[group]; }));
-}
-
-/// Throws for the first bad class.
+/// Throws for the first bad class, if a row that is kept has one.
 void refuse_stray(const LossRows& job) {
   const RowArray& classes = job.arrays[LossRows::classes];
+  const RowArray& mask = job.arrays[LossRows::row_mask];
   long long offsets[LossRows::array_count];
   for (std::int64_t row = 0; row < job.rows; ++row) {
     job.locate(row, offsets);
+    if (mask.data != nullptr && HostMemory::read_integer(mask, offsets[LossRows::row_mask]) == 0)
+      continue;
     for (std::int64_t pick = 0; pick < job.picks.count; ++pick) {
       const long long given =
           HostMemory::read_integer(classes, offsets[LossRows::classes] + pick * classes.stride);

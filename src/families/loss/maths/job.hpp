@@ -1,33 +1,14 @@
 // What the per-row step of a loss is told, on either back end.
 #pragma once
 
-#include "core/maths/formula.hpp"
+#include "core/maths/total.hpp"
 
 namespace softlight::ops {
-
-/// In the order of the public DType.
-enum class Stored : unsigned char { f16, bf16, f32, f64, boolean, u8, i32, i64 };
-
-struct RowArray {
-  char* data = nullptr;  // null if absent
-  Stored type = Stored::f64;
-  long long stride = 0;  // from one pick, class or field to the next
-};
-
-/// What becomes of the sums over all rows.
-struct LossTotal {
-  enum class Kind : unsigned char { none, sum, mean };
-
-  Kind kind = Kind::none;
-  double empty_fill = 0;
-  RowArray out;
-  RowArray factor;  // in a mean's state: what the backward call multiplies its gradient by
-};
 
 /// The work on all rows of one call.
 struct LossRows {
   /// Forward, the last three are results; backward, the gradients with respect to them.
-  enum Array : unsigned char { classes, temperature, sink, value, entropy, lse };
+  enum Array : unsigned char { classes, temperature, sink, row_mask, value, entropy, lse };
   static constexpr int array_count = lse + 1;
   static constexpr int most_axes = 15;
   /// Rows are summed in groups, which grow once there are the most; and then the groups are.

@@ -26,7 +26,9 @@ class LossOfRow {
     if (has(LossRows::temperature)) {
       numbers_ = at_temperature<Math>(numbers_, read(LossRows::temperature), job.recipe.greedy);
     }
-    bool is_counted = job.recipe.soft;
+    kept_ = !has(LossRows::row_mask) ||
+            Memory::read_integer(job.arrays[LossRows::row_mask], offsets_[LossRows::row_mask]) != 0;
+    bool is_counted = job.recipe.soft && kept_;
     bool is_spoilt = false;
     for_own_picks([&](long long pick) SOFTLIGHT_LAMBDA {
       const long long given = class_of(pick);
@@ -155,7 +157,9 @@ class LossOfRow {
                                      : Plain::settle(state, sink, numbers_);
   }
 
-  SOFTLIGHT_INLINE Loss row_loss() const { return {job_.recipe, whole(), numbers_, job_.loss}; }
+  SOFTLIGHT_INLINE Loss row_loss() const {
+    return {job_.recipe, whole(), numbers_, job_.loss, kept_ ? 1.0 : 0.0};
+  }
 
   SOFTLIGHT_INLINE void store_state() const {
     if (job_.state.data == nullptr) return;
@@ -189,7 +193,7 @@ class LossOfRow {
 
   /// Of a cross-entropy.
   SOFTLIGHT_INLINE Pick<double> only_pick() const {
-    return job_.recipe.soft ? Pick<double>{Math::nan(), 1, 1} : pick_at(0);
+    return job_.recipe.soft ? Pick<double>{Math::nan(), 1, counted_} : pick_at(0);
   }
 
   SOFTLIGHT_INLINE double upstream(long long pick) const {
@@ -219,6 +223,7 @@ class LossOfRow {
     Memory::write(job_.arrays[array], offset(array, pick), value);
   }
   SOFTLIGHT_INLINE long long class_of(long long pick) const {
+    if (!kept_) return job_.picks.ignore_index;
     return Memory::read_integer(job_.arrays[LossRows::classes], offset(LossRows::classes, pick));
   }
   SOFTLIGHT_INLINE bool is_in_range(long long given) const {
@@ -231,24 +236,10 @@ class LossOfRow {
   long long first_pick_;
   long long offsets_[LossRows::array_count];
   Coefficients<double> numbers_;
+  bool kept_;       // by `row_mask`
   double counted_;  // 0 if every pick is ignored, and else 1
   bool spoilt_;     // a class is out of range
   State<double> state_ = Plain::start();
 };
-
-/// Ends a forward call, with the sums over all rows.
-template <class Math, class Memory>
-SOFTLIGHT_INLINE void store_total(const LossTotal& total, LossTerms<double> sums) {
-  const bool overflows = sums.loss == Math::infinity() || sums.loss == -Math::infinity();
-  double result = overflows ? sums.shrunk_loss : sums.loss;
-  if (total.kind == LossTotal::Kind::mean) {
-    // The product keeps a NaN from rows that have no weight.
-    result = sums.weight == 0 ? total.empty_fill + result * 0 : result / sums.weight;
-  }
-  if (overflows) result /= LossTerms<double>::shrinkage;
-  Memory::write(total.out, 0, result);
-  if (total.factor.data == nullptr) return;
-  Memory::write(total.factor, 0, sums.weight == 0 ? total.empty_fill : 1 / sums.weight);
-}
 
 }  // namespace softlight::ops

@@ -10,14 +10,6 @@
 namespace softlight::sparse {
 namespace {
 
-const SparseKernels& kernels_for([[maybe_unused]] std::string_view set) {
-#ifdef __x86_64__
-  if (set == "avx512") return cpu::avx512::sparse_kernels;
-  if (set == "avx2") return cpu::avx2::sparse_kernels;
-#endif
-  return cpu::baseline::sparse_kernels;
-}
-
 /// Returns the way that it took.
 const char* normalise(const Executor& executor, SegmentProblem problem,
                       const std::uint64_t* heads) {
@@ -46,7 +38,7 @@ const char* normalise(const Executor& executor, SegmentProblem problem,
 class CpuBackend : public Backend {
  public:
   CpuBackend(const Context& context, const cpu::InstructionSet& set)
-      : executor_{context, set, kernels_for(set.name)} {}
+      : executor_{context, set, SOFTLIGHT_KERNELS_FOR(set.name, sparse_kernels)} {}
 
   void check(const Keys& keys, bool rising, const char* name) override {
     heads_ = check_contents(executor_, keys, rising, name);

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "core/maths/row.hpp"
+#include "cpu/family_kernels.hpp"
 
 namespace softlight::sparse {
 
@@ -98,16 +99,6 @@ struct SparseKernels {
 
 }  // namespace softlight::sparse
 
-// NOLINTBEGIN(bugprone-dynamic-static-initializers): each is constinit where it is defined
 namespace softlight::cpu {
-namespace baseline {
-extern const sparse::SparseKernels sparse_kernels;
-}
-namespace avx2 {
-extern const sparse::SparseKernels sparse_kernels;
-}
-namespace avx512 {
-extern const sparse::SparseKernels sparse_kernels;
-}
+SOFTLIGHT_DECLARE_KERNELS(sparse::SparseKernels, sparse_kernels)
 }  // namespace softlight::cpu
-// NOLINTEND(bugprone-dynamic-static-initializers)

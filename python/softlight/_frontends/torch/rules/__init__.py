@@ -1,10 +1,11 @@
 """What PyTorch needs of each family beyond its table. It is written by hand, a module each."""
 
-from softlight._frontends.torch.rules import dense, loss, segments
+from softlight._frontends.torch.rules import dense, divergence, loss, segments
 from softlight._frontends.torch.rules.rules import Rules
 
 RULES = {
     "dense": dense.DenseRules(),
+    "divergence": divergence.DivergenceRules(),
     "dropout_mask": Rules(),
     "loss": loss.LossRules(),
     "segments": segments.SegmentRules(),

@@ -1,7 +1,6 @@
 """The losses in PyTorch's own operations, where no kernel gives a derivative."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,12 +8,17 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from softlight._frontends.call import Call, log_softmax_of
-from softlight._frontends.torch.rules.reductions import denominator_of, over, reduced
-from softlight._frontends.torch.rules.rules import Rules, Run
+from softlight._frontends.torch.rules.reductions import (
+    kept_rows,
+    reduced,
+    upstream_of_rows,
+    with_class_axis,
+)
+from softlight._frontends.torch.rules.rules import ReducingRules, Run
 from softlight._frontends.torch.rules.scores import Rows, along
 
 
-class LossRules(Rules):
+class LossRules(ReducingRules):
     def forward(self, call: Call) -> dict[str, Tensor]:
         unpack: Any = forward_ad.unpack_dual
         if "weight" in call.arrays and unpack(call.arrays["weight"], level=0).tangent is not None:
@@ -24,7 +28,7 @@ class LossRules(Rules):
         finite = _finite(logs)
         results = {
             "entropy": -(finite.exp() * finite).sum(loss.axis),
-            "lse": lse.squeeze(loss.axis),
+            "lse": torch.where(loss.kept, lse, 0).squeeze(loss.axis),
         }
         if "target" in call.arrays:
             shares = loss.shares(logs)
@@ -32,7 +36,7 @@ class LossRules(Rules):
             expected = shares.detach() * logs + (shares - shares.detach()) * finite
             penalty = torch.where(loss.counted, call.option("z_loss") * _finite(lse).square(), 0)
             losses = penalty.squeeze(loss.axis) - expected.sum(loss.axis)
-            results["loss"] = reduced(call, losses) if _reduces(call) else losses
+            results["loss"] = reduced(call, losses) if call.reduces() else losses
         elif "index" in call.arrays:
             picked = torch.where(loss.counted, logs.gather(loss.axis, loss.safe_classes()), 0)
             results["loss"] = picked.reshape(call.arrays["index"].shape)
@@ -43,9 +47,9 @@ class LossRules(Rules):
         logs, lse = loss.rows.normalised(log=True)
         by_logs, by_lse = torch.zeros_like(logs), torch.zeros_like(lse)
         if "grad_lse" in arrays:
-            by_lse = arrays["grad_lse"].unsqueeze(loss.axis)
+            by_lse = torch.where(loss.kept, arrays["grad_lse"].unsqueeze(loss.axis), 0)
         if "grad_loss" in arrays:
-            grad = torch.where(loss.counted, _upstream_of_rows(call), 0).to(logs.dtype)
+            grad = torch.where(loss.counted, upstream_of_rows(call), 0).to(logs.dtype)
             if "target" in arrays:
                 by_logs = -grad * loss.shares(logs)
                 by_lse = by_lse + 2 * call.option("z_loss") * grad * _finite(lse)
@@ -62,19 +66,14 @@ class LossRules(Rules):
             return {}
         logits, weight, shard = call.arrays["logits"], call.arrays.get("weight"), call.shard
         (logs,) = run(log_softmax_of(call, "f64" if logits.dtype is torch.float64 else "f32"))
-        factor = _upstream_of_rows(call) * (call.option("label_smoothing") - 1)
+        factor = upstream_of_rows(call) * (call.option("label_smoothing") - 1)
         gradient = logs.masked_fill(logs == -math.inf, 0) * factor
+        if "row_mask" in call.arrays:
+            gradient = torch.where(kept_rows(call), gradient, 0)
         if weight is not None:
             weight = weight if shard is None else weight.narrow(0, shard.start, shard.size)
             gradient = gradient * along(weight, call.option("dim") % logits.ndim, logits.ndim)
         return {"target": gradient.to(call.arrays["target"].dtype)}
-
-    def row_by_row(self, call: Call, run: Run) -> Sequence[Tensor]:
-        """Each example has its own mean, so PyTorch reduces the rows' losses."""
-        if not _reduces(call):
-            return run(call)
-        losses, *others = run(call.with_options(reduction="none"))
-        return [reduced(call, losses), *others]
 
 
 class _Loss:
@@ -84,16 +83,17 @@ class _Loss:
         target: Any = call.arrays.get("target", call.arrays.get("index"))
         self._target = target
         self._is_soft = self._target is None or self._target.is_floating_point()
-        self.counted = self._logits.new_ones((), dtype=torch.bool)
+        self.counted = self.kept = is_read = kept_rows(call)
         read = call.with_options(empty="zero")
         if not self._is_soft:
-            self._target = _with_class_axis(call, self._target).long()
-            self.counted = self._target != call.option("ignore_index")
+            self._target = with_class_axis(call, self._target).long()
+            self.counted = self.kept & (self._target != call.option("ignore_index"))
         # A row that is not read may hold anything, so it is excluded.
         if not (self._is_soft or call.option("return_entropy") or call.option("return_lse")):
             is_read = self.counted.any(self.axis, keepdim=True)
-            read = read.with_arrays(mask=is_read & call.arrays.get("mask", True))
-        self.rows = Rows(read, self._logits)
+        self.rows = Rows(
+            read.with_arrays(mask=is_read & call.arrays.get("mask", True)), self._logits
+        )
 
     def shares(self, logs: Tensor) -> Tensor:
         """The factor of each log-probability in its row's cross-entropy."""
@@ -111,24 +111,6 @@ class _Loss:
     def safe_classes(self) -> Tensor:
         classes: Tensor = self._target.clamp(0, self._logits.shape[self.axis] - 1)
         return classes
-
-
-def _reduces(call: Call) -> bool:
-    return "target" in call.arrays and call.option("reduction") != "none"
-
-
-def _upstream_of_rows(call: Call) -> Tensor:
-    """The gradient of each row's loss, or of each pick, in a form that broadcasts to the logits."""
-    grad: Tensor = call.arrays["grad_loss"]
-    if not _reduces(call):
-        return _with_class_axis(call, grad)
-    is_mean = call.option("reduction") == "mean"
-    return over(grad, denominator_of(call)).to(grad.dtype) if is_mean else grad
-
-
-def _with_class_axis(call: Call, tensor: Tensor) -> Tensor:
-    rank = call.arrays["logits"].ndim
-    return tensor if tensor.ndim == rank else tensor.unsqueeze(call.option("dim") % rank)
 
 
 def _finite(values: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """A loss's mean or sum in PyTorch's own operations. Dynamo can trace this."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -28,14 +29,20 @@ def reduced(
 
 
 def denominator_of(call: Call) -> Tensor:
-    target: Tensor = call.arrays["target"]
+    logits: Tensor = call.arrays["logits"]
+    target: Tensor = call.arrays.get("target", logits)
     if target.is_floating_point():
-        rows = 1
-        for axis, size in enumerate(target.shape):
-            rows = rows if axis == call.option("dim") % target.ndim else rows * size
-        return target.new_full((), rows, dtype=torch.float64).detach()
+        rows = [
+            1 if axis == call.option("dim") % logits.ndim else size
+            for axis, size in enumerate(logits.shape)
+        ]
+        if "row_mask" in call.arrays:
+            return kept_rows(call).expand(rows).sum(dtype=torch.float64)
+        return logits.new_full((), math.prod(rows), dtype=torch.float64).detach()
     classes, weight = target.long(), call.arrays.get("weight")
     shares = classes != call.option("ignore_index")
+    if "row_mask" in call.arrays:
+        shares = with_class_axis(call, shares) & kept_rows(call)
     if weight is not None and weight.numel() != 0:
         # A class out of range has made its loss NaN.
         picked = weight.gather(0, classes.clamp(0, weight.numel() - 1).reshape(-1))
@@ -47,3 +54,25 @@ def denominator_of(call: Call) -> Tensor:
 def over(numerator: Tensor, denominator: Tensor) -> Tensor:
     """A mean over no counted row is 0, unless it holds a NaN."""
     return numerator * torch.where(denominator == 0, 0, denominator.detach().reciprocal())
+
+
+def kept_rows(call: Call) -> Tensor:
+    """`row_mask`, in a form that broadcasts to the logits."""
+    kept: Tensor | None = call.arrays.get("row_mask")
+    if kept is None:
+        return torch.ones((), dtype=torch.bool, device=call.arrays["logits"].device)
+    return with_class_axis(call, kept) if kept.ndim else kept
+
+
+def upstream_of_rows(call: Call) -> Tensor:
+    """The gradient of each row's loss, or of each pick, in a form that broadcasts to the logits."""
+    grad: Tensor = call.arrays["grad_loss"]
+    if not call.reduces():
+        return with_class_axis(call, grad)
+    is_mean = call.option("reduction") == "mean"
+    return over(grad, denominator_of(call)).to(grad.dtype) if is_mean else grad
+
+
+def with_class_axis(call: Call, tensor: Tensor) -> Tensor:
+    rank = call.arrays["logits"].ndim
+    return tensor if tensor.ndim == rank else tensor.unsqueeze(call.option("dim") % rank)

@@ -6,6 +6,7 @@ from typing import TypeAlias
 from torch import Tensor
 
 from softlight._frontends.call import Call
+from softlight._frontends.torch.rules.reductions import reduced
 
 # Makes a call of any family, and returns its outputs.
 Run: TypeAlias = Callable[[Call], Sequence[Tensor]]
@@ -35,3 +36,12 @@ class Rules:
     def on_host(self, call: Call) -> Call:
         """An equal call, found by looking at the values of this one's tensors."""
         return call
+
+
+class ReducingRules(Rules):
+    def row_by_row(self, call: Call, run: Run) -> Sequence[Tensor]:
+        """Each example has its own mean, so PyTorch reduces the rows' losses."""
+        if not call.reduces():
+            return run(call)
+        losses, *others = run(call.with_options(reduction="none"))
+        return [reduced(call, losses), *others]

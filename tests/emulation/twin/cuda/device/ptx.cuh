@@ -124,9 +124,8 @@ inline unsigned atomic_claim(SharedAddress address, unsigned word) {
   return update<unsigned>(address, [word](unsigned old) { return old == 0 ? word : old; });
 }
 
-inline void open_mailbox(SharedAddress mailbox, int expected_bytes) {
-  machine->open_mailbox(mailbox, expected_bytes);
-}
+inline void open_mailbox(SharedAddress mailbox) { machine->open_mailbox(mailbox); }
+inline void expect_mail(SharedAddress mailbox, int bytes) { machine->expect_mail(mailbox, bytes); }
 inline void close_mailbox(SharedAddress mailbox) { machine->close_mailbox(mailbox); }
 inline void arrive_at_cluster() { machine->arrive_at_cluster(); }
 inline void await_cluster() { machine->await_cluster(); }
@@ -136,7 +135,9 @@ void send(int rank, SharedAddress to, SharedAddress mailbox, const Words<bytes>&
   machine->send(rank, to, mailbox, &words, bytes);
 }
 
-inline void await_mailbox(SharedAddress mailbox) { machine->await_mailbox(mailbox); }
+inline void await_mailbox(SharedAddress mailbox, unsigned round = 0) {
+  machine->await_mailbox(mailbox, round);
+}
 
 template <int bytes>
 void copy_bytes(void* to, const void* from) {
@@ -212,6 +213,10 @@ Real reciprocal(Real value) {
 }
 
 inline double exp(double value) { return __builtin_exp(value); }
+inline float log2(float value) { return __builtin_log2f(value); }
+inline double log2(double value) { return __builtin_log2(value); }
+inline float abs(float value) { return __builtin_fabsf(value); }
+inline double abs(double value) { return __builtin_fabs(value); }
 inline float tanh(float value) { return __builtin_tanhf(value); }
 inline double tanh(double value) { return __builtin_tanh(value); }
 inline float log1p(float value) { return __builtin_log1pf(value); }

@@ -1,0 +1,71 @@
+#include "cpu/score_tiles.hpp"
+
+#include <cstring>
+#include <limits>
+
+namespace softlight::cpu {
+namespace {
+
+template <class Real>
+Fills zeros(Block /*finishes*/, std::int64_t rows, const Numbers& /*numbers*/, void* to) {
+  std::memset(to, 0, rows * sizeof(Real));
+  return {.are_emitted = false, .are_zero = true};
+}
+
+/// Access would else leave a 16-bit type to the engine's kernels.
+Problem in_finish_stage(Problem problem) {
+  problem.recipe.stage = ops::Stage::finish;
+  return problem;
+}
+
+}  // namespace
+
+ScoreJob::ScoreJob(const Problem& problem, const Plan& plan, const InstructionSet& set)
+    : kernels_(problem.real == DType::f64 ? *set.f64 : *set.f32),
+      problem_(in_finish_stage(problem)),
+      recipe_{},
+      access_(problem_, plan, kernels_, set.has_distant_cache),
+      job_{problem_, plan, kernels_, recipe_, access_, set.has_distant_cache} {
+  recipe_.padding = -std::numeric_limits<double>::infinity();
+  recipe_.excluded = problem.real == DType::f64 ? zeros<double> : zeros<float>;
+}
+
+ScoreTiles::~ScoreTiles() {
+  if (job_.access.streams()) job_.kernels.fence();
+}
+
+void ScoreTiles::lay_out(Layout& layout) {
+  const auto [lines, pitch] = tile_buffer(job_.plan, job_.kernels.lanes);
+  source_ = layout.take(lines, pitch);
+  if (job_.problem.has(ops::out)) results_ = layout.take(lines, pitch);
+  rows_.lay_out(layout);
+  elements_.lay_out(layout, lines, pitch);
+}
+
+void ScoreTiles::start(const Panel& panel) {
+  rows_.load(panel);
+  elements_.start(panel);
+  loaded_.reset();
+}
+
+const ScoreTiles::Loaded& ScoreTiles::load(const Panel& panel, std::int64_t tile) {
+  if (loaded_ && job_.plan.tiles == 1) return *loaded_;
+  const Window window = job_.access.window(panel, tile);
+  const Window span = elements_.open(window);
+  const Block scores = span.width > 0 ? elements_.load_source(span, source_) : source_;
+  return loaded_.emplace(Loaded{window, span, scores});
+}
+
+Block ScoreTiles::results() const {
+  const auto& [window, span, scores] = loaded_.value();
+  return job_.access.part_of(job_.access.place_for_results(window, results_), window, span);
+}
+
+void ScoreTiles::store() {
+  const auto& [window, span, scores] = loaded_.value();
+  const Block results = job_.access.place_for_results(window, results_);
+  elements_.conclude(window, span, results, {}, source_);
+  job_.kernels.clear(job_.access.store_results(window, results, source_));
+}
+
+}  // namespace softlight::cpu

@@ -1,0 +1,71 @@
+// The scores of a problem, tile by tile, for a family that has kernels of its own. Strides, types
+// and the score options end here.
+#pragma once
+
+#include <optional>
+
+#include "cpu/backend.hpp"
+#include "cpu/elements.hpp"
+#include "cpu/job.hpp"
+
+namespace softlight::cpu {
+
+/// What the threads share. The problem's formula is logsumexp, or logsumexp_grad if `out` gets a
+/// gradient, and its `chain` is 1.
+class ScoreJob {
+ public:
+  ScoreJob(const Problem& problem, const Plan& plan, const InstructionSet& set);
+  ScoreJob(const ScoreJob&) = delete;
+  ScoreJob& operator=(const ScoreJob&) = delete;
+
+  [[nodiscard]] const Job& job() const { return job_; }
+
+ private:
+  const Kernels& kernels_;
+  Problem problem_;
+  RecipeKernels recipe_;
+  Access access_;
+  Job job_;
+};
+
+/// One thread's way to them.
+class ScoreTiles {
+ public:
+  explicit ScoreTiles(const ScoreJob& shared)
+      : job_(shared.job()), rows_(job_), elements_(job_, rows_) {}
+  ~ScoreTiles();
+  ScoreTiles(const ScoreTiles&) = delete;
+  ScoreTiles& operator=(const ScoreTiles&) = delete;
+
+  void lay_out(Layout& layout);
+
+  void start(const Panel& panel);
+  /// The panel's temperatures, and its values of `grad_lse`.
+  [[nodiscard]] const Numbers& numbers() const { return rows_.numbers(); }
+
+  /// Only the `span` of a window has scores. All else is excluded.
+  struct Loaded {
+    Window window;
+    Window span;
+    Block scores;
+  };
+
+  /// It holds until the next `load`, which costs nothing if the row has just this one tile.
+  const Loaded& load(const Panel& panel, std::int64_t tile);
+
+  /// Where the results of the loaded span go. That may be where its scores are.
+  [[nodiscard]] Block results() const;
+  /// Writes the whole window to `out`: 0 for an excluded element, and a gradient times the slope of
+  /// its cap.
+  void store();
+
+ private:
+  const Job& job_;
+  RowOperands rows_;
+  Elements elements_;
+  std::optional<Loaded> loaded_;
+  Block source_{};
+  Block results_{};
+};
+
+}  // namespace softlight::cpu
