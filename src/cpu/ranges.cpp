@@ -11,6 +11,7 @@ namespace softlight::cpu {
 bool Ranges::leaves_out_skipped_rows(const Panel& panel) const {
   const Problem& problem = job_.problem;
   if (!may_skip_rows(problem)) return false;
+  if (!problem.recipe.is_loss()) return true;  // other kernels know no fate
   const bool chains =
       problem.recipe.is_backward() && (problem.extras.chain != 1 || problem.extras.softcap != 0);
   // With such steps, one skipped row decides; without, one live row does.

@@ -18,14 +18,20 @@ Problem in_finish_stage(Problem problem) {
   return problem;
 }
 
+Plan with_row(Plan plan, const AxisList& row) {
+  plan.row = row;
+  return plan;
+}
+
 }  // namespace
 
 ScoreJob::ScoreJob(const Problem& problem, const Plan& plan, const InstructionSet& set)
     : kernels_(problem.real == DType::f64 ? *set.f64 : *set.f32),
       problem_(in_finish_stage(problem)),
+      plan_(with_row(plan, problem.row)),
       recipe_{},
-      access_(problem_, plan, kernels_, set.has_distant_cache),
-      job_{problem_, plan, kernels_, recipe_, access_, set.has_distant_cache} {
+      access_(problem_, plan_, kernels_, set.has_distant_cache),
+      job_{problem_, plan_, kernels_, recipe_, access_, set.has_distant_cache} {
   recipe_.padding = -std::numeric_limits<double>::infinity();
   recipe_.excluded = problem.real == DType::f64 ? zeros<double> : zeros<float>;
 }
@@ -42,27 +48,29 @@ void ScoreTiles::lay_out(Layout& layout) {
   elements_.lay_out(layout, lines, pitch);
 }
 
-void ScoreTiles::start(const Panel& panel) {
-  rows_.load(panel);
-  elements_.start(panel);
+const Panel& ScoreTiles::start(std::int64_t index) {
+  panel_ = job_.access.panel(index);
+  rows_.load(panel_);
+  elements_.start(panel_);
   loaded_.reset();
+  return panel_;
 }
 
-const ScoreTiles::Loaded& ScoreTiles::load(const Panel& panel, std::int64_t tile) {
+const ScoreTiles::Loaded& ScoreTiles::load(std::int64_t tile) {
   if (loaded_ && job_.plan.tiles == 1) return *loaded_;
-  const Window window = job_.access.window(panel, tile);
+  const Window window = job_.access.window(panel_, tile);
   const Window span = elements_.open(window);
   const Block scores = span.width > 0 ? elements_.load_source(span, source_) : source_;
-  return loaded_.emplace(Loaded{window, span, scores});
+  return loaded_.emplace(Loaded{window, span, scores, job_.access.prefetch(ops::source, span)});
 }
 
 Block ScoreTiles::results() const {
-  const auto& [window, span, scores] = loaded_.value();
+  const auto& [window, span, scores, next] = loaded_.value();
   return job_.access.part_of(job_.access.place_for_results(window, results_), window, span);
 }
 
 void ScoreTiles::store() {
-  const auto& [window, span, scores] = loaded_.value();
+  const auto& [window, span, scores, next] = loaded_.value();
   const Block results = job_.access.place_for_results(window, results_);
   elements_.conclude(window, span, results, {}, source_);
   job_.kernels.clear(job_.access.store_results(window, results, source_));

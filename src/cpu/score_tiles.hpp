@@ -11,7 +11,8 @@
 namespace softlight::cpu {
 
 /// What the threads share. The problem's formula is logsumexp, or logsumexp_grad if `out` gets a
-/// gradient, and its `chain` is 1.
+/// gradient, and its `chain` is 1. Its rows have one axis. `plan` may be that of another problem of
+/// the same shape.
 class ScoreJob {
  public:
   ScoreJob(const Problem& problem, const Plan& plan, const InstructionSet& set);
@@ -23,6 +24,7 @@ class ScoreJob {
  private:
   const Kernels& kernels_;
   Problem problem_;
+  Plan plan_;
   RecipeKernels recipe_;
   Access access_;
   Job job_;
@@ -39,7 +41,8 @@ class ScoreTiles {
 
   void lay_out(Layout& layout);
 
-  void start(const Panel& panel);
+  /// Turns to the panel of that number.
+  const Panel& start(std::int64_t index);
   /// The panel's temperatures, and its values of `grad_lse`.
   [[nodiscard]] const Numbers& numbers() const { return rows_.numbers(); }
 
@@ -48,10 +51,11 @@ class ScoreTiles {
     Window window;
     Window span;
     Block scores;
+    Prefetch next;  ///< Of the tile after this one.
   };
 
   /// It holds until the next `load`, which costs nothing if the row has just this one tile.
-  const Loaded& load(const Panel& panel, std::int64_t tile);
+  const Loaded& load(std::int64_t tile);
 
   /// Where the results of the loaded span go. That may be where its scores are.
   [[nodiscard]] Block results() const;
@@ -63,6 +67,7 @@ class ScoreTiles {
   const Job& job_;
   RowOperands rows_;
   Elements elements_;
+  Panel panel_{};
   std::optional<Loaded> loaded_;
   Block source_{};
   Block results_{};

@@ -57,10 +57,11 @@ class RowPasses {
   using Scores = Group<Real, plan.vector, false>;
   static constexpr int step = strand_step(plan);
 
-  SOFTLIGHT_INLINE RowPasses(const Rows<plan>& rows, int part)
-      : rows_(rows), first_(first_position(rows, part)) {
+  SOFTLIGHT_INLINE RowPasses(const ArgumentsOf<plan>& arguments, const Seat<plan>& seat)
+      : rows_(arguments, seat.row), first_(first_position(rows_, seat.part)) {
+    const Rows<plan>& rows = rows_;
     const auto piece = static_cast<int>(rows.arguments().piece);
-    const Integer most = piece - Team<plan>::member() % strand_members(plan) * vector;
+    const Integer most = piece - Team<plan>::member() % strand * vector;
     const auto offset_of = [&](Integer position) SOFTLIGHT_LAMBDA {
       return static_cast<int>(clamp<Integer>(position - first_, 0, most));
     };
@@ -71,6 +72,7 @@ class RowPasses {
     if constexpr (plan.parked > 0) park();
   }
 
+  [[nodiscard]] SOFTLIGHT_INLINE const Rows<plan>& rows() const { return rows_; }
   [[nodiscard]] SOFTLIGHT_INLINE Index first() const { return first_; }
 
   /// Later passes find no element in range.
@@ -130,6 +132,7 @@ class RowPasses {
  private:
   using Integer = IntegerOf<plan>;
   static constexpr int vector = plan.vector;
+  static constexpr int strand = strand_members(plan);
   static constexpr unsigned all = (1U << vector) - 1;
   static constexpr bool has_partial_packs = vector > 1 && (plan.ragged || plan.has_range());
 
@@ -152,7 +155,6 @@ class RowPasses {
   };
 
   static SOFTLIGHT_INLINE Integer first_position(const Rows<plan>& rows, int part) {
-    constexpr int strand = strand_members(plan);
     constexpr ops::Operand lead = plan.has(ops::out) ? ops::out : ops::source;
     constexpr unsigned size = size_of(plan.type[lead]);
     constexpr unsigned alignment = head_alignment(plan);
@@ -292,7 +294,7 @@ class RowPasses {
     }
   }
 
-  const Rows<plan>& rows_;
+  Rows<plan> rows_;  // a reference to a neighbouring member would keep both on the stack
   Integer first_;
   int start_;  // of the row
   int stop_;

@@ -146,7 +146,12 @@ struct Walk {
       Both<Real> sharpness{sharpness_of(lines.numbers.sides.student),
                            sharpness_of(lines.numbers.sides.teacher)};
       Both<Real> pivot = own.pivots();
+      Both<Prefetch> next = tile.next;
+      next.student.address += row / strip_rows * next.student.strip_bytes;
+      next.teacher.address += row / strip_rows * next.teacher.strip_bytes;
       add_up(tile, own, [&](Both<Real> score) SOFTLIGHT_LAMBDA {
+        fetch<2>(next.student.address += next.student.step_bytes);
+        fetch<2>(next.teacher.address += next.teacher.step_bytes);
         return Both<Real>{Math<T>::exp(score.student - pivot.student, sharpness.student),
                           Math<T>::exp(score.teacher - pivot.teacher, sharpness.teacher)};
       });

@@ -23,6 +23,7 @@ struct DivergenceLines {
 struct TilePair {
   std::int64_t width;
   ops::Both<Block> scores;
+  ops::Both<Prefetch> next;
   ops::Both<Block> results;  ///< With no data for a gradient that is not wanted.
 };
 

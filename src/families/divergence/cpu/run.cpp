@@ -29,9 +29,9 @@ class DivergenceWorker {
   }
 
   /// Returns the terms of its total, if the call has one.
-  LossTerms run(const Panel& panel) {
-    student_.start(panel);
-    teacher_.start(panel);
+  LossTerms run(std::int64_t index) {
+    const Panel& panel = student_.start(index);
+    teacher_.start(index);
     const Numbers& numbers = student_.numbers();
     lines_.rows = panel.rows;
     lines_.coldness = {numbers.shared.sharpness, numbers.sharpness};
@@ -39,10 +39,10 @@ class DivergenceWorker {
     if (call_.rows.recipe.stage == ops::Stage::finish) {
       for_each_field(panel, [](Real& field, double stored) { field = static_cast<Real>(stored); });
     } else {
-      summarise(panel);
+      summarise();
     }
     const LossTerms terms = call_.measures() ? measure(panel) : LossTerms{};
-    if (call_.writes_gradients() && call_.rows.width > 0) emit(panel);
+    if (call_.writes_gradients() && call_.rows.width > 0) emit();
     return terms;
   }
 
@@ -58,6 +58,7 @@ class DivergenceWorker {
     };
     lines_.records = layout.take(record_size, rows);
     lines_.sums = {wide_line(), wide_line()};
+    earlier_pivots_ = static_cast<Real*>(layout.take(2, rows).data);
     lines_.witness = layout.take(1, rows).data;
     lines_.values = layout.take(1, rows).data;
   }
@@ -73,15 +74,10 @@ class DivergenceWorker {
     }
   }
 
-  TilePair load(const Panel& panel, std::int64_t tile) {
-    const ScoreTiles::Loaded& own = student_.load(panel, tile);
-    return {own.span.width, {own.scores, teacher_.load(panel, tile).scores}, {}};
-  }
-
-  void pass(const Panel& panel, void (*kernel)(const TilePair&, const DivergenceLines&)) {
-    for (std::int64_t tile = 0; tile < job_.plan.tiles; ++tile) {
-      if (const TilePair pair = load(panel, tile); pair.width > 0) kernel(pair, lines_);
-    }
+  TilePair load(std::int64_t tile) {
+    const ScoreTiles::Loaded& own = student_.load(tile);
+    const ScoreTiles::Loaded& other = teacher_.load(tile);
+    return {own.span.width, {own.scores, other.scores}, {own.next, other.next}, {}};
   }
 
   void clear_sums() const {
@@ -89,13 +85,33 @@ class DivergenceWorker {
     std::fill_n(lines_.sums.teacher, lines_.records.pitch, 0.0);
   }
 
-  void summarise(const Panel& panel) {
-    std::fill_n(static_cast<Real*>(lines_.records.data), 2 * lines_.records.pitch, none);
-    pass(panel, kernels_.raise);
+  /// The student's line, and then the teacher's.
+  [[nodiscard]] Real* pivots() const { return static_cast<Real*>(lines_.records.data); }
+
+  void follow_pivots() const {
+    const auto follow = [&](std::int64_t first, double stretch, double* sums) {
+      const auto* each = static_cast<const Real*>(lines_.coldness.each);
+      for (std::int64_t row = 0; row < lines_.rows; ++row) {
+        const double fall = double{earlier_pivots_[first + row]} - pivots()[first + row];
+        if (fall < 0)
+          sums[row] *=
+              std::exp(fall * stretch * (each != nullptr ? each[row] : lines_.coldness.all));
+      }
+    };
+    follow(0, lines_.numbers.sides.student.stretch, lines_.sums.student);
+    follow(lines_.records.pitch, lines_.numbers.sides.teacher.stretch, lines_.sums.teacher);
+  }
+
+  void summarise() {
+    std::fill_n(pivots(), 2 * lines_.records.pitch, none);
     clear_sums();
-    pass(panel, kernels_.add_weights);
-    for (std::int64_t row = 0; row < panel.rows; ++row) {
-      if (!job_.access.keeps(panel, row)) lines_.sums.student[row] = 0;  // as in an empty row
+    for (std::int64_t tile = 0; tile < job_.plan.tiles; ++tile) {
+      const TilePair pair = load(tile);
+      if (pair.width == 0) continue;
+      std::copy_n(pivots(), 2 * lines_.records.pitch, earlier_pivots_);
+      kernels_.raise(pair, lines_);
+      if (tile > 0) follow_pivots();
+      kernels_.add_weights(pair, lines_);
     }
     kernels_.start_records(lines_);
   }
@@ -103,7 +119,9 @@ class DivergenceWorker {
   LossTerms measure(const Panel& panel) {
     clear_sums();
     std::fill_n(static_cast<Real*>(lines_.witness), lines_.records.pitch, none);
-    pass(panel, kernels_.add_terms);
+    for (std::int64_t tile = 0; tile < job_.plan.tiles; ++tile) {
+      if (const TilePair pair = load(tile); pair.width > 0) kernels_.add_terms(pair, lines_);
+    }
     kernels_.end_records(lines_);
     if (call_.rows.has(ops::record))
       for_each_field(panel, [](Real field, double& stored) { stored = field; });
@@ -116,10 +134,10 @@ class DivergenceWorker {
     });
   }
 
-  void emit(const Panel& panel) {
+  void emit() {
     const ops::Both<bool> wanted{call_.rows.has(ops::out), call_.rows.has(ops::side)};
     for (std::int64_t tile = 0; tile < job_.plan.tiles; ++tile) {
-      TilePair pair = load(panel, tile);
+      TilePair pair = load(tile);
       if (wanted.student) pair.results.student = student_.results();
       if (wanted.teacher) pair.results.teacher = teacher_.results();
       if (pair.width > 0) kernels_.emit(pair, lines_);
@@ -134,6 +152,7 @@ class DivergenceWorker {
   ScoreTiles student_;
   ScoreTiles teacher_;
   DivergenceLines lines_{};
+  Real* earlier_pivots_ = nullptr;
 };
 
 /// Returns the terms of each panel, if the call has a total.
@@ -160,7 +179,7 @@ std::vector<LossTerms> run_panels(const DivergenceCall& call, const Context& con
   parallel_for(context, threads, plan.panels, [&](std::int64_t first, std::int64_t end) {
     DivergenceWorker<Real> worker(call, kernels, student, teacher);
     for (std::int64_t panel = first; panel < end; ++panel) {
-      const LossTerms own = worker.run(student.job().access.panel(panel));
+      const LossTerms own = worker.run(panel);
       if (call.has_total()) terms[panel] = own;
     }
   });

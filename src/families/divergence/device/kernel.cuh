@@ -62,10 +62,7 @@ class DivergenceKernel {
   };
 
   SOFTLIGHT_INLINE explicit DivergenceKernel(const Given& given)
-      : given_(given),
-        seat_(given.rows),
-        rows_(given.rows, seat_.row),
-        passes_(rows_, seat_.part) {}
+      : given_(given), seat_(given.rows), passes_(given.rows, seat_) {}
 
   [[nodiscard]] SOFTLIGHT_INLINE const ops::DivergenceNumbers<Real>& numbers() const {
     if constexpr (sizeof(Real) == 4) {
@@ -75,13 +72,14 @@ class DivergenceKernel {
     }
   }
 
-  [[nodiscard]] SOFTLIGHT_INLINE Real coldness() const { return rows_.numbers(0).sharpness; }
+  [[nodiscard]] SOFTLIGHT_INLINE const Rows<plan>& rows() const { return passes_.rows(); }
+  [[nodiscard]] SOFTLIGHT_INLINE Real coldness() const { return rows().numbers(0).sharpness; }
 
   /// A temperature that is not allowed spoils the row through the student's gain.
   [[nodiscard]] SOFTLIGHT_INLINE ops::Both<Scores> scores_of(const Raw& raw) const {
     const auto& [student, teacher] = numbers().sides;
     return {
-        Passes::template scores<plan, ops::source>(raw, {rows_.numbers(0).gain, student.softcap}),
+        Passes::template scores<plan, ops::source>(raw, {rows().numbers(0).gain, student.softcap}),
         Passes::template scores<teacher_plan, ops::grad>(raw, {teacher.gain, teacher.softcap})};
   }
 
@@ -98,7 +96,7 @@ class DivergenceKernel {
   [[nodiscard]] SOFTLIGHT_INLINE Record load_record() const {
     Record record;
     record.for_each([&](Real& field, int place) SOFTLIGHT_LAMBDA {
-      field = rows_.template row_value<ops::record>(0, Real{0}, place);
+      field = rows().template row_value<ops::record>(0, Real{0}, place);
     });
     return record;
   }
@@ -154,7 +152,7 @@ class DivergenceKernel {
 
   SOFTLIGHT_INLINE void store_results(const Row& row) const {
     if (seat_.leads()) {
-      if constexpr (plan.has(ops::lse)) rows_.template store_row_value<ops::lse>(0, row.value());
+      if constexpr (plan.has(ops::lse)) rows().template store_row_value<ops::lse>(0, row.value());
       if constexpr (plan.has(ops::record)) store_record(row.record());
     }
     if constexpr (work.has_total) store_terms(row.value());
@@ -162,7 +160,7 @@ class DivergenceKernel {
 
   SOFTLIGHT_INLINE void store_record(Record record) const {
     record.for_each([&](Real field, int place) SOFTLIGHT_LAMBDA {
-      rows_.template store_row_value<ops::record>(0, field, place);
+      rows().template store_row_value<ops::record>(0, field, place);
     });
   }
 
@@ -171,7 +169,7 @@ class DivergenceKernel {
     const unsigned thread = ptx::thread_index<plan.threads>();
     if (seat_.part != 0 || thread / warp_size >= warps) return;
     WideTerms terms;
-    if (seat_.leads() && rows_.exists() && rows_.is_kept(0))
+    if (seat_.leads() && rows().exists() && rows().is_kept(0))
       terms = {value, 1, value * WideTerms::shrinkage};
     const auto add = [](const WideTerms& a, const WideTerms& b) SOFTLIGHT_LAMBDA { return a + b; };
     terms = combine_lanes<1, plan.across>(terms, add);
@@ -181,7 +179,7 @@ class DivergenceKernel {
   }
 
   SOFTLIGHT_INLINE void store_gradients(const Row& row) const {
-    Real upstream = rows_.template row_value<ops::grad_lse>(0, Real{0});
+    Real upstream = rows().template row_value<ops::grad_lse>(0, Real{0});
     if (given_.mean_factor != nullptr)
       upstream *= static_cast<Real>(load_one<Type::f64>(given_.mean_factor, 0));
     const Pair factor = row.factors(upstream);
@@ -217,7 +215,6 @@ class DivergenceKernel {
   const Given& given_;
   Exchange<plan> team_;
   Seat<plan> seat_;
-  Rows<plan> rows_;
   Passes passes_;
 };
 
