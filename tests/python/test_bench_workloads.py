@@ -37,7 +37,11 @@ def test_table_lines_mean_their_names(name, dtype, shape, dim, backward, target)
         ("mixed", 200),
         ("overheads", 15),
         ("scaling", 4),
-        ("cpu", 38),
+        ("projections", 8),
+        ("divergences", 6),
+        ("sampling", 45),
+        ("routing", 5),
+        ("cpu", 50),
     ],
 )
 def test_every_line_has_a_name_of_its_own(suite, count):

@@ -51,8 +51,9 @@ def add_arguments(bench: argparse.ArgumentParser) -> None:
         "suites",
         nargs="*",
         metavar="SUITE",
-        help="gpu, sweep, models, mixed, overheads, kernels, scaling, memory, switch, switch-cpu "
-        "or cpu (default: gpu if there is one, else cpu)",
+        help="gpu, sweep, models, mixed, projections, divergences, sampling, routing, overheads, "
+        "kernels, scaling, memory, switch, switch-cpu or cpu "
+        "(default: gpu if there is one, else cpu)",
     )
     bench.add_argument(
         "-k",
@@ -68,7 +69,7 @@ def add_arguments(bench: argparse.ArgumentParser) -> None:
         type=_names,
         metavar="NAMES",
         help="'none', or a comma-separated list of pytorch, compile, cudnn, liger, quack, pyg, "
-        "onnxruntime, jax and scipy (default: all; none for the sweeps)",
+        "flashinfer, onnxruntime, jax and scipy (default: all; none for the sweeps)",
     )
     bench.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     bench.add_argument(

@@ -15,6 +15,7 @@ _PACKAGES = (
     "triton",
     "liger-kernel",
     "quack-kernels",
+    "flashinfer-python",
     "torch-geometric",
     "onnxruntime",
     "jax",

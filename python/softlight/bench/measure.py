@@ -2,7 +2,7 @@
 
 import importlib.util
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch.utils.dlpack import from_dlpack
@@ -22,7 +22,11 @@ def checked_calls(case: Case, libraries: Sequence[Library]) -> dict[str, Call | 
 
 
 def measure(case: Case, libraries: Sequence[Library], clock: Clock) -> dict[str, Outcome]:
-    found = checked_calls(case, libraries)
+    return timed(checked_calls(case, libraries), clock)
+
+
+def timed(checked: Mapping[str, Call | Outcome], clock: Clock) -> dict[str, Outcome]:
+    found = dict(checked)
     calls = {name: each for name, each in found.items() if not isinstance(each, Outcome)}
     for name, got in clock(calls).items():
         found[name] = Outcome.from_error(got) if isinstance(got, Exception) else Outcome("ok", got)

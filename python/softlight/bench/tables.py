@@ -1,6 +1,7 @@
 """Results as tables for people."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -15,7 +16,7 @@ from softlight.bench.wording import duration, number
 _WORST_LINES = 20
 
 
-def print_suite(console: Console, suite: Suite, lines: Sequence[Line]) -> None:
+def print_suite(console: Console, suite: Suite[Any], lines: Sequence[Line]) -> None:
     console.print(f"\n{suite.title}", style="bold")
     if suite.summarised:
         console.print(_spreads_table(lines))

@@ -30,6 +30,8 @@ _HOST_BATCH_SECONDS = 0.004
 _IDLE_WINDOW_SECONDS = 0.012
 _IDLE_PATIENCE_SECONDS = 5.0
 
+_WALL_ROUNDS, _WALL_TURN_SECONDS = 6, 0.05
+
 _PAIRED_TURN_SECONDS, _PAIRS_SECONDS = 0.002, 0.08
 _LEAST_PAIRS = {"cuda": 4, "cpu": 12}
 # After other code has run, the host's caches and heap take a few calls to settle.
@@ -144,6 +146,30 @@ def host_clock(calls: Mapping[str, Call], settle: Call = wait_until_idle) -> Tim
         except Exception as error:
             errors[name] = error
     return {name: errors.get(name) or statistics.median(samples[name]) for name in calls}
+
+
+def wall_clock(calls: Mapping[str, Call]) -> Times:
+    """For long GPU calls, under which the GPU's speed drifts: they take turns, in either order."""
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    errors: dict[str, Exception] = {}
+    for name in [*calls, *reversed(list(calls))] * (_WALL_ROUNDS // 2):
+        if name in errors:
+            continue
+        try:
+            warm_up = samples[name] or [_waited_seconds(calls[name], 1)]
+            count = math.ceil(_WALL_TURN_SECONDS / min(warm_up))
+            samples[name].append(_waited_seconds(calls[name], count))
+        except Exception as error:
+            errors[name] = error
+    return {name: errors.get(name) or statistics.median(samples[name]) for name in calls}
+
+
+def _waited_seconds(call: Call, count: int) -> float:
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    _one_run(call, count)
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) / count
 
 
 def paired_turns(calls: Mapping[str, Call], device: str) -> dict[str, list[float]]:

@@ -8,6 +8,7 @@ PEERS = {
     "cudnn": ("cuDNN", "^", "#009e73"),
     "liger": ("Liger", "v", "#e69f00"),
     "quack": ("QuACK", "P", "#0072b2"),
+    "flashinfer": ("FlashInfer", "X", "#56b4e9"),
     "pyg": ("PyG", "D", "#cc79a7"),
     "onnxruntime": ("ONNX Runtime", "s", "#000000"),
     "jax": ("JAX", "^", "#009e73"),

@@ -29,7 +29,7 @@ CPU_PEERS = (
     Library("scipy", ByKind(cpu.scipy), ("scipy",)),
     _PYG,
 )
-PEER_NAMES = tuple(dict.fromkeys(peer.name for peer in GPU_PEERS + CPU_PEERS))
+PEER_NAMES = (*dict.fromkeys(peer.name for peer in GPU_PEERS + CPU_PEERS), "flashinfer")
 
 
 def contenders(peers: Sequence[Library], names: Sequence[str] | None) -> list[Library]:

@@ -3,26 +3,38 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, Generic, TypeVar
 
 from softlight.bench import models, workloads
 from softlight.bench.results import Line
 from softlight.bench.settings import Settings
-from softlight.bench.suites import cpu, memory, overheads, scaling, shares, switch
+from softlight.bench.suites import (
+    cpu,
+    memory,
+    overheads,
+    projections,
+    sampling,
+    scaling,
+    shares,
+    switch,
+)
 from softlight.bench.workloads import Workload
+
+_Kind = TypeVar("_Kind", bound=Workload)
 
 
 @dataclass(frozen=True)
-class Suite:
+class Suite(Generic[_Kind]):
     title: str
-    workloads: Callable[[Settings], list[Workload]]
+    workloads: Callable[[Settings], list[_Kind]]
     # Yields a line for each workload, in order.
-    run: Callable[[Sequence[Workload], Settings], Iterator[Line]]
+    run: Callable[[Sequence[_Kind], Settings], Iterator[Line]]
     needs_gpu: bool = True
     summarised: bool = False  # too long to print whole
     median_target: float | None = None
 
 
-SUITES = {
+SUITES: dict[str, Suite[Any]] = {
     "gpu": Suite(
         "GPU: share of the memory ceiling (targets are for an H100)",
         lambda _: workloads.gpu_table(),
@@ -46,6 +58,18 @@ SUITES = {
         summarised=True,
         median_target=0.92,
     ),
+    "projections": Suite(
+        "GPU: cross-entropy on a Projection of (tokens, hidden, classes), forward and backward",
+        lambda _: projections.PROJECTIONS,
+        projections.run,
+    ),
+    "divergences": Suite(
+        "GPU: divergences, forward and backward", lambda _: projections.DIVERGENCES, projections.run
+    ),
+    "sampling": Suite(
+        "GPU: sample, on the slowest of its inputs", lambda _: sampling.SAMPLING, sampling.run
+    ),
+    "routing": Suite("GPU: topk_softmax", lambda _: sampling.ROUTING, sampling.run),
     "overheads": Suite("GPU: overheads", lambda _: overheads.OVERHEADS, overheads.run_overheads),
     "kernels": Suite("GPU: kernels compiled", lambda _: overheads.KERNELS, overheads.run_kernels),
     "scaling": Suite("GPU: sparse calls against each other", lambda _: scaling.LINES, scaling.run),
@@ -65,7 +89,7 @@ SUITES = {
     ),
     "cpu": Suite(
         "CPU: time an element, and speed over the fastest peer",
-        lambda _: workloads.cpu_table(),
+        lambda _: cpu.table(),
         cpu.run,
         needs_gpu=False,
     ),

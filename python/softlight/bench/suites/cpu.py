@@ -2,17 +2,29 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import torch
 
 from softlight.bench.arrays import Buffers
-from softlight.bench.measure import measure
+from softlight.bench.contests import Contest
+from softlight.bench.measure import measure, timed
 from softlight.bench.peers import CPU_PEERS, contenders
 from softlight.bench.processes import fresh_processes, separate_cores
 from softlight.bench.results import Line, speed_over_peers
 from softlight.bench.settings import Settings
+from softlight.bench.suites import projections, sampling
 from softlight.bench.timing import host_clock
-from softlight.bench.workloads import Workload
+from softlight.bench.workloads import Workload, cpu_table
+
+
+def table() -> list[Workload]:
+    contests = [
+        replace(each, name=f"{each.name} threads {threads}", threads=threads)
+        for each in (*projections.CPU_LINES, *sampling.CPU_LINES)
+        for threads in (1, 2)
+    ]
+    return sorted([*cpu_table(), *contests], key=lambda each: each.threads)
 
 
 def run(workloads: Sequence[Workload], settings: Settings) -> Iterator[Line]:
@@ -27,7 +39,10 @@ def run(workloads: Sequence[Workload], settings: Settings) -> Iterator[Line]:
 
 def _line(workload: Workload, peers: Sequence[str] | None, cores: int) -> Line:
     torch.set_num_threads(workload.threads)  # softlight runs tensors on PyTorch's threads
-    outcomes = measure(Buffers("cpu").case(workload), contenders(CPU_PEERS, peers), host_clock)
+    if isinstance(workload, Contest):
+        outcomes = timed(workload.beside_pytorch(peers), host_clock)
+    else:
+        outcomes = measure(Buffers("cpu").case(workload), contenders(CPU_PEERS, peers), host_clock)
     return Line(
         workload.name,
         outcomes,

@@ -27,14 +27,14 @@ def run(workloads: Sequence[Workload], settings: Settings) -> Iterator[Line]:
     for workload in workloads:
         case = buffers.case(workload)
         outcomes = {
-            name: call if isinstance(call, Outcome) else _peak(call, case.inputs[0].nbytes)
+            name: call if isinstance(call, Outcome) else peak(call, case.inputs[0].nbytes)
             for name, call in checked_calls(case, contenders(GPU_PEERS, settings.peers)).items()
         }
         figure = outcomes[SOFTLIGHT].figure
         yield Line(workload.name, outcomes, "x logits", figure, workload.target, at_most=True)
 
 
-def _peak(call: Call, unit: int) -> Outcome:
+def peak(call: Call, unit: int) -> Outcome:
     gc.collect()  # garbage that went during the call would hide as much
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
