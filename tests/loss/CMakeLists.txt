@@ -11,8 +11,10 @@ softlight_test(loss_tests
     loss_trial.cpp
     losses_test.cpp
     many_picks_test.cpp
+    one_pass_test.cpp
     random_loss.cpp
     refusal_test.cpp
+    row_mask_test.cpp
     shards.cpp
     shards_test.cpp
   LIBRARIES softlight_test_support)

@@ -83,6 +83,17 @@ inline std::vector<Target> cheap_targets() {
   return targets;
 }
 
+/// Those that leave a row unread if it is not needed, and can be held to that.
+inline std::vector<Target> fenced_targets() {
+  std::vector<Target> targets = schedule_targets();
+  // Short rows, and rows down a column, are read in groups.
+  std::erase_if(targets, [](const Target& target) {
+    return target.machine == Machine::gpu || target.family == Family::staged || target.transposed ||
+           target.instruction_sets.size() > 1;
+  });
+  return targets;
+}
+
 inline constexpr ::testing::PrintToStringParamName target_name;
 
 }  // namespace softlight::test

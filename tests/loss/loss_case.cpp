@@ -63,6 +63,10 @@ Values usual_values(const LossCase& call, const HostArrays& arrays, Role role) {
                                             : usual_probabilities(call, arrays, log_y, random);
   }
   Values values = random.normal(count_of(shape_of(call, role)));
+  if (role == Role::row_mask) {
+    for (double& value : values) value = random.pick({0, 0, 1, 1, 2, 255});
+    return values;
+  }
   for (double& value : values) {
     if (role == Role::weight) value = std::exp(value);
     if (values.size() > 1 && random.one_in(10)) value = 0;
@@ -72,6 +76,7 @@ Values usual_values(const LossCase& call, const HostArrays& arrays, Role role) {
 
 DType usual_dtype(const LossCase& call, Role role) {
   if (role == Role::target && call.targets == Targets::classes) return DType::i64;
+  if (role == Role::row_mask) return DType::boolean;
   const DType logits = call.scores.x.dtype.value_or(call.scores.dtype);
   if (role == Role::target || role == Role::dx) return logits;
   return logits == DType::f64 ? DType::f64 : DType::f32;
@@ -83,7 +88,8 @@ void spoil_ignored(const LossCase& call, HostArrays& arrays) {
   const std::vector<Shape> places = class_places(call);
   for (auto& [role, array] : arrays) {
     const bool is_zeroed = role == Role::grad_lse || role == Role::grad_entropy;
-    if (role != Role::x && !is_zeroed && (role != Role::grad || call.is_reduced())) continue;
+    const bool is_shared = call.one_pass ? array.shape().empty() : call.is_reduced();
+    if (role != Role::x && !is_zeroed && (role != Role::grad || is_shared)) continue;
     Values values = array.values();
     for (std::size_t row = 0; row < rows.count(); ++row) {
       if (!ignored[row]) continue;
@@ -93,6 +99,33 @@ void spoil_ignored(const LossCase& call, HostArrays& arrays) {
       }
       for (const std::int64_t place : role == Role::grad ? places[row] : Shape{})
         values[place] = nan;
+    }
+    array.assign(values);
+  }
+}
+
+void spoil_masked(const LossCase& call, HostArrays& arrays) {
+  const Rows rows(call.scores);
+  const std::vector<bool> masked = masked_rows(call, arrays);
+  const std::vector<Shape> places = class_places(call);
+  const auto width = static_cast<double>(rows.width());
+  for (auto& [role, array] : arrays) {
+    const Dims strides = array.view().strides;
+    if (is_output(role) || std::ranges::count(strides, 0) > 0) continue;
+    Values values = array.values();
+    const bool has_classes = role == Role::target && call.targets == Targets::classes;
+    const bool is_per_element = (role == Role::target || role == Role::bias) && !has_classes &&
+                                array.shape() == call.scores.shape;
+    const bool is_per_row = role == Role::grad_lse || role == Role::grad_entropy ||
+                            role == Role::sink || role == Role::temperature ||
+                            (role == Role::grad && !array.shape().empty());
+    for (std::size_t row = 0; row < rows.count(); ++row) {
+      if (!masked[row]) continue;
+      if (is_per_row && values.size() == rows.count()) values[row] = nan;
+      for (std::size_t index = 0; is_per_element && index < rows.width(); ++index)
+        values[rows.place(row, index)] = nan;
+      for (const std::int64_t place : has_classes ? places[row] : Shape{})
+        values[place] = std::array{width, -7.0, 0x1p31 - 1, values[place]}[place % 4];
     }
     array.assign(values);
   }
@@ -119,6 +152,7 @@ std::string text_of(const LossCase& call) {
   if (options.z_loss != 0) text << ", z_loss " << options.z_loss;
   if (call.without_grad) text << ", without grad";
   if (call.forward_only) text << ", forward only";
+  if (call.one_pass) text << ", in one pass";
   if (call.spoils_ignored) text << ", ignored rows spoilt";
   if (!call.shards.empty()) text << ", shards " << text_of(call.shards);
   for (const auto& [role, operand] : call.operands) {
@@ -190,6 +224,7 @@ HostArrays make_arrays(const LossCase& call) {
     std::erase_if(arrays, [](const auto& entry) { return is_backward_only(entry.first); });
   }
   if (call.spoils_ignored) spoil_ignored(call, arrays);
+  if (call.spoils_ignored && call.has(Role::row_mask)) spoil_masked(call, arrays);
   return arrays;
 }
 
@@ -208,15 +243,24 @@ std::vector<Shape> class_places(const LossCase& call) {
   return places;
 }
 
+std::vector<bool> masked_rows(const LossCase& call, const HostArrays& arrays) {
+  std::vector<bool> masked;
+  for (const double kept : Rows(call.scores).per_row(arrays, Role::row_mask, 1))
+    masked.push_back(kept == 0);
+  return masked;
+}
+
 std::vector<bool> ignored_rows(const LossCase& call, const HostArrays& arrays) {
   const Values classes =
       call.targets == Targets::classes ? arrays.at(Role::target).values() : Values{};
   const auto is_ignored = [&](std::int64_t place) {
     return classes[place] == static_cast<double>(call.options.ignore_index);
   };
-  std::vector<bool> ignored;
+  std::vector<bool> ignored = masked_rows(call, arrays);
+  std::size_t row = 0;
   for (const Shape& places : class_places(call)) {
-    ignored.push_back(!places.empty() && std::ranges::all_of(places, is_ignored));
+    if (!places.empty() && std::ranges::all_of(places, is_ignored)) ignored[row] = true;
+    ++row;
   }
   return ignored;
 }

@@ -21,14 +21,16 @@ struct LossCase {
   Targets targets = Targets::classes;
   /// Without views, `scores`, `entropy` or `shard`.
   LossOptions options = {.reduction = Reduction::none};
-  /// `weight`, `lse`, `grad_lse`, `entropy` and `grad_entropy` are there if they are named here.
-  /// `target`, `out`, `grad` and `dx` are there anyway.
+  /// `weight`, `row_mask`, `lse`, `entropy` and the gradients of those two are there if they are
+  /// named here. `target`, `out`, `grad` and `dx` are there anyway.
   std::map<Role, Operand> operands = {};
   bool without_grad = false;
   /// The forward call leaves no state, and there is no backward call.
   bool forward_only = false;
+  /// One call of cross_entropy_with_gradient stands for both.
+  bool one_pass = false;
   /// Puts NaN and infinities in the logits of the ignored rows and in their gradient, and zeros in
-  /// their other gradients.
+  /// their other gradients. A masked row gets NaN in all that it has to itself, and bad classes.
   bool spoils_ignored = false;
   /// The widths of the shards; none for a call on whole rows.
   Shape shards = {};
@@ -62,7 +64,10 @@ HostArrays make_arrays(const LossCase& call);
 /// For each row, the places of its classes in `target`, and of their results in `out`.
 std::vector<Shape> class_places(const LossCase& call);
 
-/// Whether each row has classes, all of which are ignored.
+/// Whether `row_mask` leaves each row out.
+std::vector<bool> masked_rows(const LossCase& call, const HostArrays& arrays);
+
+/// Whether each row is masked, or has classes, all of which are ignored.
 std::vector<bool> ignored_rows(const LossCase& call, const HostArrays& arrays);
 
 }  // namespace softlight::test

@@ -31,11 +31,17 @@ class LossExpectation {
         rows_(scores_),
         source_(scores_, arrays, rows_, arithmetic_),
         places_(class_places(call)),
+        masked_(masked_rows(call, arrays)),
         ignored_(ignored_rows(call, arrays)),
         target_(values_of(arrays, Role::target)),
         weight_(values_of(arrays, Role::weight)),
         grad_(values_of(arrays, Role::grad)) {
     weight_.resize(rows_.width(), 1);
+    if (call.one_pass) grad_ = rows_.per_row(arrays, Role::grad, 0);
+    for (std::size_t row = 0; row < rows_.count(); ++row) {
+      for (const std::int64_t place : masked_[row] ? places_[row] : Shape{})
+        target_[place] = static_cast<double>(options_.ignore_index);
+    }
     if (!call.is_reduced() || options_.reduction != Reduction::mean) return;
     Sum denominator;
     for (std::size_t row = 0; row < rows_.count(); ++row) {
@@ -58,10 +64,12 @@ class LossExpectation {
       const RowReference exact = source_.at(row);
       const bool bad = has_bad_class(row);
       if (call_.has(Role::lse)) {
-        expected[Role::lse].push_back(bad ? open : allow(Role::lse, exact.logsumexp()));
+        expected[Role::lse].push_back(
+            bad ? open : allow(Role::lse, masked_[row] ? Bounded{} : exact.logsumexp()));
       }
       if (call_.has(Role::entropy)) {
-        expected[Role::entropy].push_back(bad ? open : allow(Role::entropy, exact.entropy()));
+        expected[Role::entropy].push_back(
+            bad ? open : allow(Role::entropy, masked_[row] ? Bounded{} : exact.entropy()));
       }
       if (call_.loss == Loss::log_probs) {
         for (const std::int64_t place : places_[row]) {
@@ -107,7 +115,7 @@ class LossExpectation {
       const bool is_idle = terms.empty() && grad_entropy[row] == 0;
       const std::vector<Bounded> zeros(rows_.width());
       const RowGradients gradients =
-          ignored_[row] && is_idle && scores_.options.empty == Empty::zero
+          masked_[row] || (ignored_[row] && is_idle && scores_.options.empty == Empty::zero)
               ? RowGradients{zeros, zeros, {}, {}}
               : exact.loss_gradients(terms, grad_entropy[row]);
       // Zero times NaN, and zero over zero.
@@ -230,7 +238,7 @@ class LossExpectation {
       }
       return terms;
     }
-    const Exact upstream = grad_[call_.is_reduced() ? 0 : row] / denominator_;
+    const Exact upstream = grad_[call_.is_reduced() && !call_.one_pass ? 0 : row] / denominator_;
     if (upstream == 0) return terms;
     terms = cross_entropy_terms(row, exact);
     for (LossTerm& term : terms) {
@@ -260,6 +268,7 @@ class LossExpectation {
   Rows rows_;
   RowSource source_;
   std::vector<Shape> places_;
+  std::vector<bool> masked_;
   std::vector<bool> ignored_;
   Values target_;
   Values weight_;

@@ -14,7 +14,8 @@ Stretches ignored_stretches(const LossCase& call, const HostArrays& arrays) {
   const std::size_t row_bytes = call.scores.shape.back() * format_of(logits.dtype()).bytes;
   Stretches stretches;
   std::size_t first = logits.first_byte();
-  for (const bool ignored : ignored_rows(call, arrays)) {
+  const auto unread_rows = call.has(Role::row_mask) ? masked_rows : ignored_rows;
+  for (const bool ignored : unread_rows(call, arrays)) {
     if (ignored) stretches.emplace_back((first + 15) / 16 * 16, (first + row_bytes) / 16 * 16);
     first += row_bytes;
   }
@@ -59,6 +60,8 @@ class Run {
     }
   }
 
+  void both_ways() { run_whole(true); }
+
   [[nodiscard]] std::string route() const { return shards_ ? shards_->route() : route_; }
 
  private:
@@ -81,7 +84,8 @@ class Run {
 
   LossRequest request_of(std::size_t index, const Views& views, bool backward) {
     LossRequest request = make_request(call_, views, backward);
-    if (!call_.forward_only) request.arrays.state = executor_.place(states_[index]);
+    if (!call_.forward_only && !call_.one_pass)
+      request.arrays.state = executor_.place(states_[index]);
     return request;
   }
 
@@ -121,7 +125,8 @@ bool same_bits(const LossOutcome& left, const LossOutcome& right) {
 
 LossRequest make_request(const LossCase& call, Views views, bool backward) {
   std::erase_if(views, [&](const auto& entry) {
-    return backward ? is_forward_only(entry.first) : is_backward_only(entry.first);
+    return !call.one_pass &&
+           (backward ? is_forward_only(entry.first) : is_backward_only(entry.first));
   });
   const auto view = [&](Role role) {
     return views.contains(role) ? std::optional(views.at(role)) : std::nullopt;
@@ -138,9 +143,11 @@ LossRequest make_request(const LossCase& call, Views views, bool backward) {
   const bool is_log_probs = call.loss == Loss::log_probs;
   if (backward)
     request.loss = is_log_probs ? Loss::log_probs_backward : Loss::cross_entropy_backward;
+  if (call.one_pass) request.loss = Loss::cross_entropy_with_gradient;
   if (is_log_probs) request.options.reduction = LossOptions{}.reduction;
   request.options.scores = make_arguments(call.scores, views).options;
   request.options.weight = view(Role::weight);
+  request.options.row_mask = view(Role::row_mask);
   request.options.entropy = call.has(Role::entropy);
   return request;
 }
@@ -155,7 +162,7 @@ LossOutcome LossTrial::run(Executor& executor, bool hides_ignored) const {
   const auto judge = [&](bool backward) {
     for (const auto& [holder, array] : arrays) {
       const Role role = holder == Role::x && call_.scores.in_place ? Role::dx : holder;
-      if (is_output(role) && is_backward_only(role) == backward) {
+      if (is_output(role) && (call_.one_pass || is_backward_only(role) == backward)) {
         outcome.fault += faults_of_output(role, array, expected_);
         outcome.outputs[role] = array.values();
       } else if (!array.same_bytes(before.at(holder))) {
@@ -165,9 +172,9 @@ LossOutcome LossTrial::run(Executor& executor, bool hides_ignored) const {
   };
   Run run(call_, arrays, executor, hides_ignored ? ignored_stretches(call_, arrays_) : Stretches{});
   try {
-    run.forward();
+    call_.one_pass ? run.both_ways() : run.forward();
     judge(false);
-    if (!call_.forward_only) {
+    if (!call_.forward_only && !call_.one_pass) {
       before = arrays;
       run.backward();
       judge(true);

@@ -26,7 +26,8 @@ class LossTrial {
  public:
   explicit LossTrial(LossCase call);
 
-  /// With `hides_ignored`, the ignored rows of the logits may not be read.
+  /// With `hides_ignored`, the ignored rows of the logits may not be read; or if the call has a
+  /// `row_mask`, the masked ones.
   [[nodiscard]] LossOutcome run(Executor& executor, bool hides_ignored = false) const;
 
  private:

@@ -121,16 +121,6 @@ TEST_P(UnreadRows, ThatAreIgnored) {
   if (wide.machine == Machine::emulation) check(usual_losses(wide)[0], true);
 }
 
-std::vector<Target> fenced_targets() {
-  std::vector<Target> targets = schedule_targets();
-  // Short rows, and rows down a column, are read in groups.
-  std::erase_if(targets, [](const Target& target) {
-    return target.machine == Machine::gpu || target.family == Family::staged || target.transposed ||
-           target.instruction_sets.size() > 1;
-  });
-  return targets;
-}
-
 INSTANTIATE_TEST_SUITE_P(, UnreadRows, ::testing::ValuesIn(fenced_targets()), target_name);
 
 class PlannedLosses : public LossTest {};

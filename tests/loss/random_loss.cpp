@@ -33,7 +33,7 @@ class LossMixer {
     scores.options.accumulate = false;
     if (random_.one_in(4)) call_.options.ignore_index = random_.pick({-1, 0, 1, 1 << 30});
 
-    if (random_.one_in(3)) {
+    if (!call_.one_pass && random_.one_in(3)) {
       choose_log_probs();
     } else {
       choose_cross_entropy();
@@ -43,14 +43,16 @@ class LossMixer {
                           : call_.is_reduced()          ? Shape{}
                                                         : row_shape();
       add(Role::out, shape);
-      add(Role::grad, shape);
+      add(Role::grad, !call_.one_pass ? shape : random_.one_in(3) ? Shape{} : row_shape());
     }
     if (random_.one_in(4)) add_with_gradient(Role::lse, Role::grad_lse);
-    call_.without_grad =
-        (call_.has(Role::grad_lse) || call_.has(Role::grad_entropy)) && random_.one_in(5);
+    call_.without_grad = !call_.one_pass &&
+                         (call_.has(Role::grad_lse) || call_.has(Role::grad_entropy)) &&
+                         random_.one_in(5);
     keep_gradients_to_the_arithmetic();
-    call_.forward_only = random_.one_in(10);
+    call_.forward_only = !call_.one_pass && random_.one_in(10);
     call_.spoils_ignored = std::ranges::count(scores.x.layout.strides, 0) == 0 && random_.one_in(2);
+    if (random_.one_in(3)) add_row_mask();
   }
 
  private:
@@ -73,6 +75,12 @@ class LossMixer {
 
   void add_classes(const Shape& shape) {
     add(Role::target, shape).dtype = random_.pick({DType::i32, DType::i64});
+  }
+
+  void add_row_mask() {
+    Shape shape = row_shape();
+    for (std::int64_t& size : shape) size = random_.one_in(8) ? 1 : size;
+    add(Role::row_mask, shape).dtype = DType::boolean;
   }
 
   void keep_gradients_to_the_arithmetic() {
@@ -103,6 +111,7 @@ class LossMixer {
     LossOptions& options = call_.options;
     options.reduction =
         random_.pick({Reduction::none, Reduction::none, Reduction::mean, Reduction::sum});
+    if (call_.one_pass && options.reduction == Reduction::mean) options.reduction = Reduction::sum;
     if (random_.one_in(3)) options.label_smoothing = random_.pick({0.1, 0.1, 0.5, 1.0});
     if (random_.one_in(3)) options.z_loss = random_.pick({1e-4, 0.5});
     if (random_.one_in(3)) add(Role::weight, shape_of(call_, Role::weight));
@@ -117,15 +126,24 @@ class LossMixer {
   Random random_;
 };
 
-}  // namespace
-
-LossCase random_loss(std::uint64_t seed, std::int64_t most_elements) {
+LossCase mixed_loss(std::uint64_t seed, std::int64_t most_elements, bool one_pass) {
   // These come with summed gradients, and with -inf where it excludes.
   LossCase call{.scores = first_call(seed, most_elements, [](const Form& form) {
                   return form.is_backward() && !form.from_y && form.forward() != Operation::softmin;
                 })};
+  call.one_pass = one_pass;
   LossMixer(call).mix();
   return call;
+}
+
+}  // namespace
+
+LossCase random_loss(std::uint64_t seed, std::int64_t most_elements) {
+  return mixed_loss(seed, most_elements, false);
+}
+
+LossCase random_one_pass_loss(std::uint64_t seed, std::int64_t most_elements) {
+  return mixed_loss(seed, most_elements, true);
 }
 
 DenseCall random_shardable_call(std::uint64_t seed, std::int64_t most_elements) {

@@ -8,6 +8,8 @@
 namespace softlight::test {
 
 LossCase random_loss(std::uint64_t seed, std::int64_t most_elements);
+/// A call of cross_entropy_with_gradient.
+LossCase random_one_pass_loss(std::uint64_t seed, std::int64_t most_elements);
 
 /// Any dense operation that can be sharded.
 DenseCall random_shardable_call(std::uint64_t seed, std::int64_t most_elements);

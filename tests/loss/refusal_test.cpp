@@ -14,10 +14,11 @@ class LossRefusal : public ::testing::Test, protected LossRequest {
     call.scores.shape = {4, 6};
     memory_ = make_arrays(call);
     static_cast<LossRequest&>(*this) = make_request(call, views_of(memory_), backward);
-    arrays.state = spare({loss_state_size(loss, arrays, options)}, DType::f64);
+    if (!call.one_pass) arrays.state = spare({loss_state_size(loss, arrays, options)}, DType::f64);
     ASSERT_NO_THROW(loss_workspace_size(loss, arrays, options));
   }
   void start_backward() { start({}, true); }
+  void start_one_pass() { start({.one_pass = true}, true); }
   void start_shard() {
     start();
     options.shard = {2, 10};
@@ -175,6 +176,51 @@ TEST_F(LossRefusal, AClassOutOfRange) {
       expect_refused(std::to_string(static_cast<std::int64_t>(bad)));
     }
   }
+}
+
+TEST_F(LossRefusal, AClassOutOfRangeInARowThatIsKept) {
+  for (const bool one_pass : {false, true}) {
+    start({.operands = {{Role::target, {.values = {77, 1, 88, 0}}},
+                        {Role::row_mask, {.values = {0, 1, 1, 1}}}},
+           .one_pass = one_pass},
+          one_pass);
+    expect_refused("88");
+  }
+}
+
+TEST_F(LossRefusal, RowMasks) {
+  options.row_mask = spare({5}, DType::boolean);
+  expect_refused("row_mask");
+  options.row_mask = spare({4, 6}, DType::boolean);
+  expect_refused("row_mask");
+  options.row_mask = spare({4});
+  expect_refused("row_mask", ErrorKind::type);
+  options.row_mask = ConstView(arrays.out->data, DType::boolean, {4});
+  expect_refused("row_mask");
+}
+
+TEST_F(LossRefusal, OnePass) {
+  const auto expect = [&](const std::string& word, auto spoil, ErrorKind kind = ErrorKind::value) {
+    start_one_pass();
+    spoil();
+    expect_refused(word, kind);
+  };
+  expect("needs grad, out and dx", [&] { arrays.grad.reset(); });
+  expect("needs grad, out and dx", [&] { arrays.out.reset(); });
+  expect("needs grad, out and dx", [&] { arrays.dx.reset(); });
+  expect("target", [&] { arrays.target.reset(); });
+  expect("no mean", [&] { options.reduction = Reduction::mean; });
+  expect("no state", [&] { arrays.state = spare({0}, DType::f64); });
+  expect("no shard", [&] { options.shard = {0, 6}; });
+  expect("entropy", [&] { arrays.entropy = spare({4}); });
+  expect("grad", [&] { arrays.grad = spare({3}); });
+  expect("out", [&] { arrays.out = spare({}); });
+  expect("out", [&] { options.reduction = Reduction::sum; });
+  expect("dx", [&] { arrays.dx = spare({4, 5}); });
+  expect("dx", [&] { arrays.dx = spare({4, 6}, DType::f64); }, ErrorKind::type);
+  expect("out", [&] { arrays.out->data = arrays.dx->data; });
+  expect("out", [&] { arrays.grad = *arrays.out; });
+  expect("lse", [&] { options.scores.lse = arrays.out; });
 }
 
 TEST_F(LossRefusal, Shards) {

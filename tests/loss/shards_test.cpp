@@ -93,6 +93,10 @@ TEST_P(SeededCalls, Losses) {
   for_each_seed([&](int seed, int most) { check(random_loss(seed, most)); });
 }
 
+TEST_P(SeededCalls, LossesInOnePass) {
+  for_each_seed([&](int seed, int most) { check(random_one_pass_loss(seed + 2000000, most)); });
+}
+
 TEST_P(SeededCalls, LossesOnShards) {
   for_each_seed([&](int seed, int most) {
     LossCase call = random_loss(seed + 1000000, most);

@@ -52,33 +52,20 @@ std::string text_of(const DenseCall& call) {
 }
 
 const char* name_of(Role role) {
-  return std::array{"x",
-                    "y",
-                    "grad",
-                    "out",
-                    "lse",
-                    "grad_lse",
-                    "bias",
-                    "second_bias",
-                    "temperature",
-                    "sink",
-                    "mask",
-                    "lengths",
-                    "seed",
-                    "byte_mask",
-                    "bit_mask",
-                    "target",
-                    "weight",
-                    "grad_entropy",
-                    "saved_sink_probability",
-                    "undropped",
-                    "sink_probability",
-                    "entropy",
-                    "dx",
-                    "grad_bias",
-                    "second_grad_bias",
-                    "grad_sink",
-                    "grad_temperature"}
+  return std::array{"x",           "y",
+                    "grad",        "out",
+                    "lse",         "grad_lse",
+                    "bias",        "second_bias",
+                    "temperature", "sink",
+                    "mask",        "lengths",
+                    "seed",        "byte_mask",
+                    "bit_mask",    "target",
+                    "weight",      "grad_entropy",
+                    "row_mask",    "saved_sink_probability",
+                    "undropped",   "sink_probability",
+                    "entropy",     "dx",
+                    "grad_bias",   "second_grad_bias",
+                    "grad_sink",   "grad_temperature"}
       .at(static_cast<int>(role));
 }
 

@@ -69,9 +69,10 @@ enum class Role : std::uint8_t {
   seed,  // `DenseCall::philox` as an array
   byte_mask,
   bit_mask,
-  target,  // these three, and `entropy` and `dx`, are a loss's
+  target,  // these four, and `entropy` and `dx`, are a loss's
   weight,
   grad_entropy,
+  row_mask,
   saved_sink_probability,  // filled with the reference's, as y is
   undropped,
   sink_probability,
