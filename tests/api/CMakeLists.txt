@@ -18,6 +18,7 @@ endfunction()
 softlight_c_test(c_operations)
 softlight_c_test(c_attention)
 softlight_c_test(c_loss)
+softlight_c_test(c_divergence)
 softlight_c_test(c_arguments SOURCES throwing_callback.cpp)
 softlight_c_test(c_gpu_context
   ARGUMENTS $<TARGET_FILE:mock_driver>

@@ -1,12 +1,9 @@
 /* Losses and shards reach the core from C, with their meanings. */
 #include <softlight/loss.h>
+#include <stddef.h>
 
 #include "check.h"
-
-#define F64(data, ...) VIEW(data, SL_F64, __VA_ARGS__)
-#define VIEW(data, dtype, ...) \
-  (&(sl_view){data, dtype, sizeof((int64_t[]){__VA_ARGS__}) / 8, (int64_t[]){__VA_ARGS__}, NULL})
-#define SCALAR(data) (&(sl_view){data, SL_F64, 0, NULL, NULL})
+#include "views.h"
 
 /* Two rows, whose softmaxes are (1/4, 3/4) and (1/2, 1/2). */
 static double x[4];
@@ -72,6 +69,60 @@ static void test_cross_entropy(void) {
                          &options, NULL) == SL_OK);
   CHECK_NEAR(losses[0], log(4.0 / 3));
   CHECK_NEAR(losses[1], log(4));
+}
+
+static void test_row_mask(void) {
+  const sl_view* second_row = VIEW(((uint8_t[]){0, 1}), SL_BOOLEAN, 2);
+  sl_loss_options options = defaults;
+  options.row_mask = second_row;
+  CHECK_NEAR(loss_with(&options), log(2));
+  /* A caller from before the field has no mask, whatever follows its struct. */
+  options.row_mask = second_row;
+  options.size = offsetof(sl_loss_options, row_mask);
+  CHECK_NEAR(loss_with(&options), log(8) / 2);
+
+  options.row_mask = second_row;
+  const sl_view* index = VIEW(((int32_t[]){77, 1}), SL_I32, 2);
+  const sl_view* logits = F64(((double[]){NAN, INFINITY, 0, 0}), 2, 2);
+  const sl_view* saved = F64(state, state_size(SL_LOG_PROBS, index, &options));
+  double out[] = {NAN, NAN};
+  CHECK(sl_log_probs(logits, index, F64(out, 2), saved, &options, NULL) == SL_OK && out[0] == 0);
+  CHECK_NEAR(out[1], log(0.5));
+  CHECK(sl_log_probs_backward(F64(((double[]){NAN, 2}), 2), logits, index, saved, F64(dx, 2, 2),
+                              &options, NULL) == SL_OK);
+  CHECK(dx_is(0, 0, -1, 1));
+
+  options.row_mask = F64(x, 2);
+  CHECK_REFUSED(sl_log_probs(logits, index, F64(out, 2), NULL, &options, NULL), SL_ERROR_TYPE,
+                "row_mask");
+}
+
+static void test_one_pass(void) {
+  const sl_view* target = VIEW(classes, SL_I32, 2);
+  double losses[2];
+  /* With no options there is no reduction. */
+  CHECK(sl_cross_entropy_with_gradient(F64(((double[]){4, 2}), 2), F64(x, 2, 2), target,
+                                       F64(losses, 2), F64(dx, 2, 2), NULL, NULL) == SL_OK);
+  CHECK_NEAR(losses[0], log(4));
+  CHECK_NEAR(losses[1], log(2));
+  CHECK(dx_is(-3, 3, 1, -1));
+
+  sl_loss_options options = defaults;
+  const sl_view* both = F64(dx, 2, 2);
+  double loss = 0;
+  memcpy(dx, x, sizeof x);
+  CHECK_REFUSED(sl_cross_entropy_with_gradient(SCALAR(&one), both, target, SCALAR(&loss), both,
+                                               &options, NULL),
+                SL_ERROR_VALUE, "no mean");
+  options.reduction = SL_REDUCTION_SUM;
+  CHECK_REFUSED(
+      sl_cross_entropy_with_gradient(NULL, both, target, SCALAR(&loss), both, &options, NULL),
+      SL_ERROR_VALUE, "needs grad");
+  options.row_mask = VIEW(((uint8_t[]){1, 0}), SL_BOOLEAN, 2);
+  CHECK(sl_cross_entropy_with_gradient(SCALAR(&one), both, target, SCALAR(&loss), both, &options,
+                                       NULL) == SL_OK);
+  CHECK_NEAR(loss, log(4));
+  CHECK(dx_is(-0.75, 0.75, 0, 0));
 }
 
 static void test_log_probs(void) {
@@ -177,7 +228,7 @@ static void test_refusals(void) {
   arrays.out = SCALAR(&loss);
   const sl_status value = SL_ERROR_VALUE;
   CHECK_REFUSED(sl_run_loss(SL_CROSS_ENTROPY, &arrays, NULL, NULL), value, "target");
-  CHECK_REFUSED(sl_run_loss(4, &arrays, NULL, NULL), value, "loss is 4");
+  CHECK_REFUSED(sl_run_loss(5, &arrays, NULL, NULL), value, "loss is 5");
   CHECK_REFUSED(sl_run_loss(SL_LOG_PROBS, NULL, NULL, NULL), value, "arrays is NULL");
   CHECK_REFUSED(sl_loss_state_size(SL_LOG_PROBS, &arrays, NULL, NULL), value, "count is NULL");
   CHECK_REFUSED(sl_loss_workspace_size(SL_LOG_PROBS, &arrays, NULL, NULL, NULL), value,
@@ -200,6 +251,8 @@ static void test_refusals(void) {
 int main(void) {
   x[1] = log(3);
   test_cross_entropy();
+  test_row_mask();
+  test_one_pass();
   test_log_probs();
   test_sharded_loss();
   test_sharded_softmax();

@@ -10,6 +10,7 @@ void call_dense(Choices& choices, Arena& arena);
 void call_dropout_mask(Choices& choices, Arena& arena);
 void call_sharded(Choices& choices, Arena& arena);
 void call_loss(Choices& choices, Arena& arena);
+void call_divergence(Choices& choices, Arena& arena);
 void call_sparse(Choices& choices, Arena& arena);
 
 const sl_context* any_context(Choices& choices, Arena& arena);

@@ -1,9 +1,32 @@
-// A loss, on whole rows or on a shard, and then its backward call.
+// A loss, on whole rows or on a shard, and then its backward call; or both in one pass.
 #include "fuzz/calls.hpp"
 #include "fuzz/scores.hpp"
 #include "softlight/loss.h"
 
 namespace softlight::fuzz {
+namespace {
+
+void call_in_one_pass(Choices& choices, Arena& arena, Scores& scores, const sl_loss_arrays& inputs,
+                      sl_loss_options options, const sl_context* context) {
+  if (options.reduction == SL_REDUCTION_MEAN && !choices.spoils())
+    options.reduction = SL_REDUCTION_SUM;
+  sl_options* all = arena.keep(*scores.options_for(true, choices.one_in(4)));
+  if (choices.one_in(4)) all->lse = arena.output(scores.any_type(), scores.per_row());
+  options.scores = all;
+  const bool is_summed = options.reduction != SL_REDUCTION_NONE;
+  const sl_view* out = arena.output(scores.any_type(), is_summed ? Shape{} : scores.per_row());
+  const sl_view* grad =
+      arena.input(scores.any_type(), choices.one_in(3) ? Shape{} : scores.per_row());
+  const sl_view* dx = choices.one_in(2) ? arena.in_place(inputs.logits)
+                                        : arena.output(scores.any_type(), scores.shape);
+  const sl_loss_options* given = choices.one_in(16) ? nullptr : &options;
+  arena.check("sl_cross_entropy_with_gradient", [&] {
+    return sl_cross_entropy_with_gradient(grad, inputs.logits, inputs.target, out, dx, given,
+                                          context);
+  });
+}
+
+}  // namespace
 
 void call_loss(Choices& choices, Arena& arena) {
   Scores scores(choices, arena, true);
@@ -29,6 +52,7 @@ void call_loss(Choices& choices, Arena& arena) {
       results = classes;
     }
   }
+  if (choices.one_in(3)) options.row_mask = arena.input(SL_BOOLEAN, scores.per_row());
   choices.resize(options);
 
   sl_loss_arrays arrays = SL_LOSS_ARRAYS_INIT;
@@ -45,6 +69,8 @@ void call_loss(Choices& choices, Arena& arena) {
   }
   choices.resize(arrays);
   const sl_context* context = any_context(choices, arena);
+  if (is_cross_entropy && (options.shard == nullptr ? choices.one_in(3) : choices.spoils()))
+    return call_in_one_pass(choices, arena, scores, arrays, options, context);
   const bool has_lse = choices.one_in(4);
   options.scores = scores.options_for(false, has_lse);
   std::int64_t count = 1;
