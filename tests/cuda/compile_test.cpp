@@ -10,7 +10,9 @@
 #include "cuda/planner.hpp"
 #include "cuda/problems.hpp"
 #include "cuda/registry.hpp"
+#include "families/loss/call.hpp"
 #include "families/loss/rows.hpp"
+#include "softlight/prepare.hpp"
 
 namespace softlight::test {
 namespace {
@@ -129,6 +131,30 @@ TEST_F(DenseKernels, CompileForEveryOptionAndStage) {
     problem.buffers[ops::record] = problem.buffers[ops::source];
     enter_stage(problem, stage);
     expect_clean("a stage", cuda::make_plan(problem, h100), h100);
+  }
+}
+
+TEST_F(DenseKernels, CompileForALossInOnePassAndWithARowMask) {
+  const auto array = [](DType dtype, const Dims& shape) {
+    return View(placeholder(), dtype, shape);
+  };
+  const auto compile = [](Loss loss, const LossArrays& arrays, const LossOptions& options) {
+    const Problem pass = LossCall(loss, arrays, options, 1).pass(placeholder());
+    expect_clean("a loss", cuda::make_plan(pass, h100), h100);
+  };
+  constexpr std::int64_t rows = 2048;
+  for (const std::int64_t classes : {50257, 151936}) {
+    LossOptions options{.reduction = Reduction::none};
+    LossArrays arrays{.logits = array(DType::bf16, {rows, classes}),
+                      .target = array(DType::i64, {rows}),
+                      .out = array(DType::f32, {rows})};
+    if (classes % 2 == 1) {
+      options.row_mask = array(DType::boolean, {rows});
+      compile(Loss::cross_entropy, arrays, options);
+    }
+    arrays.grad = array(DType::f32, {});
+    arrays.dx = array(DType::bf16, {rows, classes});
+    compile(Loss::cross_entropy_with_gradient, arrays, options);
   }
 }
 

@@ -120,7 +120,14 @@ Problem random_loss_pass(Random& random) {
   Loss loss = picks ? Loss::log_probs : Loss::cross_entropy;
   arrays.state = array(DType::f64, {loss_state_size(loss, arrays, options)});
   const bool backward = random.one_in(2);
-  if (backward) {
+  if (random.one_in(3)) options.row_mask = array(DType::boolean, per_row);
+  if (backward && !picks && random.one_in(2)) {
+    loss = Loss::cross_entropy_with_gradient;
+    arrays.state.reset();
+    arrays.out = array(DType::f32, per_row);
+    arrays.grad = array(DType::f32, per_row);
+    arrays.dx = array(dtype, shape);
+  } else if (backward) {
     loss = picks ? Loss::log_probs_backward : Loss::cross_entropy_backward;
     arrays.dx = array(dtype, shape);
   } else {

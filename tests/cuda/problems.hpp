@@ -23,7 +23,7 @@ Problem imagined(const DenseCall& call);
 /// Any operation, options, types, layout and size up to 2^30 elements.
 DenseCall random_call(Random& random);
 
-/// The pass over the logits of a large loss, forward or backward, on imagined arrays.
+/// The pass over the logits of a large loss, forward, backward or both, on imagined arrays.
 Problem random_loss_pass(Random& random);
 
 }  // namespace softlight::test
