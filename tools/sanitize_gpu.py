@@ -20,6 +20,10 @@ SELECTION = [
     ("loss_tests", "Losses.EveryFormulaAndOption/gpu_*:PlannedLosses.Shifted*/gpu"),
     ("loss_tests", "OnShards.*/gpu_cluster:OnShards.*/gpu_split_columns"),
     ("loss_tests", "FewClasses.EveryOption*/gpu_*:Losses.ManyPicks/gpu_resident"),
+    ("loss_tests", "OnePass.*/gpu_*:*InOnePass.*/gpu"),
+    ("loss_tests", "RowMask.*/gpu_*:RowMaskOnShards.*/gpu_cluster"),
+    ("divergence_tests", "*/DivergenceCases.*/gpu:*/DivergencePlans.*/gpu"),
+    ("divergence_tests", "*/DivergenceSeeded.*/gpu_0:*/DivergenceSeeded.*/gpu_1"),
     ("dense_tests", "EveryVariant.*/gpu_*"),
     ("dense_tests", "Staged.*/gpu_*:OnEverySchedule.BiasGradientInAny*/gpu_cluster"),
     ("dense_tests", "OnEverySchedule.AllOptionsTogether/gpu_*:DropoutMask.OfAnySize*/gpu"),
@@ -36,7 +40,7 @@ LEFT_OUT = {"initcheck": "SparseSchedules.StaysInBoundsWhateverTheGroupsHold/*"}
 SPARSE_TABLE = Path(__file__).parents[1] / "src/families/sparse/cuda/kernel_source.cpp"
 KERNELS = [
     *("resident", "staged", "columns", "split_resident", "split_columns"),
-    *("mask", "loss_forward", "loss_backward", "loss_total"),
+    *("mask", "loss_forward", "loss_backward", "loss_total", "divergence"),
     *re.findall(r'\{"(\w+)", "', SPARSE_TABLE.read_text()),
 ]
 
@@ -66,7 +70,7 @@ def tests_in(program: Path, patterns: str) -> list[str]:
     for pattern in patterns.split(":"):
         command = [str(program), "--gtest_list_tests", f"--gtest_filter={pattern}"]
         listing = subprocess.check_output(command, text=True)
-        suites = re.findall(r"^(\w+\.)\n((?:  .*\n)+)", listing, re.MULTILINE)
+        suites = re.findall(r"^([\w/]+\.)\n((?:  .*\n)+)", listing, re.MULTILINE)
         if not suites:
             sys.exit(f"{program.name} has no test {pattern}")
         tests += [suite + line.split()[0] for suite, lines in suites for line in lines.splitlines()]

@@ -91,6 +91,7 @@ constexpr Plan loss(ops::Formula formula, ops::Stage stage, bool ends_rows) {
                {ops::out, Type::f32},
                {ops::record, Type::f64},
                {ops::classes, Type::i64},
+               {ops::row_mask, Type::byte},
                {ops::row_loss, Type::f32},
                {ops::target_weight, Type::f32},
                {ops::reduction, Type::f64}});

@@ -1,6 +1,7 @@
 # Tells the project in address/ where the compiled tests lie. It links them to an instrumented
 # library, which costs far less than compiling them again.
-set(programs core_tests cpu_tests cuda_tests dense_tests jit_test loss_tests sparse_tests)
+set(programs
+  core_tests cpu_tests cuda_tests dense_tests divergence_tests jit_test loss_tests sparse_tests)
 set(text "set(programs ${programs})\n")
 foreach(name ${programs} softlight_fuzz seeded_fuzz)
   string(APPEND text "set(${name}_objects \"$<TARGET_OBJECTS:${name}>\")\n")
