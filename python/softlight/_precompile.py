@@ -18,7 +18,8 @@ import softlight
 from softlight._usage import UsageError, require
 
 _LOSSES = ("cross_entropy", "log_probs")
-_CALLS = ("softmax", "softmin", "log_softmax", "logsumexp", *_LOSSES)
+_DIVERGENCES = ("kl_divergence", "js_divergence")
+_CALLS = ("softmax", "softmin", "log_softmax", "logsumexp", *_LOSSES, *_DIVERGENCES)
 _DTYPES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
 
 
@@ -72,7 +73,7 @@ def main(arguments: argparse.Namespace) -> None:
 
 def _check_names(call: str, options: dict[str, Any]) -> None:
     parameters = list(inspect.signature(getattr(softlight, call)).parameters)
-    known = parameters[2 if call in _LOSSES else 1 :]
+    known = parameters[2 if call in (*_LOSSES, *_DIVERGENCES) else 1 :]
     for name in options:
         if name not in known:
             hint = "; --dtype gives the type of the logits" * (name == "dtype")
@@ -117,6 +118,8 @@ def _train(call: str, shape: tuple[int, ...], dtype: str, options: dict[str, Any
 def _call(library: Any, call: str, x: Any, options: dict[str, Any]) -> Any:
     if library is not np and options.get("dtype"):
         options = options | {"dtype": getattr(library, options["dtype"])}
+    if call in _DIVERGENCES:  # with a frozen teacher of the same type
+        return getattr(softlight, call)(x, library.empty_like(x), **options)
     if call not in _LOSSES:
         return getattr(softlight, call)(x, **options)
     if options.get("dim") is None and options.get("axis") is None:

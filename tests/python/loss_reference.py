@@ -1,4 +1,4 @@
-"""The losses in plain f64 PyTorch, and the calls that every front end is tested on."""
+"""Losses and divergences in plain f64 PyTorch, and the calls that every front end is tested on."""
 
 import math
 
@@ -17,6 +17,12 @@ def _logs(logits, dim, scores):
     return logs.masked_fill(logs == -math.inf, 0), logs != -math.inf
 
 
+def _kept(row_mask, like, dim):
+    """`like` has a value for each row."""
+    kept = exact(True if row_mask is None else row_mask)
+    return (kept.squeeze(dim) if kept.ndim > like.ndim else kept).expand(like.shape)
+
+
 def cross_entropy(
     logits,
     target,
@@ -28,17 +34,18 @@ def cross_entropy(
     label_smoothing=0.0,
     z_loss=0.0,
     return_lse=False,
+    row_mask=None,
     **scores,
 ):
     """Each counted target must be included."""
     logs, included = (each.movedim(dim, -1) for each in _logs(logits, dim, scores))
     lse = scores_reference.forward("logsumexp", logits, dim, **scores)
-    target, classes = exact(target), logs.shape[-1]
+    target, classes, kept = exact(target), logs.shape[-1], _kept(row_mask, lse, dim)
     weight = torch.ones(classes, dtype=torch.float64) if weight is None else exact(weight)
     if target.is_floating_point():
-        target, counted, denominator = target.movedim(dim, -1), 1, lse.numel()
+        target, counted, denominator = target.movedim(dim, -1), kept, kept.sum()
     else:
-        counted = target != ignore_index
+        counted = kept & (target != ignore_index)
         target = (target[..., None] == torch.arange(classes)).double() * counted[..., None]
         denominator = (target * weight).sum()
     even = included.double() / included.sum(-1, keepdim=True)
@@ -46,11 +53,12 @@ def cross_entropy(
     loss = counted * (z_loss * lse**2 - (shares * logs).sum(-1))
     if reduction != "none":
         loss = loss.sum() / (denominator if reduction == "mean" else 1)
-    return (loss, lse) if return_lse else loss
+    return (loss, lse * kept) if return_lse else loss
 
 
-def log_probs(logits, index, *, dim=-1, ignore_index=-100, entropy=False, **scores):
+def log_probs(logits, index, *, dim=-1, ignore_index=-100, entropy=False, row_mask=None, **scores):
     logs, _ = _logs(logits, dim, scores)
+    logs = logs * _kept(row_mask, logs.sum(dim), dim).unsqueeze(dim)
     spread = -(logs.exp() * logs).sum(dim)
     if index is None:
         return spread
@@ -58,6 +66,43 @@ def log_probs(logits, index, *, dim=-1, ignore_index=-100, entropy=False, **scor
     picks = index if index.ndim == logs.ndim else index.unsqueeze(dim)
     picked = logs.gather(dim, picks.clamp(min=0)) * (picks != ignore_index)
     return (picked.reshape(index.shape), spread) if entropy else picked.reshape(index.shape)
+
+
+def js_divergence(
+    logits,
+    target_logits,
+    dim=-1,
+    *,
+    beta=0.5,
+    reduction="mean",
+    row_mask=None,
+    scale=1.0,
+    softcap=None,
+    **scores,
+):
+    """Both sides must have the same classes."""
+    scales, caps = (each if isinstance(each, tuple) else (each, each) for each in (scale, softcap))
+    (q, included), (p, _) = (
+        _logs(side, dim, scores | {"scale": own, "softcap": cap})
+        for side, own, cap in zip((logits, target_logits), scales, caps, strict=True)
+    )
+
+    def kl(first, second):
+        return (included * first.exp() * (first - second)).sum(dim)
+
+    if beta in (0, 1):
+        rows = kl(q, p) if beta else kl(p, q)
+    else:
+        mixture = (beta * p.exp() + (1 - beta) * q.exp()).log()
+        rows = beta * kl(p, mixture) + (1 - beta) * kl(q, mixture)
+    kept = _kept(row_mask, rows, dim)
+    if reduction == "none":
+        return rows * kept
+    return (rows * kept).sum() / (kept.sum() if reduction == "mean" else 1)
+
+
+def kl_divergence(logits, target_logits, dim=-1, *, reverse=False, **options):
+    return js_divergence(logits, target_logits, dim, beta=int(reverse), **options)
 
 
 def _cases():
@@ -113,9 +158,36 @@ def _cases():
         "picks, axis 1": (arrays(index=classes(3, 2, 11, below=4)), {"dim": 1}),
         "entropy": (arrays(**scores()), {"index": None, "entropy": True}),
     }
-    return {name: ("cross_entropy", *case) for name, case in cross_entropies.items()} | {
-        name: ("log_probs", *case) for name, case in picks.items()
+    kept = np.arange(12).reshape(3, 4) % 5 != 2
+    cross_entropies |= {
+        "row mask": (
+            arrays(target=classes(3, 4, below=3), weight=weight, row_mask=kept, **scores()),
+            everything,
+        ),
+        "soft, row mask": (arrays(target=soft(2), row_mask=kept[:1, :, None]), {"dim": -1}),
     }
+    picks["picks, row mask"] = (arrays(index=classes(3, 4, 2), row_mask=kept), {"entropy": True})
+
+    def pair(**given):
+        return arrays(target_logits=normal(SHAPE), **given)
+
+    shared = {name: array for name, array in scores().items() if name != "sink"}
+    each_own = {"scale": (0.7, -1.3), "softcap": (None, 2.0)}
+    kl = {
+        "kl": (pair(), {}),
+        "reverse kl, axis 1": (
+            pair(row_mask=np.arange(11)[None] % 4 != 1),
+            {"dim": 1, "reverse": True, "reduction": "none", "temperature": 2.0},
+        ),
+    }
+    js = {"js, every option": (pair(row_mask=kept, **shared), each_own | {"beta": 0.3})}
+    calls = {
+        "cross_entropy": cross_entropies,
+        "log_probs": picks,
+        "kl_divergence": kl,
+        "js_divergence": js,
+    }
+    return {name: (call, *case) for call, own in calls.items() for name, case in own.items()}
 
 
 CASES = _cases()
@@ -123,6 +195,8 @@ CASES = _cases()
 
 def differentiable(arrays):
     """The names of the arrays that have a gradient."""
+    if "target_logits" in arrays:
+        return ["logits", "target_logits"]
     return [name for name, array in arrays.items() if array.dtype.kind == "f" and name != "weight"]
 
 

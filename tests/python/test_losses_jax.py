@@ -34,7 +34,7 @@ def test_results_and_gradients(case):
     assert_all_close(both(floats), [*right, *gradients.values()])
 
 
-@pytest.mark.parametrize("case", ["every option", "picks"])
+@pytest.mark.parametrize("case", ["every option", "picks", "soft, row mask", "js, every option"])
 def test_vmap_gives_what_a_loop_does(case):
     name, arrays, options = CASES[case]
     given = {key: jnp.asarray(array) for key, array in arrays.items()}
@@ -43,7 +43,7 @@ def test_vmap_gives_what_a_loop_does(case):
     @jax.jit
     @jax.value_and_grad
     def function(floats):
-        results = getattr(sl, name)(**floats, **given, **options)
+        results = as_tuple(getattr(sl, name)(**floats, **given, **options))
         return sum(jnp.sin(result).sum() for result in results)
 
     examples = [floats, floats | {"logits": floats["logits"] * 2}]

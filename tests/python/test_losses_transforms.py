@@ -1,4 +1,4 @@
-"""The losses under PyTorch's compiler, tracers and transforms."""
+"""The losses and divergences under PyTorch's compiler, tracers and transforms."""
 
 import functools
 import math
@@ -14,7 +14,7 @@ import loss_reference
 import softlight as sl
 from loss_reference import CASES, as_tuple, assert_all_close, differentiable, expected, tensors
 
-RICH = ["every option", "soft", "picks"]
+RICH = ["every option", "soft", "picks", "row mask", "js, every option"]
 
 
 class Recorder(TorchDispatchMode):
@@ -143,11 +143,11 @@ def test_higher_derivatives_pass_over_what_is_not_read():
 def test_opcheck(case, device):
     name, arrays, options = CASES[case]
     with Recorder() as recorder:
-        sum(
-            each.sum() for each in getattr(sl, name)(**tensors(arrays, device), **options)
-        ).backward()
+        results = as_tuple(getattr(sl, name)(**tensors(arrays, device), **options))
+        sum(each.sum() for each in results).backward()
     (forward, arguments), (backward, gradients), *_ = recorder.calls
-    assert (forward._opname, backward._opname) == ("loss", "loss_backward")
+    family = "divergence" if "divergence" in name else "loss"
+    assert (forward._opname, backward._opname) == (family, f"{family}_backward")
     torch.library.opcheck(forward, arguments)
     detached = torch.utils._pytree.tree_map_only(torch.Tensor, torch.detach, gradients)
     torch.library.opcheck(backward, tuple(detached))

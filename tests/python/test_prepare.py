@@ -114,6 +114,14 @@ def test_a_bad_result_type_is_told_the_good_ones(name, capsys):
             "--call log_probs --option axis=0",
             lambda x: sl.log_probs(x, torch.zeros(8, dtype=torch.int64), axis=0),
         ),
+        (
+            "--call js_divergence --option beta=0.1 --option softcap=None,30",
+            lambda x: sl.js_divergence(x, x + 1, beta=0.1, softcap=(None, 30)),
+        ),
+        (
+            "--call kl_divergence --backward",
+            lambda x: sl.kl_divergence(x.clone().requires_grad_(), x).backward(),
+        ),
     ],
 )
 def test_options_compile_what_the_call_needs(kernels, words, call):

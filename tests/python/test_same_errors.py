@@ -32,6 +32,8 @@ GOOD = {
     "dropout_mask": {"like": X, "p": 0.5, "seed": 1},
     "cross_entropy": {"logits": X, "target": CLASSES},
     "log_probs": {"logits": X, "index": CLASSES},
+    "kl_divergence": {"logits": X, "target_logits": X},
+    "js_divergence": {"logits": X, "target_logits": X},
     "segment_softmax": {"values": X, "index": IDS, "num_segments": 2},
     "segment_softmax_backward": {"grad": X, "y": X, "index": IDS, "num_segments": 2},
 }
@@ -47,6 +49,10 @@ BAD_SCORES = [
     ({"mask": floats(3)}, TypeError, "mask has dtype"),
     ({"lengths": floats(2)}, TypeError, "lengths has dtype"),
     ({"lengths": integers(5)}, ValueError, "lengths has shape"),
+]
+BAD_ROW_MASKS = [
+    ({"row_mask": booleans(3)}, ValueError, "row_mask has shape"),
+    ({"row_mask": integers(2)}, TypeError, "row_mask has dtype"),
 ]
 BAD_SEGMENTS = [
     ({"dim": 2}, IndexError, "dim 2"),
@@ -81,6 +87,7 @@ BAD = {
     ],
     "cross_entropy": [
         *BAD_SCORES,
+        *BAD_ROW_MASKS,
         ({"target": integers(3)}, ValueError, "target has shape"),
         ({"target": booleans(2)}, TypeError, "target has dtype"),
         ({"target": None}, TypeError, "target is None"),
@@ -93,7 +100,20 @@ BAD = {
         ({"dim": 2}, IndexError, "dim 2"),
         ({"index": integers(3)}, ValueError, "has shape"),
         ({"index": floats(2)}, TypeError, "index has dtype"),
+        *BAD_ROW_MASKS,
     ],
+    "kl_divergence": [
+        *BAD_SCORES,
+        *BAD_ROW_MASKS,
+        ({"target_logits": floats(1, 3)}, ValueError, "target_logits has shape"),
+        ({"target_logits": None}, TypeError, "target_logits is None"),
+        ({"dim": 0, "axis": 1}, TypeError, "got both dim and axis"),
+        ({"reduction": "batchmean"}, ValueError, "reduction is 'batchmean'"),
+        ({"scale": (1.0, 2.0, 3.0)}, ValueError, "scale has 3 values"),
+        ({"softcap": (None, -1.0)}, ValueError, "softcap is -1"),
+        ({"temperature": 0.0}, ValueError, "temperature is 0"),
+    ],
+    "js_divergence": [({"beta": 1.5}, ValueError, "beta is 1.5")],
     "segment_softmax": BAD_SEGMENTS,
     "segment_softmax_backward": [
         *BAD_SEGMENTS,

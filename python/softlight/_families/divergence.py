@@ -50,7 +50,8 @@ def kl_divergence(
             lets PyTorch's backward pass write that gradient over `logits`.
     """
     rows = dim, axis, reduction, row_mask, bias, temperature, mask, lengths, inplace_backward
-    return _divergence(logits, target_logits, "kl", reverse, 0.5, *_pairs(scale, softcap), *rows)
+    others = *_pair("scale", scale), *_pair("softcap", softcap), *rows
+    return _divergence(logits, target_logits, "kl", reverse, 0.5, *others)
 
 
 def js_divergence(
@@ -76,19 +77,16 @@ def js_divergence(
     jumps there. All else is as for `kl_divergence`.
     """
     rows = dim, axis, reduction, row_mask, bias, temperature, mask, lengths, inplace_backward
-    return _divergence(logits, target_logits, "js", False, beta, *_pairs(scale, softcap), *rows)
+    others = *_pair("scale", scale), *_pair("softcap", softcap), *rows
+    return _divergence(logits, target_logits, "js", False, beta, *others)
 
 
-def _pairs(scale: Any, softcap: Any) -> tuple[Any, ...]:
-    return *_pair("scale", scale), *_pair("softcap", softcap)
-
-
-def _pair(name: str, value: Any) -> Any:
+def _pair(name: str, value: Any) -> tuple[Any, Any]:
     if not isinstance(value, (tuple, list)):
         return value, value
     if len(value) != 2:
         raise ValueError(f"{name} has {len(value)} values; give one, or (student, teacher)")
-    return value
+    return value[0], value[1]
 
 
 @declares("divergence")

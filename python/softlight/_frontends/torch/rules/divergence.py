@@ -7,14 +7,15 @@ from torch import Tensor
 
 from softlight._frontends.call import Call
 from softlight._frontends.torch.rules.reductions import kept_rows, reduced, upstream_of_rows
-from softlight._frontends.torch.rules.rules import ReducingRules
+from softlight._frontends.torch.rules.rules import ReducingRules, refuse_tangents
 from softlight._frontends.torch.rules.scores import Rows
 
 
 class DivergenceRules(ReducingRules):
     def forward(self, call: Call) -> dict[str, Tensor]:
-        terms = sum(side.share * side.probability * side.lead for side in _sides(call))
-        losses = torch.sum(terms, call.option("dim"))
+        refuse_tangents(call)
+        student, teacher = _sides(call)
+        losses = (student.terms() + teacher.terms()).sum(call.option("dim"))
         return {"loss": reduced(call, losses) if call.reduces() else losses}
 
     def backward(self, call: Call) -> dict[str, Tensor]:
@@ -22,15 +23,13 @@ class DivergenceRules(ReducingRules):
         upstream, found = upstream_of_rows(call), {}
         for name, own, other in (("logits", student, teacher), ("target_logits", teacher, student)):
             # The other side of KL is in the logarithm alone.
-            by_logs = own.share * own.probability * own.lead if own.share else -other.probability
+            by_logs = own.terms() if own.share else -other.probability
             gradients = own.rows.gradients(upstream * by_logs, None, log=True)
             found["grad_" + name] = gradients["grad_logits"]
         return found
 
 
 class _Side:
-    """Its part of the divergence is the sum of share * probability * lead."""
-
     lead: Tensor
 
     def __init__(self, call: Call, logits: Tensor, share: float) -> None:
@@ -41,11 +40,13 @@ class _Side:
         self.logs = torch.where(self.has, logs, 0)
         self.probability = torch.where(self.has, self.logs.exp(), 0)
 
+    def terms(self) -> Tensor:
+        """Their sum is this side's part of the divergence."""
+        return self.share * self.probability * self.lead
+
 
 def _sides(call: Call) -> tuple[_Side, _Side]:
-    beta = (
-        call.option("beta") if call.option("operation") == "js" else float(call.option("reverse"))
-    )
+    beta = call.option("beta") if call.option("operation") == "js" else int(call.option("reverse"))
     is_kl = beta in (0, 1)
     share = 1 - beta if is_kl else beta  # the teacher's
     call = call.with_arrays(mask=kept_rows(call) & call.arrays.get("mask", True))

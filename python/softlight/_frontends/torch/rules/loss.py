@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from softlight._frontends.call import Call, log_softmax_of
 from softlight._frontends.torch.rules.reductions import (
@@ -14,15 +13,13 @@ from softlight._frontends.torch.rules.reductions import (
     upstream_of_rows,
     with_class_axis,
 )
-from softlight._frontends.torch.rules.rules import ReducingRules, Run
+from softlight._frontends.torch.rules.rules import ReducingRules, Run, refuse_tangents
 from softlight._frontends.torch.rules.scores import Rows, along
 
 
 class LossRules(ReducingRules):
     def forward(self, call: Call) -> dict[str, Tensor]:
-        unpack: Any = forward_ad.unpack_dual
-        if "weight" in call.arrays and unpack(call.arrays["weight"], level=0).tangent is not None:
-            raise ValueError("weight has a tangent, but a loss has no derivative by it; detach it")
+        refuse_tangents(call)
         loss = _Loss(call)
         logs, lse = loss.rows.normalised(log=True)
         finite = _finite(logs)

@@ -1,9 +1,10 @@
 """What a family may say to PyTorch's front end, and what holds if it says nothing."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from softlight._frontends.call import Call
 from softlight._frontends.torch.rules.reductions import reduced
@@ -36,6 +37,16 @@ class Rules:
     def on_host(self, call: Call) -> Call:
         """An equal call, found by looking at the values of this one's tensors."""
         return call
+
+
+def refuse_tangents(call: Call) -> None:
+    """Of the inputs that have no gradient, so that the two modes agree."""
+    unpack: Any = forward_ad.unpack_dual
+    for name, tensor in call.arrays.items():
+        is_refused = call.family.arrays[name].gradient == "refused"
+        if is_refused and unpack(tensor, level=0).tangent is not None:
+            own = name.removeprefix("row_").removeprefix("second_")
+            raise ValueError(f"{own} has a tangent, but a loss has no derivative by it; detach it")
 
 
 class ReducingRules(Rules):
