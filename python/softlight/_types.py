@@ -76,7 +76,6 @@ class Softmax(LogSoftmax, total=False):
 
 
 class _Loss(Scores, total=False):
-    ignore_index: int
     inplace_backward: bool
     batch_invariant: bool
     row_mask: Array | None
@@ -85,12 +84,23 @@ class _Loss(Scores, total=False):
 class LogProbs(_Loss, total=False):
     dim: int
     axis: int | EllipsisType
+    ignore_index: int
 
 
-class CrossEntropy(_Loss, total=False):
+class _CrossEntropy(_Loss, total=False):
     dim: int | None
     axis: int | EllipsisType | None
     weight: Array | None
     reduction: Reduction
     label_smoothing: float
     z_loss: float
+
+
+class CrossEntropy(_CrossEntropy, total=False):
+    ignore_index: int
+
+
+class LinearCrossEntropy(_CrossEntropy, total=False):
+    linear_bias: Array | None
+    chunk_bytes: int | None
+    ignore_index: int | None

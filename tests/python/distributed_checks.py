@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 from torch.autograd import forward_ad
 
+import projection_cases
 import softlight as sl
 from loss_reference import CASES, SHAPE, as_tuple, assert_all_close, differentiable, tensors
 from softlight import distributed
@@ -20,7 +21,9 @@ DEVICE = sys.argv[1]
 
 def _calls():
     """The losses' cases, and the dense calls on their arrays; the class axis is always given."""
-    yield from ((name, arrays, {"dim": -1} | options) for name, arrays, options in CASES.values())
+    for name, arrays, options in CASES.values():
+        if name in distributed.__all__:
+            yield name, arrays, {"dim": -1} | options
     rich = {"x" if key == "logits" else key: array for key, array in CASES["entropy"][1].items()}
     from_y = {key: rich[key] for key in ("x", "bias", "mask", "lengths")}
     # Its first four positions are wholly masked.
@@ -222,6 +225,81 @@ def check_dtensors():
         distributed.softmax(leaf, bias=leaf.to_local())
 
 
+def _projections(count):
+    """The seeded losses, whose first few have several rows."""
+    for seed in range(count):
+        yield projection_cases.case(seed // 2 * 4 + seed % 2, (2, 5) if seed < 4 else None)
+
+
+def check_projection(case, shares):
+    at, total = dist.get_rank(), projection_cases.CLASSES
+    start, end = (math.ceil(share * total) for share in shares[at : at + 2])
+
+    def cut(key, array):
+        by_class = key in ("bias", "mask") and array.shape == (total,)
+        return array[start:end] if by_class or key in ("logits weight", "logits bias") else array
+
+    own = case._replace(arrays={key: cut(key, each) for key, each in case.arrays.items()})
+    given, right = own.tensors(DEVICE), case.expected()
+    results = own.call(given, module=distributed, start=start, total=total)
+    found = own.differentiated(results, given)
+    for key, actual, whole in zip([""] * len(results) + own.trained, found, right, strict=True):
+        if key == "bias" and case.arrays[key].shape != (total,):
+            dist.all_reduce(actual)
+        elif key in ("", "logits hidden", "temperature"):
+            assert_same_on_all_ranks(actual)
+        torch.testing.assert_close(actual.cpu(), cut(key, whole), rtol=1e-12, atol=1e-12)
+
+
+def check_default_chunks_of_a_projection():
+    """On its own, the rank with one class would take all rows at once, and the others would not."""
+    torch.manual_seed(0)
+    hidden, weight = torch.randn(600, 2).double(), torch.randn(6000, 2).double()
+    parts = [each.to(DEVICE).requires_grad_() for each in (hidden, weight)]
+    target, edges = torch.randint(6000, (600,), device=DEVICE), [0, 1, 2][: dist.get_world_size()]
+    start, end = [*edges, 6000][dist.get_rank() :][:2]
+    own = sl.Projection(parts[0], parts[1][start:end])
+    loss = distributed.cross_entropy(own, target, start=start, total=6000)
+    right = sl.cross_entropy(sl.Projection(*parts), target)
+    found, wanted = (torch.autograd.grad(each, parts) for each in (loss, right))
+    assert_close([loss, found[0], found[1][start:end]], [right, wanted[0], wanted[1][start:end]])
+    with collectives(0), pytest.raises(ValueError, match=r"linear_weight has shape \(12000,\)"):
+        distributed.cross_entropy(sl.Projection(parts[0], parts[1].flatten()), target)
+
+
+def check_projected_dtensors():
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
+
+    def whole(tensor):
+        return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+
+    def check(case, mesh, of_hidden, of_weight):
+        given = case.tensors()
+        layouts = {"logits hidden": of_hidden, "logits weight": of_weight, "logits bias": of_weight}
+        for key, placements in layouts.items():
+            if key in given and placements:
+                given[key] = distribute_tensor(given[key], mesh, placements, src_data_rank=None)
+        results = [*map(whole, case.call(given, module=distributed))]
+        found = [*map(whole, case.differentiated(results, given))]
+        torch.testing.assert_close(found, case.expected(), rtol=1e-12, atol=1e-12)
+
+    ranks = dist.get_world_size()
+    line = init_device_mesh("cpu", (ranks,))
+    grids = [init_device_mesh("cpu", (rows, ranks // rows)) for rows in (1, 2)]
+    for case in (projection_cases.case(seed, (2, 5)) for seed in (0, 1, 4, 5, 8, 9)):
+        check(case, line, None, [Shard(0)])  # as FSDP2 holds a weight
+        check(case, line, [Replicate()], [Shard(0)])
+        check(case, line, [Shard(1)], [Shard(0)])
+        check(case, line, [Shard(0)], None)
+        for grid in grids:
+            check(case, grid, [Shard(1), Replicate()], [Replicate(), Shard(0)])
+            check(case, grid, [Shard(0), Shard(2)], [Shard(0), Shard(0)])
+    weight = distribute_tensor(torch.ones(4, 2), line, [Shard(0)], src_data_rank=None)
+    with pytest.raises(TypeError, match="linear_weight is a DTensor"):
+        sl.linear_cross_entropy(torch.ones(1, 2), weight, [0])
+
+
 def main():
     dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=120))
     ranks = dist.get_world_size()
@@ -229,10 +307,15 @@ def main():
     for shares in (uneven, [0, 0, *uneven[2:]]):
         for call in _calls():
             check_shards(*call, shares)
+        for case in _projections(40 if DEVICE == "cpu" else 2):
+            check_projection(case, shares)
+    check_default_chunks_of_a_projection()
     check_even_shards_and_groups()
     check_bad_input()
     if ranks != 3:  # DTensor is slow to import
         check_dtensors()
+    if ranks != 3 and DEVICE == "cpu":  # Gloo cannot gather DTensors on a GPU
+        check_projected_dtensors()
     dist.destroy_process_group()
     print("all checks passed")
 

@@ -104,7 +104,12 @@ DECLARED = {
     if inspect.isfunction(value) and hasattr(value, "signature")
 }
 # These take their arguments apart, and hand them to a declared call.
-STANDS_FOR = {"segment_softmax": "_forward", "segment_softmax_backward": "_backward"}
+STANDS_FOR = {
+    "segment_softmax": "_forward",
+    "segment_softmax_backward": "_backward",
+    "kl_divergence": "_divergence",
+    "js_divergence": "_divergence",
+}
 
 
 @pytest.mark.parametrize("name", sorted(set(sl.__all__) & {*DECLARED, *STANDS_FOR}))
@@ -125,12 +130,24 @@ def test_defaults_are_those_of_the_table(name):
     assert own == tables
 
 
+@pytest.mark.parametrize("name", ["kl_divergence", "js_divergence"])
+def test_a_divergence_has_the_defaults_of_the_call_it_stands_for(name):
+    own = inspect.signature(getattr(sl, name)).parameters
+    declared = inspect.signature(DECLARED[STANDS_FOR[name]]).parameters
+    assert [each.default for each in own.values()] == [declared[key].default for key in own]
+
+
 @pytest.mark.parametrize("name", ["softlight._families.softmax", "softlight._families.loss"])
 def test_overloads_have_the_parameters_of_their_function(name):
-    overloads = [each for each in nodes(TREES[name], ast.FunctionDef) if each.args.kwarg]
+    functions = nodes(TREES[name], ast.FunctionDef)
+    overloads = [each for each in functions if "overload" in map(ast.unparse, each.decorator_list)]
     assert overloads
     for each in overloads:
         options = each.args.kwarg.annotation.value.removeprefix("Unpack[").removesuffix("]")
         listed = {parameter.arg for parameter in (*each.args.args, *each.args.kwonlyargs)}
         listed |= getattr(_types, options).__annotations__.keys()
-        assert listed == inspect.signature(getattr(sl, each.name)).parameters.keys(), each.name
+        parameters = set(inspect.signature(getattr(sl, each.name)).parameters)
+        if each.name == "linear_cross_entropy":  # it passes its options on
+            parameters |= inspect.signature(sl.cross_entropy).parameters.keys()
+            parameters -= {"logits", "options"}
+        assert listed == parameters, each.name

@@ -77,6 +77,24 @@ def single_results(x: Tensor) -> None:
     assert_type(sl.PreparedPattern(x).log_softmax(x), Tensor)
 
 
+def divergences(x: Tensor, j: JaxArray) -> None:
+    assert_type(sl.kl_divergence(x, x, reverse=True, row_mask=x, scale=(1.0, 2.0)), Tensor)
+    assert_type(sl.js_divergence(j, j, beta=0.1, softcap=(None, 30.0)), JaxArray)
+    assert_type(sl.kl_divergence([1.0, 2.0], [2.0, 1.0]), Array)
+
+
+def projections(x: Tensor, w: Parameter, j: JaxArray) -> None:
+    logits = sl.Projection(x, w, w, chunk_bytes=1 << 20)
+    assert_type(sl.cross_entropy(logits, x, row_mask=x), Tensor)
+    assert_type(sl.log_probs(logits, x, entropy=True, row_mask=x), Pair)
+    assert_type(sl.kl_divergence(logits, x), Tensor)
+    assert_type(sl.js_divergence(x, logits), Tensor)
+    assert_type(sl.cross_entropy(sl.Projection(j, j), j), JaxArray)
+    assert_type(distributed.cross_entropy(logits, x, row_mask=x), Tensor)
+    assert_type(sl.linear_cross_entropy(x, w, x, linear_bias=w, z_loss=0.1), Tensor)
+    assert_type(sl.linear_cross_entropy(x, w, x, return_lse=True), Pair)
+
+
 def shards(x: Tensor, flag: bool) -> None:
     assert_type(distributed.softmax(x, start=0, total=8, causal=True), Tensor)
     assert_type(distributed.softmax(x, return_lse=True), Pair)
@@ -95,5 +113,8 @@ def mistakes(x: Tensor) -> None:
     sl.log_softmax(x, dropout=0.1)  # type: ignore[call-overload]
     sl.logsumexp(x, mask="causal")  # type: ignore[arg-type]
     sl.cross_entropy(x, x, reduction="avg")  # type: ignore[call-overload]
+    sl.kl_divergence(x, x, beta=0.5)  # type: ignore[call-arg]
+    sl.softmax(sl.Projection(x, x))  # type: ignore[call-overload]
+    sl.linear_cross_entropy(x, x, x, smoothing=0.1)  # type: ignore[call-overload]
     sl.segment_softmax(x, offset=x)  # type: ignore[call-arg]
     distributed.softmax(x, out=x)  # type: ignore[call-overload]

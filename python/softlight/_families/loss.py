@@ -5,7 +5,18 @@ from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from softlight._frontends.dispatch import declares
 from softlight._frontends.projection import Projection
-from softlight._types import A, Array, CrossEntropy, Like, LogProbs, No, Reduction, Window, Yes
+from softlight._types import (
+    A,
+    Array,
+    CrossEntropy,
+    Like,
+    LinearCrossEntropy,
+    LogProbs,
+    No,
+    Reduction,
+    Window,
+    Yes,
+)
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -139,8 +150,19 @@ def log_probs(
     """
 
 
+# fmt: off
+@overload
+def linear_cross_entropy(input: Like[A], linear_weight: Array, target: Array, *,
+                         return_lse: No = False, **options: "Unpack[LinearCrossEntropy]") -> A: ...
+@overload
+def linear_cross_entropy(input: Like[A], linear_weight: Array, target: Array, *, return_lse: Yes,
+                         **options: "Unpack[LinearCrossEntropy]") -> tuple[A, A]: ...
+@overload
+def linear_cross_entropy(input: Like[A], linear_weight: Array, target: Array, *, return_lse: bool,
+                         **options: "Unpack[LinearCrossEntropy]") -> A | tuple[A, A]: ...
+# fmt: on
 def linear_cross_entropy(
-    input: Array,
+    input: Like[A],
     linear_weight: Array,
     target: Array,
     *,

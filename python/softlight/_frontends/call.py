@@ -25,11 +25,14 @@ class Call(NamedTuple):
     def option(self, name: str) -> Any:
         return self.options[name] if name in self.options else self.family.defaults[name]
 
+    # Not by `_replace`, whose result PyTorch 2.11's Dynamo leaves empty at a graph break.
     def with_options(self, **options: Any) -> "Call":
-        return self._replace(options={**self.options, **options})
+        own = {**self.options, **options}
+        return Call(self.family, own, self.arrays, self.backward, self.wanted, self.shard)
 
     def with_arrays(self, **arrays: Any) -> "Call":
-        return self._replace(arrays={**self.arrays, **arrays})
+        own = {**self.arrays, **arrays}
+        return Call(self.family, self.options, own, self.backward, self.wanted, self.shard)
 
     def source(self) -> Any:
         """The array that sets the shape: the first input, or else a saved result."""

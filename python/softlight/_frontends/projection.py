@@ -1,7 +1,7 @@
 """Logits that are never stored: what PyTorch and JAX share. Dynamo can trace this.
 
-A call on a Projection is first *flattened*. Its rows become one axis, and each projected array gives
-way to its hidden states, weight and bias. A chunk of such a call is an ordinary call.
+A call on a Projection is first *flattened*. Its rows become one axis, and each projected array
+gives way to its hidden states, weight and bias. A chunk of such a call is an ordinary call.
 """
 
 import math
@@ -24,8 +24,8 @@ _F16_SCALE_BITS = 8
 class Projection(Generic[A]):
     """Stands for the logits `hidden @ linear_weight.T + linear_bias`, which are never stored.
 
-    `cross_entropy`, `log_probs`, `kl_divergence` and `js_divergence` take it in place of logits, and
-    make those a chunk of rows at a time. The classes are the last axis.
+    `cross_entropy`, `log_probs`, `kl_divergence` and `js_divergence` take it in place of logits,
+    and make those a chunk of rows at a time. The classes are the last axis.
 
     Args:
         hidden: A PyTorch or JAX array of shape (..., H).
@@ -79,10 +79,15 @@ def _check(logits: Projection[Any]) -> None:
         shape = tuple(logits.linear_bias.shape)
         raise ValueError(f"linear_bias has shape {shape}; one for each class needs {weight[:1]}")
     size = logits.chunk_bytes
-    if size is not None and (isinstance(size, bool) or not hasattr(size, "__index__")):
+    if size is not None and (isinstance(size, bool) or not _is_integer(size)):
         raise TypeError(f"chunk_bytes has type {type(size).__name__}; it must be an integer")
     if size is not None and size < 1:
         raise ValueError(f"chunk_bytes is {size}; it must be above 0")
+
+
+def _is_integer(value: Any) -> bool:
+    # Dynamo takes a symbol for an int, and cannot look for its attributes.
+    return isinstance(value, int) or hasattr(value, "__index__")
 
 
 def _flat_family(name: str, operator: str, arrays: Any, options: Any) -> Family:
@@ -129,21 +134,23 @@ def along_classes(call: Call) -> Call:
 def flattened(call: Call, sides: Mapping[str, Projection[Any]], library: Library, xp: Any) -> Call:
     """`call` has passed its checks, and has no reduction. `xp` is the library's namespace."""
     *rows, _ = call.arrays["logits"].shape
-    count, arrays = math.prod(rows), {}
+    count = math.prod(rows)
+    arrays: dict[str, Any] = {}
 
     def per_row(array: Any) -> Any:
-        own = array[..., 0] if array.ndim > len(rows) else array
-        return xp.broadcast_to(own, tuple(rows)).reshape(count)
+        shape = (*rows, 1) if array.ndim > len(rows) else tuple(rows)
+        return xp.broadcast_to(array, shape).reshape(count)
 
     for name, array in call.arrays.items():
         field = call.family.arrays[name]
-        if name in sides:
-            arrays |= _flat_parts(name, sides[name], count)
-            continue
+        # A graph with dynamic shapes was checked for its first ones only.
         if field.extent == "whole" and list(array.shape[: len(rows)]) != rows:
             raise ValueError(
                 f"{name} has shape {tuple(array.shape)}; its rows must be {tuple(rows)}"
             )
+        if name in sides:
+            arrays |= _flat_parts(name, sides[name], count)
+            continue
         if field.gradient == "yes" and name not in SIDES and array.dtype.itemsize < 4:
             array = _widened(array, xp)  # its gradient is summed over the chunks
         if field.extent == "broadcast":
@@ -154,11 +161,8 @@ def flattened(call: Call, sides: Mapping[str, Projection[Any]], library: Library
                     f"{name.removeprefix('second_')} has shape {tuple(array.shape)}; beside a "
                     "Projection it may vary along the rows or along the classes, but not both"
                 )
-            array = (
-                per_row(_with_rank(array, len(rows) + 1))[:, None]
-                if varies_by_row
-                else array.reshape(-1)
-            )
+            array = array[(None,) * (len(rows) + 1 - array.ndim)]
+            array = per_row(array)[:, None] if varies_by_row else array.reshape(-1)
         elif name == "index" and array.ndim > len(rows):
             array = array.reshape(count, array.shape[-1])
         elif field.extent != "shared" and name not in SIDES:
@@ -166,7 +170,7 @@ def flattened(call: Call, sides: Mapping[str, Projection[Any]], library: Library
         arrays[name] = array
     sizes = [each.chunk_bytes for each in sides.values() if each.chunk_bytes is not None]
     options = call.options | ({"chunk_bytes": min(min(sizes), 2**62)} if sizes else {})
-    return call._replace(family=FLAT[call.family.name], options=options, arrays=arrays)
+    return Call(FLAT[call.family.name], options, arrays, shard=call.shard)
 
 
 def _flat_parts(side: str, logits: Projection[Any], count: int) -> dict[str, Any]:
@@ -178,10 +182,6 @@ def _flat_parts(side: str, logits: Projection[Any], count: int) -> dict[str, Any
 
 def _widened(array: Any, xp: Any) -> Any:
     return array.float() if hasattr(array, "float") else array.astype(xp.float32)
-
-
-def _with_rank(array: Any, rank: int) -> Any:
-    return array[(None,) * (rank - array.ndim)]
 
 
 def unflattened(call: Call, results: Mapping[str, Any]) -> list[Any]:
@@ -218,10 +218,8 @@ def ordinary(flat: Call, arrays: Mapping[str, Any], wanted: Sequence[str] = ()) 
     """The call on a chunk. `arrays` has its logits, and its share of the others."""
     family = FAMILIES[flat.family.name]
     options = {name: value for name, value in flat.options.items() if name in family.kinds}
-    sides = {
-        name for side in projected_sides(flat) for name in wanted if name.startswith(f"{side}_")
-    }
-    own = {name.rpartition("_")[0] if name in sides else name for name in wanted}
+    # The gradient of a projection's part comes from that of its logits.
+    own = {name if name in family.inputs else name.rpartition("_")[0] for name in wanted}
     return flat._replace(
         family=family,
         options=options | {"any_width": True},  # so that every row has as much state
@@ -236,22 +234,14 @@ def plan_chunks(
     """(rows in a chunk, classes with their padding). `sizes` has each side's bytes an element."""
     rows, classes = size_of(flat)
     shared = classes if flat.shard is None else flat.shard.largest_even_size()
-    plans = [
-        _core.plan_chunks(
-            rows,
-            flat.arrays[f"{side}_hidden"].shape[1],
-            count,
-            size,
-            may_spare_sum and f"{side}_weight" in flat.wanted,
-            on_gpu,
-            flat.options.get("chunk_bytes"),
-        )
-        for count in (shared, classes)
-        for side, size in sizes.items()
-    ]
-    return min(plan[0] for plan in plans[: len(sizes)]), max(
-        plan[1] for plan in plans[len(sizes) :]
-    )
+
+    def plan(side: str, width: int) -> tuple[int, int]:
+        features, most = flat.arrays[f"{side}_hidden"].shape[1], flat.options.get("chunk_bytes")
+        spares = may_spare_sum and f"{side}_weight" in flat.wanted
+        return _core.plan_chunks(rows, features, width, sizes[side], spares, on_gpu, most)
+
+    step = min(plan(side, shared)[0] for side in sizes)
+    return step, max(plan(side, classes)[1] for side in sizes)
 
 
 def f16_gradient_scale(flat: Call, xp: Any, one: Any) -> Any:
@@ -267,4 +257,13 @@ def f16_gradient_scale(flat: Call, xp: Any, one: Any) -> Any:
     has_weights = "weight" in arrays and arrays["weight"].shape[0] > 0
     pull = pull + (abs(arrays["weight"]).max() if has_weights else 1)
     bits = xp.ceil(xp.log2(xp.clip(bound * pull, 2.0**-40, 2.0**40)))
-    return xp.exp2(_F16_SCALE_BITS - bits)
+    return xp.exp2((0 if _trains_weighting_side(flat) else _F16_SCALE_BITS) - bits)
+
+
+def _trains_weighting_side(flat: Call) -> bool:
+    """The gradient of that side of KL holds a log-ratio, which may take all the range of f16."""
+    if flat.family.name != "divergence":
+        return False
+    beta = flat.option("beta") if flat.option("operation") == "js" else int(flat.option("reverse"))
+    side = "target_logits" if beta == 0 else "logits"
+    return beta in (0, 1) and any(name.startswith(side) for name in flat.wanted)

@@ -71,9 +71,9 @@ def _forward(bare: Call, is_even: bool, primals: dict[str, Any]) -> tuple[list[A
     scale = jnp.ones((), jnp.float32)
     if any(each.dtype == jnp.float16 for each in arrays.values()):
         scale = projection.f16_gradient_scale(flat, jnp, scale).astype(jnp.float32)
-    made = _run_chunks(
-        flat._replace(backward=True).with_options(with_loss=True).with_arrays(grad_loss=scale)
-    )
+    # One for each row, since vmap would take the batch of a 0-d gradient for an axis of rows.
+    flat = flat.with_arrays(grad_loss=jnp.broadcast_to(scale, projection.size_of(flat)[:1]))
+    made = _run_chunks(flat._replace(backward=True).with_options(with_loss=True))
     return [made.pop("loss")], (dict.fromkeys(arrays), moving, made | {"scale": scale})
 
 
@@ -110,24 +110,20 @@ def _run_chunks(flat: Call) -> dict[str, Any]:
         def joined(name: str, piece: Any) -> Any:
             if name in summed:
                 return outputs[name] + piece
-            return jax.lax.dynamic_update_slice_in_dim(
-                outputs[name], piece, start * (len(piece) // rows), 0
-            )
+            at = start * (len(piece) // rows)
+            return jax.lax.dynamic_update_slice_in_dim(outputs[name], piece, at, 0)
 
         return {name: joined(name, piece) for name, piece in _run_chunk(flat, start, rows).items()}
+
+    def zeros(name: str, piece: Any) -> Any:
+        length = len(piece) if name in summed else len(piece) // step * count
+        return jnp.zeros_like(piece, shape=(length, *piece.shape[1:]))
 
     if step >= count:
         outputs = _run_chunk(flat, 0, count)
     else:
-        outputs = {
-            name: jnp.zeros_like(
-                each,
-                shape=each.shape
-                if name in summed
-                else (len(each) // step * count, *each.shape[1:]),
-            )
-            for name, each in jax.eval_shape(lambda: _run_chunk(flat, 0, step)).items()
-        }
+        pieces = jax.eval_shape(lambda: _run_chunk(flat, 0, step))
+        outputs = {name: zeros(name, each) for name, each in pieces.items()}
         outputs = jax.lax.fori_loop(
             0, count // step, lambda at, own: add_chunk(at * step, step, own), outputs
         )
@@ -176,10 +172,9 @@ def _pulled_back(flat: Call, side: str, arrays: Mapping[str, Any], gradient: Any
     wide = jnp.promote_types(gradient.dtype, jnp.float32)
     # Under a gradient scale, f16 may overflow.
     own = wide if hidden.dtype == jnp.float16 else hidden.dtype
+    by_hidden = jnp.matmul(gradient, weight, preferred_element_type=wide)
     return {
-        f"grad_{side}_hidden": jnp.matmul(gradient, weight, preferred_element_type=wide).astype(
-            own
-        ),
+        f"grad_{side}_hidden": by_hidden.astype(own),
         f"grad_{side}_weight": jnp.matmul(gradient.T, hidden, preferred_element_type=wide),
         f"grad_{side}_bias": gradient.sum(0, dtype=wide),
     }

@@ -1,6 +1,7 @@
 """The loop over the chunks of a flattened call on a Projection; see `_frontends.projection`."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -57,7 +58,8 @@ def _run_chunks(
     count, _ = projection.size_of(flat)
     sides = [_Side(flat, name, step, padded, kept) for name in projection.projected_sides(flat)]
     pieces: dict[str, list[Tensor]] = {}
-    outputs = {
+    outputs: dict[str, Tensor] = {}
+    stored = {
         gradient_of(name): flat.arrays[name].new_empty(flat.arrays[name].shape)
         for name in projection.SIDES
         if flat.backward and name in flat.wanted
@@ -67,12 +69,11 @@ def _run_chunks(
         arrays = dict(_shares(flat, rows, count)) | {side.name: side.logits(rows) for side in sides}
         chunk = projection.ordinary(flat, arrays, flat.wanted)
         places = {gradient_of(side.name): arrays[side.name] for side in sides}
-        places |= {
-            name: each.flatten(0, -2)[rows] if each.ndim > 1 else each[None]
-            for name, each in outputs.items()
-            if name.removeprefix("grad_") in projection.SIDES
-        }
-        found = _run_chunk(chunk, places)
+        places |= {name: _stored_rows(each, rows) for name, each in stored.items()}
+        try:
+            found = _run_chunk(chunk, places)
+        except ValueError as error:  # a class out of range, whose row the chunk has counted
+            raise ValueError(f"{error} (in the chunk that starts at row {start})") from None
         for side in sides if flat.backward else ():
             side.pull_back(rows)
         for name, each in found.items():
@@ -83,9 +84,8 @@ def _run_chunks(
                 pieces.setdefault(name, []).append(each)
     for side in sides if flat.backward else ():
         outputs |= side.gradients()
-    return outputs | {
-        name: each[0] if len(each) == 1 else torch.cat(each) for name, each in pieces.items()
-    }
+    joined = {name: each[0] if len(each) == 1 else torch.cat(each) for name, each in pieces.items()}
+    return outputs | stored | joined
 
 
 def _shares(flat: Call, rows: slice, count: int) -> Iterator[tuple[str, Tensor]]:
@@ -102,8 +102,9 @@ def _shares(flat: Call, rows: slice, count: int) -> Iterator[tuple[str, Tensor]]
 def _stored_rows(logits: Tensor, rows: slice) -> Tensor:
     """A slice such as `logits[:, :-1]` has no one axis of rows, and is too large to copy whole."""
     if logits.ndim < 3 or logits.is_contiguous():
-        return torch.atleast_2d(logits).flatten(0, -2)[rows]
-    places, left = [], torch.arange(rows.start, rows.stop, device=logits.device)
+        return logits[None].flatten(0, -2)[rows]
+    places: list[Tensor] = []
+    left = torch.arange(rows.start, rows.stop, device=logits.device)
     for size in reversed(logits.shape[:-1]):
         places, left = [left % size, *places], left // size
     return logits[tuple(places)]
@@ -148,10 +149,8 @@ class _Side:
         self._needs_sum = step < len(hidden) or flat.options.get("with_loss")
 
     def logits(self, rows: slice) -> Tensor:
-        self._rows, chunk = (
-            self._hidden[rows].to(self._dtype),
-            self._chunk[: rows.stop - rows.start],
-        )
+        self._rows = self._hidden[rows].to(self._dtype)
+        chunk = self._chunk[: rows.stop - rows.start]
         if not self._is_made and self._bias is None:
             torch.mm(self._rows, self._weight.T, out=chunk)
         elif not self._is_made and self._bias is not None:
@@ -162,6 +161,8 @@ class _Side:
         """The chunk holds its gradient now."""
         chunk, sums, wide = self._chunk[: rows.stop - rows.start], self._sums, _wide(self._dtype)
         if self._wants("hidden"):
+            if self._classes < chunk.shape[1]:  # a NaN in a row of hidden has reached the padding
+                chunk[:, self._classes :].zero_()
             if "hidden" not in sums:
                 dtype = gradient_dtype(self._flat, f"{self.name}_hidden")
                 sums["hidden"] = self._hidden.new_empty(self._hidden.shape, dtype=dtype)
@@ -194,10 +195,12 @@ class _Side:
 
 def _multiply(left: Tensor, right: Tensor, out: Tensor, adds: bool) -> None:
     """`out` may have another type than the factors."""
-    if out.dtype != left.dtype and out.dtype is not torch.float32:
-        out.copy_(left @ right)
+    if out.dtype not in (left.dtype, torch.float32):  # bf16 has more range than f16
+        wide = torch.empty_like(out, dtype=torch.float32)
+        _multiply(left, right, wide, adds=False)
+        out.copy_(wide)
         return
-    more = {}
+    more: dict[str, Any] = {}
     if out.dtype != left.dtype and out.is_cuda:
         more = {"out_dtype": out.dtype}
     elif out.dtype != left.dtype:  # PyTorch's CPU has no product into a wider type

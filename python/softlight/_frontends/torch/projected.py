@@ -6,7 +6,7 @@ has the same upstream gradient, so the forward pass can make the gradients but f
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ from softlight._frontends import projection
 from softlight._frontends.call import Call
 from softlight._frontends.packed import pack, unpack
 from softlight._frontends.projection import FLAT, Projection
-from softlight._frontends.tables import gradient_of
+from softlight._frontends.tables import FAMILIES, gradient_of
 from softlight._frontends.torch import chunks, private, saving
 from softlight._frontends.torch.overloads import is_constant, library
 from softlight._frontends.torch.rules import RULES
@@ -69,14 +69,10 @@ def run(
             "a Projection has only the first derivative in reverse mode, and does not run under "
             "torch.func or forward mode; give the call stored logits"
         )
-    if call.shard is not None:  # there the class weights are not cut
-        describe_traced(
-            call._replace(
-                arrays={name: each for name, each in call.arrays.items() if name != "weight"}
-            )
-        )
-    elif not torch.compiler.is_dynamo_compiling():  # there, the fake kernel checks
-        describe_traced(call)
+    if torch.compiler.is_dynamo_compiling():
+        torch.ops.softlight.projection_check(*pack(call, is_constant), call.family.name)
+    else:
+        _check(call)
     is_even = call.reduces() and not call.options.get("return_lse")
 
     def run_rows(rows: Call) -> Sequence[Tensor]:
@@ -94,6 +90,15 @@ def run(
     return (by_rows or RULES[call.family.name].row_by_row)(call, run_rows)
 
 
+@private.hidden_from_dynamo
+def _check(call: Call) -> None:
+    """The chunks see neither the reduction nor the caller's shapes."""
+    if call.shard is not None:  # the class weights are not cut as the logits are
+        call = call._replace(arrays={key: a for key, a in call.arrays.items() if key != "weight"})
+    describe_traced(call, by_example=True)
+
+
+@private.hidden_from_dynamo
 def _apply(flat: Call, is_even: bool, is_eager: bool) -> Sequence[Tensor]:
     wanted = tuple(name for name, each in flat.arrays.items() if records(each))
     apply: Any = _Projected.apply
@@ -136,6 +141,7 @@ class _Projected(torch.autograd.Function):
         return tuple(results)
 
     @staticmethod
+    @private.hidden_from_dynamo  # compiled autograd would trace the loop
     def backward(ctx: Any, *grads: Any) -> Any:
         if torch.is_grad_enabled():
             raise NotImplementedError(
@@ -151,7 +157,8 @@ class _Projected(torch.autograd.Function):
         if not upstream:
             found = {}
         elif ctx.is_even:
-            made, ctx.made = ctx.made or _made(flat, ctx.sizes), None
+            made = dict(ctx.made) or _made(flat, ctx.sizes)
+            ctx.made.clear()  # under compiled autograd, `ctx` is a stand-in
             found = _scaled(flat, made, grads[0][:1].sum(), in_place=ctx.sizes is not None)
         else:
             found = _outputs(
@@ -229,15 +236,29 @@ def _fake(flat: Call) -> list[Tensor]:
     return [found[name] for name in _output_names(flat)]
 
 
+def _refuse_gradient(*_given: Any) -> NoReturn:
+    raise NotImplementedError(
+        "a call on a Projection has no gradient once it is decomposed; trace the backward pass "
+        "with it, or differentiate the program from before the decomposition"
+    )
+
+
 @functools.cache
 def define_operators() -> None:
-    """`projection` is a whole flattened call, and a composite of `projection_chunks`."""
+    """`projection` is a whole flattened call, and a composite of `projection_chunks`.
+
+    `projection_check` runs the checks while Dynamo traces, and leaves nothing in a compiled graph.
+    """
     packed = "Tensor[] arrays, str text, Scalar[] numbers, SymInt[]? integers, str family"
     tags = torch.Tag.pt2_compliant_tag
     library.define(f"projection({packed}, bool is_even) -> Tensor[]", tags=tags)
     library.define(f"projection_chunks({packed}, bool backward) -> Tensor[]", tags=tags)
+    library.define(f"projection_check({packed}) -> ()", tags=tags)
 
-    def whole(*given: Any) -> Sequence[Tensor]:
+    def check(*given: Any) -> None:
+        _check(unpack(FAMILIES[given[4]], False, given[:4]))
+
+    def whole(*given: Any) -> Any:
         return _apply(unpack(FLAT[given[4]], False, given[:4]), given[5], False)
 
     def of_call(rule: Callable[[Call], list[Tensor]]) -> Any:
@@ -245,6 +266,8 @@ def define_operators() -> None:
             lambda *given: rule(unpack(FLAT[given[4]], given[5], given[:4]))
         )
 
+    library.impl("projection_check", private.hidden_from_dynamo(check), "CompositeImplicitAutograd")
     library.impl("projection", private.hidden_from_dynamo(whole), "CompositeImplicitAutograd")
     library.impl("projection_chunks", of_call(_run_operator), "CompositeExplicitAutograd")
     torch.library.register_fake("softlight::projection_chunks", of_call(_fake), lib=library)
+    torch.library.register_autograd("softlight::projection_chunks", _refuse_gradient, lib=library)

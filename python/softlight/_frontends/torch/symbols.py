@@ -8,6 +8,7 @@ from torch import Tensor
 
 from softlight._frontends.call import Call, Description, Facts, describe
 from softlight._frontends.signature import Signature
+from softlight._frontends.torch import private
 from softlight._frontends.torch.tensors import TYPE_NAMES
 
 _STAND_INS = {torch.SymInt: 1, torch.SymFloat: 0.5, torch.SymBool: True}
@@ -15,12 +16,15 @@ _MAY_BE_SYMBOLIC = {*_STAND_INS, tuple, list}
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
 
 
-def describe_traced(call: Call, batch_axes: Any = None) -> Description:
+def describe_traced(call: Call, batch_axes: Any = None, by_example: bool = False) -> Description:
     """Refuses now what the kernel would. It alone can judge what is symbolic.
 
     With `batch_axes`, which has the batch's axis of each array or None, it is of one example.
+    With `by_example`, a symbolic size is taken for what it was while tracing.
     """
     shapes = example_shapes(call, batch_axes)
+    if by_example:
+        shapes = {name: [*map(private.example_size, shape)] for name, shape in shapes.items()}
     if not all(isinstance(size, int) for shape in shapes.values() for size in shape):
         shapes = {name: [1] * len(shape) for name, shape in shapes.items()}
         if "seed" in shapes and call.arrays["seed"].dtype is torch.int64:
