@@ -48,14 +48,17 @@ No: TypeAlias = Literal[False]
 
 
 # The keywords of the overloads, but for the flags that decide how many results there are.
-class Scores(TypedDict, total=False):
+class _ProjectedScores(TypedDict, total=False):
     scale: float
     softcap: float | None
     bias: Array | list[Array] | None
     temperature: float | Array
-    sink: float | Array | None
     mask: Array | None
     lengths: Array | None
+
+
+class Scores(_ProjectedScores, total=False):
+    sink: float | Array | None
     causal: bool
     window: Window | None
     diagonal: int | None
@@ -75,13 +78,13 @@ class Softmax(LogSoftmax, total=False):
     seed: Seed | None
 
 
-class _Loss(Scores, total=False):
+class _Loss(TypedDict, total=False):
     inplace_backward: bool
     batch_invariant: bool
     row_mask: Array | None
 
 
-class LogProbs(_Loss, total=False):
+class LogProbs(Scores, _Loss, total=False):
     dim: int
     axis: int | EllipsisType
     ignore_index: int
@@ -96,11 +99,11 @@ class _CrossEntropy(_Loss, total=False):
     z_loss: float
 
 
-class CrossEntropy(_CrossEntropy, total=False):
+class CrossEntropy(Scores, _CrossEntropy, total=False):
     ignore_index: int
 
 
-class LinearCrossEntropy(_CrossEntropy, total=False):
+class LinearCrossEntropy(_ProjectedScores, _CrossEntropy, total=False):
     linear_bias: Array | None
     chunk_bytes: int | None
     ignore_index: int | None

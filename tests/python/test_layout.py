@@ -137,17 +137,22 @@ def test_a_divergence_has_the_defaults_of_the_call_it_stands_for(name):
     assert [each.default for each in own.values()] == [declared[key].default for key in own]
 
 
+def test_linear_cross_entropy_passes_on_every_option_that_a_projection_takes():
+    own, whole = map(inspect.signature, (sl.linear_cross_entropy, sl.cross_entropy))
+    shared = whole.parameters.keys() - {"logits", "target", "ignore_index"}
+    shared -= {"sink", "causal", "window", "diagonal"}
+    source = inspect.getsource(sl.linear_cross_entropy)
+    for name in shared:
+        assert own.parameters[name] == whole.parameters[name]
+        assert f" {name}={name}," in source
+
+
 @pytest.mark.parametrize("name", ["softlight._families.softmax", "softlight._families.loss"])
 def test_overloads_have_the_parameters_of_their_function(name):
-    functions = nodes(TREES[name], ast.FunctionDef)
-    overloads = [each for each in functions if "overload" in map(ast.unparse, each.decorator_list)]
+    overloads = [each for each in nodes(TREES[name], ast.FunctionDef) if each.args.kwarg]
     assert overloads
     for each in overloads:
         options = each.args.kwarg.annotation.value.removeprefix("Unpack[").removesuffix("]")
         listed = {parameter.arg for parameter in (*each.args.args, *each.args.kwonlyargs)}
         listed |= getattr(_types, options).__annotations__.keys()
-        parameters = set(inspect.signature(getattr(sl, each.name)).parameters)
-        if each.name == "linear_cross_entropy":  # it passes its options on
-            parameters |= inspect.signature(sl.cross_entropy).parameters.keys()
-            parameters -= {"logits", "options"}
-        assert listed == parameters, each.name
+        assert listed == inspect.signature(getattr(sl, each.name)).parameters.keys(), each.name

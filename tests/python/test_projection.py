@@ -323,7 +323,7 @@ def test_inductor_compiles_once_for_any_number_of_rows(device):
 def test_autocast_in_a_graph(device):
     def loss_of(*parts):
         with torch.autocast(device, torch.float16):
-            return sl.cross_entropy(sl.Projection(*parts, chunk_bytes=40_000), target)
+            return sl.linear_cross_entropy(*parts[:2], target, linear_bias=parts[2])
 
     parts, target = head(64, 8, 1001, torch.float32, device)
     parts[1].detach().mul_(0.25)
@@ -434,8 +434,8 @@ HIDDEN, WEIGHT, TARGET = torch.ones(2, 3, 4), torch.ones(5, 4), torch.zeros(2, 3
         ({"linear_weight": WEIGHT.half()}, TypeError, "give them one type"),
         ({"linear_weight": WEIGHT.char()}, TypeError, "linear_weight has dtype torch.int8"),
         ({"linear_weight": WEIGHT.to("meta")}, ValueError, "linear_weight is on meta"),
-        ({"input": HIDDEN.numpy()}, TypeError, "a Projection is for .* PyTorch and JAX"),
-        ({"input": torch.ones(())}, ValueError, r"hidden has shape \(\)"),
+        ({"hidden": HIDDEN.numpy()}, TypeError, "a Projection is for .* PyTorch and JAX"),
+        ({"hidden": torch.ones(())}, ValueError, r"hidden has shape \(\)"),
         ({"linear_bias": torch.ones(4)}, ValueError, "linear_bias has shape"),
         ({"chunk_bytes": 0}, ValueError, "chunk_bytes is 0"),
         ({"chunk_bytes": 1e6}, TypeError, "chunk_bytes has type float"),
@@ -452,9 +452,12 @@ HIDDEN, WEIGHT, TARGET = torch.ones(2, 3, 4), torch.ones(5, 4), torch.zeros(2, 3
     ],
 )
 def test_refusals(changes, error, words):
-    given = {"input": HIDDEN, "linear_weight": WEIGHT, "target": TARGET} | changes
+    def loss(hidden=HIDDEN, linear_weight=WEIGHT, linear_bias=None, chunk_bytes=None, **given):
+        logits = sl.Projection(hidden, linear_weight, linear_bias, chunk_bytes=chunk_bytes)
+        return sl.cross_entropy(logits, **{"target": TARGET} | given)
+
     with pytest.raises(error, match=words):
-        sl.linear_cross_entropy(**given)
+        loss(**changes)
 
 
 @pytest.mark.parametrize(

@@ -169,12 +169,45 @@ def linear_cross_entropy(
     linear_bias: Array | None = None,
     chunk_bytes: int | None = None,
     ignore_index: int | None = None,
-    **options: Any,
+    dim: int | None = None,
+    axis: int | EllipsisType | None = ...,
+    weight: Array | None = None,
+    reduction: Reduction = "mean",
+    label_smoothing: float = 0.0,
+    z_loss: float = 0.0,
+    scale: float = 1.0,
+    softcap: float | None = None,
+    bias: Array | list[Array] | None = None,
+    temperature: float | Array = 1.0,
+    mask: Array | None = None,
+    lengths: Array | None = None,
+    inplace_backward: bool = False,
+    batch_invariant: bool = False,
+    return_lse: bool = False,
+    row_mask: Array | None = None,
 ) -> Any:
     """`cross_entropy` of `Projection(input, linear_weight, linear_bias)`, under PyTorch's names.
 
     As there, an `ignore_index` of None means -100. All other options are those of `cross_entropy`.
     """
-    logits = Projection(input, linear_weight, linear_bias, chunk_bytes=chunk_bytes)
-    ignored = -100 if ignore_index is None else ignore_index
-    return cross_entropy(logits, target, ignore_index=ignored, **options)
+    return cross_entropy(
+        Projection(input, linear_weight, linear_bias, chunk_bytes=chunk_bytes),
+        target,
+        ignore_index=-100 if ignore_index is None else ignore_index,
+        dim=dim,
+        axis=axis,
+        weight=weight,
+        reduction=reduction,
+        label_smoothing=label_smoothing,
+        z_loss=z_loss,
+        scale=scale,
+        softcap=softcap,
+        bias=bias,
+        temperature=temperature,
+        mask=mask,
+        lengths=lengths,
+        inplace_backward=inplace_backward,
+        batch_invariant=batch_invariant,
+        return_lse=return_lse,
+        row_mask=row_mask,
+    )
