@@ -256,7 +256,7 @@ def check_default_chunks_of_a_projection():
     torch.manual_seed(0)
     hidden, weight = torch.randn(600, 2).double(), torch.randn(6000, 2).double()
     parts = [each.to(DEVICE).requires_grad_() for each in (hidden, weight)]
-    target, edges = torch.randint(6000, (600,), device=DEVICE), [0, 1, 2][: dist.get_world_size()]
+    target, edges = torch.randint(6000, (600,), device=DEVICE), range(dist.get_world_size())
     start, end = [*edges, 6000][dist.get_rank() :][:2]
     own = sl.Projection(parts[0], parts[1][start:end])
     loss = distributed.cross_entropy(own, target, start=start, total=6000)

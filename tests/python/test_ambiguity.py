@@ -82,7 +82,7 @@ def test_which_shapes_are_ambiguous(shape, dim, given, warns):
 def test_a_loss_with_a_mask_for_its_rows(put):
     x, classes = put(ones(2, 3, 5)), put(np.zeros((2, 3), np.int32))
     rows = put(ones(2, 3, 1) > 0)
-    with one_warning(r"mask has shape \(2, 3, 1\).*ignore_index.*row_mask"):
+    with one_warning(r"mask has shape \(2, 3, 1\).*row_mask.*ignore_index"):
         sl.cross_entropy(x, classes, dim=-1, mask=rows)
     with one_warning("ignore_index"):
         sl.log_probs(x, put(np.zeros((2, 5), np.int32)), dim=1, mask=put(ones(5) > 0))
