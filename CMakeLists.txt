@@ -46,7 +46,7 @@ target_include_directories(softlight_internal PUBLIC include src)
 target_link_libraries(softlight_internal PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 foreach(part capi cpu cuda cuda/jit families/softmax families/loss families/divergence
-             families/sparse families/sparse/cuda pytorch)
+             families/selection families/sparse families/sparse/cuda pytorch)
   add_subdirectory(src/${part})
 endforeach()
 
@@ -63,7 +63,7 @@ include(cmake/install.cmake)
 if(SOFTLIGHT_TESTS)
   enable_testing()
   include(cmake/googletest.cmake)
-  foreach(part emulation support core dense loss divergence sparse sparse/cuda cpu cuda jit api released docs fuzz sanitize)
+  foreach(part emulation support core dense loss divergence selection sparse sparse/cuda cpu cuda jit api released docs fuzz sanitize)
     add_subdirectory(tests/${part})
   endforeach()
   add_subdirectory(examples)

@@ -31,10 +31,10 @@ CTEST := $(RUN) ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 PYTEST := OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(abspath $(BUILD))/pycache \
   python -m pytest -n $(PYTEST_JOBS) --dist loadfile
 # The folders of tests/ that concern the CPU, and the tests in them that do not.
-CPU_TESTS := support core cpu dense loss divergence sparse api fuzz
+CPU_TESTS := support core cpu dense loss divergence selection sparse api fuzz
 NOT_CPU := [Gg]pu|emulated|Api.install
 # The tests that together compile a kernel of every schedule and family.
-EVERY_KERNEL := CompilesEverySchedule/sm_90|^DenseKernels|^DivergenceKernels|^SparseKernels.(All|TheUsual)
+EVERY_KERNEL := CompilesEverySchedule/sm_90|^DenseKernels|^DivergenceKernels|^SelectionKernels|^SparseKernels.(All|TheUsual)
 
 # The Python tests that also run without libtorch's private symbols.
 WITHOUT_INTERNALS := $(patsubst %,tests/python/test_%.py,torch torch_limits torch_switch saved_tensors)

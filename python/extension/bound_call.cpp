@@ -17,8 +17,12 @@ bool suits(Holds holds, DType dtype) {
       return dtype >= DType::i32;
     case Holds::booleans:
       return dtype == DType::boolean;
+    case Holds::mask:
+      return dtype == DType::boolean || dtype == DType::i32;
     case Holds::target:
       return dtype <= DType::f64 || dtype >= DType::i32;
+    case Holds::seeds:
+      return dtype == DType::i64;
     case Holds::seed:
       return dtype > DType::f64 && dtype != DType::i32;
     default:

@@ -153,6 +153,7 @@ nb::object to_python(const OptionField& field, int option, const Settings& setti
     case Kind::flag:
       return nb::bool_(settings.flag(option));
     case Kind::integer:
+    case Kind::size:
       return nb::int_(settings.integer(option));
     case Kind::number:
       return nb::float_(settings.number(option));
@@ -177,6 +178,7 @@ void parse_option(const Family& family, int option, const char* name, nb::handle
       if (parse_flag(name, value)) settings.set_integer(option, 1);
       return;
     case Kind::integer:
+    case Kind::size:
       return settings.set_integer(option, parse_integer(name, value));
     case Kind::number:
       return settings.set_number(option, parse_number(name, value));

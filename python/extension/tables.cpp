@@ -18,12 +18,12 @@ namespace {
 
 // In the order of their enumerations.
 constexpr std::array roles{"input", "result", "hidden"};
-constexpr std::array holdings{"values", "floats", "integers", "booleans",
-                              "target", "seed",   "opaque",   "anything"};
+constexpr std::array holdings{"values", "floats", "integers", "booleans", "mask",
+                              "target", "seed",   "seeds",    "opaque",   "anything"};
 constexpr std::array extents{"whole", "broadcast", "rows", "records", "shared"};
 constexpr std::array gradients{"none", "yes", "required", "own_call", "by_front_end", "refused"};
-constexpr std::array kinds{"flag", "integer", "number", "choice", "dtype",
-                           "axis", "axes",    "window", "philox"};
+constexpr std::array kinds{"flag",  "integer", "size", "number", "choice",
+                           "dtype", "axis",    "axes", "window", "philox"};
 
 template <class Enumeration, std::size_t count>
 const char* word(const std::array<const char*, count>& words, Enumeration value) {
@@ -70,7 +70,7 @@ nb::tuple to_python(const FamilyCall& call, const Output& output) {
   return nb::make_tuple(family.name_of(output.slot), name_of(output.dtype),
                         family.name_of(output.like),
                         to_tuple(output.without, call.arrays[output.like].shape.size()),
-                        output.keepdim, output.row_major, flat);
+                        output.keepdim, output.row_major, flat, output.kept_size);
 }
 
 void add_placeholder(FamilyCall& call, nb::handle name, nb::handle shape, DType dtype) {

@@ -7,6 +7,7 @@ from softlight._families.divergence import js_divergence, kl_divergence
 from softlight._families.dropout import dropout_mask
 from softlight._families.loss import cross_entropy, linear_cross_entropy, log_probs
 from softlight._families.segments import PreparedIndex, segment_softmax, segment_softmax_backward
+from softlight._families.selection import sample, topk_softmax, truncated_softmax
 from softlight._families.softmax import log_softmax, logsumexp, softmax, softmin
 from softlight._families.softmax_backward import log_softmax_backward, softmax_backward
 from softlight._families.sparse import PreparedPattern
@@ -28,9 +29,12 @@ __all__ = [
     "log_softmax_backward",
     "logsumexp",
     "prepare",
+    "sample",
     "segment_softmax",
     "segment_softmax_backward",
     "softmax",
     "softmax_backward",
     "softmin",
+    "topk_softmax",
+    "truncated_softmax",
 ]

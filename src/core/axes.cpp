@@ -23,6 +23,13 @@ void turn_around(Axis& axis, Buffers& buffers) {
 
 }  // namespace
 
+void move_operand(Problem& problem, ops::Operand from, ops::Operand to) {
+  problem.buffers[to] = problem.buffers[from];
+  for (AxisList* axes : {&problem.row, &problem.batch}) {
+    for (Axis& axis : *axes) axis.stride[to] = axis.stride[from];
+  }
+}
+
 void remove(Problem& problem, ops::Operand operand) {
   problem.buffers[operand] = {};
   for (AxisList* axes : {&problem.row, &problem.batch}) {

@@ -8,6 +8,9 @@ namespace softlight {
 /// Takes an operand out of a problem, so that it keeps no axes apart.
 void remove(Problem& problem, ops::Operand operand);
 
+/// `to` takes the array of `from`, which keeps it too.
+void move_operand(Problem& problem, ops::Operand from, ops::Operand to);
+
 /// Moves every operand `count` steps along `axis`.
 void advance(Buffers& buffers, const Axis& axis, std::int64_t count);
 

@@ -87,4 +87,16 @@ void set_numbers(Problem& problem, Operation operation, const Options& options) 
   }
 }
 
+ops::Unrounded<double> unrounded_scores(Problem& problem, const Options& options) {
+  set_numbers(problem, Operation::logsumexp, options);
+  problem.extras.chain = 1;
+  const double scale = options.scale;
+  if (!fits_in_f32(scale) || !fits_in_f32(options.temperature)) problem.real = DType::f64;
+  if (options.softcap || options.bias[0] || options.bias[1]) {
+    return {problem.coefficients.gain, problem.extras.softcap, 1, scale};
+  }
+  if (scale == 0) return {0, 0, 1, 0};
+  return {std::copysign(1.0, scale), 0, std::abs(scale), scale};
+}
+
 }  // namespace softlight

@@ -57,7 +57,11 @@ AxisSet FamilyCall::row_axes() const {
 }
 
 Dims FamilyCall::shape_of(const Output& output) const {
-  const Dims shape = reduced(arrays[output.like].shape, output.without, output.keepdim);
+  Dims shape;
+  for (int axis = 0; const std::int64_t size : arrays[output.like].shape) {
+    const bool is_reduced = output.without[axis++];
+    if (!is_reduced || output.keepdim) shape.push_back(is_reduced ? output.kept_size : size);
+  }
   if (!output.flat) return shape;
   const auto& [each, plus, extra, divisor, least_removed] = *output.flat;
   const Dims removed = reduced(arrays[output.like].shape, ~output.without, false);

@@ -23,8 +23,10 @@ enum class Holds : std::uint8_t {
   floats,
   integers,
   booleans,
+  mask,    // booleans, or bits in i32
   target,  // integers or floats
   seed,
+  seeds,     // one (seed, offset), or one for each row
   opaque,    // what softlight itself made
   anything,  // only the shape counts
 };
@@ -66,6 +68,7 @@ struct ArrayField {
 enum class Kind : std::uint8_t {
   flag,
   integer,
+  size,  // an integer that a result's shape follows, so that no graph may take it for a symbol
   number,
   choice,  // one of a few words
   dtype,   // the choice of a float type
@@ -192,6 +195,8 @@ struct Output {
     std::int64_t least_removed = 0;
   };
   std::optional<Flat> flat = std::nullopt;
+  /// With `keepdim`, the size of each axis of `without`.
+  std::int64_t kept_size = 1;
 };
 
 /// In the order of their slots.

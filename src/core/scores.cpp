@@ -36,6 +36,13 @@ void read_scores(const FamilyCall& call, Options& options) {
   arrays.copy(gradient_of(array("row_sink")), options.grad_sink);
 }
 
+Seed read_seed(const FamilyCall& call, int slot, int option) {
+  if (call.arrays.has(slot)) return ConstView(call.arrays[slot]);
+  if (!call.settings.has(option)) return {};
+  return Philox{static_cast<std::uint64_t>(call.settings.integer(option, 0)),
+                static_cast<std::uint64_t>(call.settings.integer(option, 1))};
+}
+
 DType arithmetic_type(const FamilyCall& call, DType dtype) {
   for (int slot = 0; call.family.arrays[slot].role == Role::input; ++slot) {
     if (call.arrays.has(slot) && call.arrays[slot].dtype == DType::f64) return DType::f64;

@@ -45,6 +45,9 @@ inline constexpr auto score_options = std::to_array<OptionField>({
 /// Sets `dim`, those options, those arrays and their gradients.
 void read_scores(const FamilyCall& call, Options& options);
 
+/// From the array in `slot`, or else from the option.
+Seed read_seed(const FamilyCall& call, int slot, int option);
+
 /// The type of the arithmetic for the call's inputs, and a result of `dtype`.
 DType arithmetic_type(const FamilyCall& call, DType dtype);
 

@@ -38,13 +38,45 @@ void Elements::prepare() const {
   if (ones_.data != nullptr) job_.kernels.along.fill({1, ones_.pitch, {}, ones_}, {1});
 }
 
+/// Along its row, such a mask's stride leads from word to word.
+template <class Real>
+Block Elements::load_mask_bits(const Window& span) const {
+  constexpr int bits = 32;
+  const auto* words = static_cast<const std::uint32_t*>(problem_.buffers[ops::mask].data);
+  const std::int64_t stride = problem_.row[0].stride[ops::mask];
+  const std::int64_t step = job_.along() ? 1 : mask_.pitch;
+  for (std::int64_t row = 0; row < span.panel.rows; ++row) {
+    const std::uint32_t* own = words + access_.row_offset(ops::mask, span.panel, row);
+    for (std::int64_t done = 0; done < span.width;) {
+      const std::int64_t position = span.begin + done;
+      const std::uint32_t word = own[position / bits * stride] >> (position % bits);
+      const std::int64_t count = std::min(bits - position % bits, span.width - done);
+      Real* to = &job_.element<Real>(mask_, row, done);
+      if (count == bits && step == 1) {  // in a form that compilers vectorise
+#pragma GCC unroll 32
+        for (int bit = 0; bit < bits; ++bit)
+          to[bit] = static_cast<Real>(static_cast<int>(word & 1U << bit));
+      } else {
+        for (int bit = 0; bit < count; ++bit) to[bit * step] = static_cast<Real>(word >> bit & 1U);
+      }
+      done += count;
+    }
+  }
+  return mask_;
+}
+
 Window Elements::open(const Window& window) {
   if (!excludes()) return window;
   const Window span = ranges_.are_whole() ? window : ranges_.narrow(window);
   inclusion_ = {};
   if (span.width == 0) return span;
   if (!ranges_.are_whole()) ranges_.bound(span, inclusion_);
-  inclusion_.mask = access_.load_broadcast(ops::mask, span, mask_);
+  if (problem_.buffers[ops::mask].dtype != DType::i32) {
+    inclusion_.mask = access_.load_broadcast(ops::mask, span, mask_);
+  } else {
+    inclusion_.mask =
+        problem_.real == DType::f64 ? load_mask_bits<double>(span) : load_mask_bits<float>(span);
+  }
   return span;
 }
 

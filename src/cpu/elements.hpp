@@ -58,6 +58,8 @@ class Elements {
  private:
   [[nodiscard]] bool excludes() const { return problem_.has(ops::mask) || has_ranges_; }
   Block adjust(const Window& span, Block from, const Adjustment& how, Block to) const;
+  template <class Real>
+  [[nodiscard]] Block load_mask_bits(const Window& span) const;
   Block load_keep(const Window& window);
 
   const Job& job_;

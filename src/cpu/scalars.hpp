@@ -1,4 +1,4 @@
-// Maths and memory for work on one number at a time, in f64.
+// Maths and memory for work on one number at a time.
 #pragma once
 
 #include <array>
@@ -12,18 +12,21 @@
 
 namespace softlight::cpu {
 
-struct ScalarMath {
-  using Real = double;
-  static constexpr double largest = std::numeric_limits<double>::max();
+template <class Number>
+struct ScalarMathOf {
+  using Real = Number;
+  static constexpr double largest = std::numeric_limits<Real>::max();
 
-  static double constant(double value) { return value; }
-  static double infinity() { return std::numeric_limits<double>::infinity(); }
-  static double nan() { return std::numeric_limits<double>::quiet_NaN(); }
-  static double max(double left, double right) { return left < right ? right : left; }
-  static double exp(double value, double rate) { return std::exp(value * rate); }
-  static double log1p(double value) { return std::log1p(value); }
-  static double reciprocal(double value) { return 1 / value; }
+  static Real constant(double value) { return static_cast<Real>(value); }
+  static Real infinity() { return std::numeric_limits<Real>::infinity(); }
+  static Real nan() { return std::numeric_limits<Real>::quiet_NaN(); }
+  static Real max(Real left, Real right) { return left < right ? right : left; }
+  static Real exp(Real value, Real rate) { return std::exp(value * rate); }
+  static Real log1p(Real value) { return std::log1p(value); }
+  static Real reciprocal(Real value) { return 1 / value; }
 };
+
+using ScalarMath = ScalarMathOf<double>;
 
 struct HostMemory {
   using RowArray = ops::RowArray;
@@ -38,6 +41,14 @@ struct HostMemory {
     if (array.type == Stored::boolean) return at<std::uint8_t>(array, offset);
     return array.type == Stored::i32 ? at<std::int32_t>(array, offset)
                                      : at<std::int64_t>(array, offset);
+  }
+
+  static void write_integer(const RowArray& array, long long offset, long long value) {
+    if (array.type == Stored::i32) {
+      at<std::int32_t>(array, offset) = static_cast<std::int32_t>(value);
+    } else {
+      at<std::int64_t>(array, offset) = value;
+    }
   }
 
   static double read(const RowArray& array, long long offset) {

@@ -7,9 +7,10 @@ namespace softlight::cpu {
 namespace {
 
 template <class Real>
-Fills zeros(Block /*finishes*/, std::int64_t rows, const Numbers& /*numbers*/, void* to) {
+Fills copy_fills(Block fills, std::int64_t rows, const Numbers& /*numbers*/, void* to) {
   std::memset(to, 0, rows * sizeof(Real));
-  return {.are_emitted = false, .are_zero = true};
+  if (fills.data != nullptr) std::memcpy(to, fills.data, rows * sizeof(Real));
+  return {.are_emitted = false, .are_zero = fills.data == nullptr};
 }
 
 /// Access would else leave a 16-bit type to the engine's kernels.
@@ -33,7 +34,7 @@ ScoreJob::ScoreJob(const Problem& problem, const Plan& plan, const InstructionSe
       access_(problem_, plan_, kernels_, set.has_distant_cache),
       job_{problem_, plan_, kernels_, recipe_, access_, set.has_distant_cache} {
   recipe_.padding = -std::numeric_limits<double>::infinity();
-  recipe_.excluded = problem.real == DType::f64 ? zeros<double> : zeros<float>;
+  recipe_.excluded = problem.real == DType::f64 ? copy_fills<double> : copy_fills<float>;
 }
 
 ScoreTiles::~ScoreTiles() {
@@ -43,6 +44,7 @@ ScoreTiles::~ScoreTiles() {
 void ScoreTiles::lay_out(Layout& layout) {
   const auto [lines, pitch] = tile_buffer(job_.plan, job_.kernels.lanes);
   source_ = layout.take(lines, pitch);
+  if (job_.problem.has(ops::grad)) grad_ = layout.take(lines, pitch);
   if (job_.problem.has(ops::out)) results_ = layout.take(lines, pitch);
   rows_.lay_out(layout);
   elements_.lay_out(layout, lines, pitch);
@@ -64,15 +66,20 @@ const ScoreTiles::Loaded& ScoreTiles::load(std::int64_t tile) {
   return loaded_.emplace(Loaded{window, span, scores, job_.access.prefetch(ops::source, span)});
 }
 
+Block ScoreTiles::load_grad() {
+  const Window& span = loaded_.value().span;
+  return span.width > 0 ? job_.access.load(ops::grad, span, grad_) : grad_;
+}
+
 Block ScoreTiles::results() const {
   const auto& [window, span, scores, next] = loaded_.value();
   return job_.access.part_of(job_.access.place_for_results(window, results_), window, span);
 }
 
-void ScoreTiles::store() {
+void ScoreTiles::store(Block fills) {
   const auto& [window, span, scores, next] = loaded_.value();
   const Block results = job_.access.place_for_results(window, results_);
-  elements_.conclude(window, span, results, {}, source_);
+  elements_.conclude(window, span, results, fills, source_);
   job_.kernels.clear(job_.access.store_results(window, results, source_));
 }
 

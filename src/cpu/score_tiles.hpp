@@ -57,11 +57,18 @@ class ScoreTiles {
   /// It holds until the next `load`, which costs nothing if the row has just this one tile.
   const Loaded& load(std::int64_t tile);
 
+  /// These are about the loaded span, from whose start `position` counts.
+  template <class Real>
+  [[nodiscard]] bool includes(std::int64_t row, std::int64_t position) const {
+    return elements_.includes<Real>(row, position);
+  }
+  Block load_grad();
+
   /// Where the results of the loaded span go. That may be where its scores are.
   [[nodiscard]] Block results() const;
-  /// Writes the whole window to `out`: 0 for an excluded element, and a gradient times the slope of
-  /// its cap.
-  void store();
+  /// Writes the whole window to `out`: for an excluded element its row's number in the line
+  /// `fills`, or else 0; and a gradient times the slope of its cap.
+  void store(Block fills = {});
 
  private:
   const Job& job_;
@@ -70,6 +77,7 @@ class ScoreTiles {
   Panel panel_{};
   std::optional<Loaded> loaded_;
   Block source_{};
+  Block grad_{};
   Block results_{};
 };
 

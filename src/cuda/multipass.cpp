@@ -74,7 +74,7 @@ Multipass::Multipass(const Problem& problem, const DeviceInfo& device, const App
     : problem_(problem), device_(device) {
   const Fitting fitting(problem, device);
   const Packing& packing = fitting.packing;
-  const bool is_down = packing.runs_across && !packing.runs_along;
+  const bool is_down = packing.runs_across && !packing.runs_along && !appetite.own_blocks;
   Spread spread = forced != nullptr ? *forced
                   : is_down         ? spread_columns(problem)
                                     : spread_rows(fitting, appetite);
@@ -87,10 +87,11 @@ Multipass::Multipass(const Problem& problem, const DeviceInfo& device, const App
 
   Plan& plan = plan_ = fitting.work();
   plan.vector = std::min(spread.vector, packing.full_vector);
-  plan.members = static_cast<short>(spread.members);
+  plan.members = static_cast<short>(std::max(spread.members, appetite.own_blocks ? warp_size : 1));
   plan.across = static_cast<short>(spread.across);
   plan.cluster = static_cast<short>(plan.summarises() ? spread.cluster : 1);
-  plan.threads = static_cast<short>(plan.team_warps() > 1 ? plan.team_threads() : small_block);
+  plan.threads = static_cast<short>(
+      plan.team_warps() > 1 || appetite.own_blocks ? plan.team_threads() : small_block);
   plan.ragged = plan.vector > packing.aligned_vector;
   fitting.choose_packing(plan);
 
@@ -108,7 +109,7 @@ Multipass::Multipass(const Problem& problem, const DeviceInfo& device, const App
 
   plan.parked =
       static_cast<short>(spread.parks && plan.summarises() && packs <= max_packs ? packs : 0);
-  const auto bytes = [&] { return MultipassLayout(plan).total + appetite.own_shared_bytes; };
+  const auto bytes = [&] { return MultipassLayout(plan).total + appetite.own_bytes(plan); };
   if (bytes() > device.shared_per_block || MultipassLayout(plan).parked_pitch == 0) plan.parked = 0;
   shared_bytes_ = bytes();
   plan.packs = static_cast<short>(plan.parked > 0                            ? 1

@@ -1,6 +1,7 @@
 // Plans and launches the multipass schedule; see device/multipass.cuh.
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "cuda/device/multipass_layout.hpp"
@@ -21,7 +22,10 @@ struct Spread {
 struct Appetite {
   int thread_bytes = 320;  // the most of a row that a thread should hold
   int block_threads = 128;
-  int own_shared_bytes = 0;
+  /// Each row needs whole warps, in blocks of its own.
+  bool own_blocks = false;
+  /// Of shared memory, beside the schedule's.
+  std::function<int(const Plan&)> own_bytes = [](const Plan&) { return 0; };
 };
 
 class Multipass {

@@ -10,9 +10,13 @@ extern const Family dropout_mask_family;
 extern const Family loss_family;
 extern const Family segments_family;
 extern const Family divergence_family;
+extern const Family sample_family;
+extern const Family truncated_family;
+extern const Family topk_family;
 
-inline constexpr std::array families{&dense_family, &dropout_mask_family, &loss_family,
-                                     &segments_family, &divergence_family};
+inline constexpr std::array families{&dense_family,     &dropout_mask_family, &loss_family,
+                                     &segments_family,  &divergence_family,   &sample_family,
+                                     &truncated_family, &topk_family};
 
 inline const Family& family_named(std::string_view name) {
   const auto* found = std::ranges::find(families, name, &Family::name);

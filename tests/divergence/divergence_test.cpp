@@ -190,13 +190,6 @@ TEST_P(DivergenceSeeded, AgreesWithTheReference) {
   }
 }
 
-std::vector<Target> seeded_targets() {
-  std::vector<Target> targets = planned_targets();
-  std::erase_if(targets, [](const Target& target) { return target.machine != Machine::cpu; });
-  std::ranges::copy(sliced_targets(2, 16), std::back_inserter(targets));
-  return targets;
-}
-
 INSTANTIATE_TEST_SUITE_P(Divergence, DivergenceSeeded, testing::ValuesIn(seeded_targets()),
                          testing::PrintToStringParamName());
 

@@ -140,10 +140,9 @@ void TorchEager::add_autocast_and_seed(BoundCall& call, bool has_out) const {
       call.arrays[0].dtype < DType::f32 && call.device(0) != Device::cpu() && autocasts()) {
     settings.set_integer(places.dtype, static_cast<int>(DType::f32));
   }
-  if (places.dropout < 0 || settings.number(places.dropout) == 0 || settings.has(places.philox) ||
-      call.arrays.has(places.seed)) {
-    return;
-  }
+  const bool draws =
+      places.dropout >= 0 ? settings.number(places.dropout) != 0 : &call.family == &sample_family;
+  if (!draws || settings.has(places.philox) || call.arrays.has(places.seed)) return;
   // A checkpoint's two runs must save the same tensors, and the other one may be traced.
   if (call.device(0) != Device::cpu() && !TorchInternals::may_save_through_hooks()) {
     if (const std::optional<Philox> key = torch::draw_seed(call.device(0).index)) {

@@ -17,6 +17,8 @@ _ALLOWED = {
     "floats": "it must hold floats",
     "integers": "it must hold integers",
     "booleans": "it must be boolean, with True for included (an additive mask goes in bias)",
+    "mask": "it must be boolean, with True for included, or int32 with a bit for each class",
+    "seeds": "it must be int64 (seed, offset)",
     "target": "it must hold integers (classes) or floats (probabilities)",
     "seed": "it must be int64 (seed, offset), boolean (a mask) or uint8 (a packed mask)",
 }

@@ -63,12 +63,13 @@ class Output(NamedTuple):
     keepdim: bool
     row_major: bool
     flat: tuple[int, str | None, int, int, int] | None
+    kept_size: int
 
     def shape(self, shapes: Mapping[str, Sequence[Any]]) -> tuple[Any, ...]:
         """From those of the call's arrays, whose sizes may be symbols."""
         sizes = enumerate(shapes[self.like])
         if self.keepdim:
-            return tuple(1 if axis in self.without else size for axis, size in sizes)
+            return tuple(self.kept_size if axis in self.without else size for axis, size in sizes)
         shape = tuple(size for axis, size in sizes if axis not in self.without)
         if self.flat is None:
             return shape

@@ -42,8 +42,8 @@ def operand(value: Any, name: str, holds: str, _like: Any = None) -> _Array:
         return np.broadcast_to(False, array.shape)
     # An empty list says nothing about its type.
     untyped = array.size == 0 and isinstance(value, list | tuple)
-    if untyped and holds in ("booleans", "integers", "target"):
-        return array.astype(np.bool_ if holds == "booleans" else np.int64)
+    if untyped and holds in ("booleans", "mask", "integers", "target"):
+        return array.astype(np.bool_ if holds in ("booleans", "mask") else np.int64)
     wanted = operand_type(array.dtype, name, holds)
     if array.dtype.kind == "u" and wanted == np.int64:
         array = np.minimum(array.astype(np.uint64), np.uint64(2**63 - 1))
@@ -64,7 +64,12 @@ def operand_type(dtype: np.dtype[Any], name: str, holds: str) -> np.dtype[Any]:
     return np.dtype(dtype.type)
 
 
-_EXACT_TYPES = {"booleans": ("bool",), "seed": ("int64", "bool", "uint8")}
+_EXACT_TYPES = {
+    "booleans": ("bool",),
+    "mask": ("bool", "int32"),
+    "seed": ("int64", "bool", "uint8"),
+    "seeds": ("int64",),
+}
 
 
 def check_float(dtype: np.dtype[Any], name: str) -> None:

@@ -40,7 +40,7 @@ def pack(call: Call, is_constant: Callable[[Any], bool] = _is_number) -> Packed:
         elif kind in ("choice", "dtype") or value is None:
             words.append(name + "=" + ("all" if value is None else value))
         else:
-            listed = [value] if kind in ("integer", "axis") else list(value)
+            listed = [value] if kind in ("integer", "size", "axis") else list(value)
             words.append(f"{name}={len(listed)}")
             integers += listed
     return Packed(list(call.arrays.values()), " ".join(words), numbers, integers)
@@ -66,5 +66,5 @@ def unpack(family: Family, backward: bool, packed: Sequence[Any]) -> Call:
             call.options[name] = None if kind == "axes" else value
         else:
             listed = tuple(next(integers) for _ in range(int(value)))
-            call.options[name] = listed[0] if kind in ("integer", "axis") else listed
+            call.options[name] = listed[0] if kind in ("integer", "size", "axis") else listed
     return call._replace(wanted=tuple(wanted))

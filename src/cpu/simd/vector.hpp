@@ -157,6 +157,21 @@ SOFTLIGHT_INLINE bool any(V mask) {
 #endif
 }
 
+/// A bit for each lane of a comparison.
+template <class V>
+SOFTLIGHT_INLINE unsigned lane_bits(V mask) {
+  [[maybe_unused]] constexpr bool is_narrow = sizeof(Element<V>) == 4;
+#ifdef __AVX512F__
+  return is_narrow ? _mm512_movepi32_mask(__m512i(mask)) : _mm512_movepi64_mask(__m512i(mask));
+#elif defined(__AVX2__)
+  return is_narrow ? _mm256_movemask_ps(__m256(mask)) : _mm256_movemask_pd(__m256d(mask));
+#else
+  unsigned bits = 0;
+  for (int lane = 0; lane < count_of<V>; ++lane) bits |= mask[lane] & 1 << lane;
+  return bits;
+#endif
+}
+
 template <class V>
 SOFTLIGHT_INLINE Element<V> total(V parts) {
   return fold(parts, [](auto a, auto b) SOFTLIGHT_LAMBDA { return a + b; });

@@ -73,6 +73,31 @@ SOFTLIGHT_INLINE Value combine_lanes(Value value, const Combine& combine) {
   return value;
 }
 
+template <class Value>
+SOFTLIGHT_INLINE Value of_lane(const Value& value, int lane) {
+  return Parcel<Value>::moved(
+      value, [lane](unsigned word) SOFTLIGHT_LAMBDA { return ptx::shuffle(word, lane); });
+}
+
+/// The sum over lanes 0 to `lane`, which is the thread's own. Only the first `count` lanes get it.
+template <int count = warp_size, class Value>
+SOFTLIGHT_INLINE Value sum_up_to(Value value, int lane) {
+  SOFTLIGHT_UNROLL
+  for (int distance = 1; distance < count; distance *= 2) {
+    const Value earlier = of_lane(value, lane - distance);
+    if (lane >= distance) value = value + earlier;
+  }
+  return value;
+}
+
+/// Sums over the strands of a row.
+template <class Value>
+struct Prefix {
+  Value before;  // the thread's strand
+  Value through;
+  Value total;
+};
+
 /// All threads of a team must make the same exchanges, and so must all threads of a warp.
 template <Plan plan>
 class Exchange {
@@ -105,9 +130,45 @@ class Exchange {
         }
       }
       if constexpr (cluster > 1) own = combine_lanes<1, cluster>(mail(own), combine);
-      ++count_;
     }
     return own;
+  }
+
+  /// For a team of whole warps on one row, and integers with + and -.
+  template <class Value>
+  SOFTLIGHT_INLINE Prefix<Value> prefix(Value own) {
+    const int lane = static_cast<int>(thread() % warp_size);
+    own = combine_lanes<1, warp_size>(own, [](Value a, Value b) SOFTLIGHT_LAMBDA { return a + b; });
+    Value through = own;
+    Value total = own;
+    if constexpr (warps > 1) {
+      const Value sums = sum_up_to<warps>(
+          Parcel<Value>::load(post(own) + lane % warps * Parcel<Value>::bytes), lane);
+      through = of_lane(sums, static_cast<int>(thread() / warp_size));
+      total = of_lane(sums, warps - 1);
+    }
+    if constexpr (cluster > 1) {
+      const Value sums = sum_up_to<cluster>(mail(total), lane);
+      through = through + (of_lane(sums, rank()) - total);
+      total = of_lane(sums, cluster - 1);
+    }
+    return {through - own, through, total};
+  }
+
+  static SOFTLIGHT_INLINE int rank() { return static_cast<int>(ptx::block_index() % cluster); }
+
+  /// One round of a cluster's mail, which follows a barrier of the block. `send(mailbox, turn)`
+  /// posts this thread's, and the block awaits `bytes`. Rounds must take two inboxes by `turn`,
+  /// which is 0 or 1, and is returned.
+  template <class Send>
+  SOFTLIGHT_INLINE unsigned round(int bytes, const Send& send) {
+    const unsigned turn = rounds_ % 2;
+    const SharedAddress mailbox = ptx::shared_base() + turn * 8;
+    if (rounds_ == 0) ptx::await_cluster();  // every mailbox is open
+    if (thread() == 0) ptx::expect_mail(mailbox, bytes);
+    send(mailbox, turn);
+    ptx::await_mailbox(mailbox, rounds_++ / 2);
+    return turn;
   }
 
  private:
@@ -120,10 +181,10 @@ class Exchange {
 
   /// Gives the table of all strands' values.
   template <class Value>
-  [[nodiscard]] SOFTLIGHT_INLINE SharedAddress post(const Value& of_strand) const {
+  [[nodiscard]] SOFTLIGHT_INLINE SharedAddress post(const Value& of_strand) {
     constexpr MultipassLayout layout(plan);
     const SharedAddress table =
-        ptx::shared_base() + layout.tables + count_ % 2 * layout.table_bytes;
+        ptx::shared_base() + layout.tables + posts_++ % 2 * layout.table_bytes;
     const unsigned entry = thread() / warp_size * across + thread() % warp_size;
     if (thread() % warp_size < across) {
       Parcel<Value>::of(of_strand).store(table + entry * Parcel<Value>::bytes);
@@ -134,23 +195,23 @@ class Exchange {
 
   /// Gives thread t the value of block t % cluster.
   template <class Value>
-  [[nodiscard]] SOFTLIGHT_INLINE Value mail(const Value& of_block) const {
-    constexpr MultipassLayout layout(plan);
+  [[nodiscard]] SOFTLIGHT_INLINE Value mail(const Value& of_block) {
+    constexpr int first = MultipassLayout(plan).inboxes;
+    constexpr int inbox_bytes = MultipassLayout(plan).inbox_bytes;
     constexpr int bytes = Parcel<Value>::bytes;
-    const SharedAddress inbox =
-        ptx::shared_base() + layout.inboxes + count_ % 2 * layout.inbox_bytes;
-    const SharedAddress mailbox = ptx::shared_base() + count_ % 2 * 8;
-    if (count_ == 0) ptx::await_cluster();  // every mailbox is open
-    if (thread() == 0) ptx::expect_mail(mailbox, cluster * bytes);
-    if (thread() < cluster) {
-      Parcel<Value>::of(of_block).send(thread(), inbox + ptx::block_index() % cluster * bytes,
-                                       mailbox);
-    }
-    ptx::await_mailbox(mailbox, count_ / 2);
-    return Parcel<Value>::load(inbox + thread() % cluster * bytes);
+    const auto entry = [](unsigned turn, unsigned rank) SOFTLIGHT_LAMBDA {
+      return ptx::shared_base() + first + turn * inbox_bytes + rank * bytes;
+    };
+    const unsigned turn =
+        round(cluster * bytes, [&](SharedAddress mailbox, unsigned own) SOFTLIGHT_LAMBDA {
+          if (thread() < cluster)
+            Parcel<Value>::of(of_block).send(thread(), entry(own, rank()), mailbox);
+        });
+    return Parcel<Value>::load(entry(turn, thread() % cluster));
   }
 
-  unsigned count_ = 0;
+  unsigned posts_ = 0;
+  unsigned rounds_ = 0;
 };
 
 }  // namespace softlight::cuda

@@ -69,7 +69,14 @@ class RowPasses {
     stop_ = rows.exists() ? offset_of(static_cast<Integer>(rows.arguments().width)) : 0;
     begin_ = offset_of(rows.range(0).begin);
     end_ = rows.exists() && rows.are_read() ? offset_of(rows.range(0).end) : 0;
-    if constexpr (plan.parked > 0) park();
+    park<ops::source>();
+    park<ops::grad>();
+  }
+
+  /// Comes before the first pass. A thread reads back only what it parked itself, so this is no
+  /// barrier.
+  static SOFTLIGHT_INLINE void await_parking() {
+    if constexpr (plan.parked > 0) ptx::await_copies();
   }
 
   [[nodiscard]] SOFTLIGHT_INLINE const Rows<plan>& rows() const { return rows_; }
@@ -92,6 +99,14 @@ class RowPasses {
       for (int pack = 0; pack < at_once; ++pack) raw[pack] = fetch(cursors, first + pack * step);
       visit_fetched<writes>(cursors, raw, first, visit);
     }
+  }
+
+  /// Any one pack, at a multiple of `step`.
+  [[nodiscard]] SOFTLIGHT_INLINE Raw at(int offset) const {
+    const Cursors cursors(rows_, first_);
+    Raw raw = fetch(cursors, offset);
+    mend(cursors, offset, raw);
+    return raw;
   }
 
   /// Of a pack with an element in range; the others are -inf. `side` comes from `reading`.
@@ -231,13 +246,6 @@ class RowPasses {
   SOFTLIGHT_INLINE void park_partial(const Cursor& cursor, int offset) const {
     ptx::store(parking_place<operand>(offset),
                gather<operand>(cursor, offset, in_range(offset)).words);
-  }
-
-  /// A thread reads back only what it parked itself, so this needs no barrier.
-  SOFTLIGHT_INLINE void park() const {
-    park<ops::source>();
-    park<ops::grad>();
-    ptx::await_copies();
   }
 
   template <ops::Operand operand, class Cursor, class Stored>

@@ -381,6 +381,24 @@ SOFTLIGHT_INLINE float log1p(float value) { return ::log1pf(value); }
 SOFTLIGHT_INLINE double log1p(double value) { return ::log1p(value); }
 SOFTLIGHT_INLINE float max(float left, float right) { return ::fmaxf(left, right); }
 SOFTLIGHT_INLINE double max(double left, double right) { return ::fmax(left, right); }
+
+/// NaN if either is.
+template <class Real>
+SOFTLIGHT_INLINE Real max_or_nan(Real left, Real right) {
+  if constexpr (sizeof(Real) == 4 && __CUDA_ARCH__ >= 800) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(left) : "f"(right));
+    return left;
+  } else {
+    return left < right || right != right ? right : left;
+  }
+}
+
+/// With +0 for -0, and one positive NaN for any.
+SOFTLIGHT_INLINE float canonical(float value) {
+  asm("add.rn.f32 %0, %0, 0f00000000;" : "+f"(value));
+  return value;
+}
+
 SOFTLIGHT_INLINE float fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 SOFTLIGHT_INLINE double fma(double a, double b, double c) { return __fma_rn(a, b, c); }
 

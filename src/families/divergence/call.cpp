@@ -57,29 +57,9 @@ void check_combination(const char* name, const DivergenceArrays& arrays,
   require(!is_mean || !arrays.grad || arrays.state, "needs the state for the gradient of a mean");
 }
 
-/// Also checks the numbers, and widens the arithmetic of `problem` if they need that.
-ops::DivergenceSide<double> side_of(const Options& options, Problem& problem) {
-  set_numbers(problem, Operation::logsumexp, options);
-  const double scale = options.scale;
-  if (!fits_in_f32(scale) || !fits_in_f32(1 / options.temperature)) problem.real = DType::f64;
-  if (options.softcap || options.bias[0] || options.bias[1]) {
-    return {problem.coefficients.gain, problem.extras.softcap, 1, scale};
-  }
-  if (scale == 0) return {0, 0, 1, 0};
-  return {std::copysign(1.0, scale), 0, std::abs(scale), scale};
-}
-
-void take_numbers(Problem& problem, const ops::DivergenceSide<double>& side, double coldness) {
+void take_numbers(Problem& problem, const ops::Unrounded<double>& side, double coldness) {
   problem.coefficients = {side.gain, coldness, coldness, 0};
   problem.extras.softcap = side.softcap;
-  problem.extras.chain = 1;
-}
-
-void move_operand(Problem& problem, ops::Operand from, ops::Operand to) {
-  problem.buffers[to] = problem.buffers[from];
-  for (AxisList* axes : {&problem.row, &problem.batch}) {
-    for (Axis& axis : *axes) axis.stride[to] = axis.stride[from];
-  }
 }
 
 }  // namespace
@@ -97,12 +77,12 @@ DivergenceCall::DivergenceCall(Divergence divergence, const DivergenceArrays& ar
   const Options& scores = options.scores;
   const int axis = class_axis("logits", arrays.logits->shape, scores.dim);
   rows.recipe.formula = arrays.grad ? ops::Formula::logsumexp_grad : ops::Formula::logsumexp;
-  numbers.sides.student = numbers.sides.teacher = side_of(scores, rows);
+  numbers.sides.student = numbers.sides.teacher = unrounded_scores(rows, scores);
   if (options.target) {
     Options own = scores;
     own.scale = options.target->scale;
     own.softcap = options.target->softcap;
-    numbers.sides.teacher = side_of(own, rows);
+    numbers.sides.teacher = unrounded_scores(rows, own);
   }
   const double coldness = 1 / scores.temperature;
   if (std::isinf(coldness))

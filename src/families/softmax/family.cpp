@@ -117,12 +117,7 @@ struct Arguments {
     read_scores(call, options);
     options.accumulate = given.flag(option("accumulate"));
     options.dropout = given.number(option("dropout"));
-    if (call.arrays.has(array("seed"))) {
-      options.seed = ConstView(call.arrays[array("seed")]);
-    } else if (given.has(option("philox"))) {
-      options.seed = Philox{static_cast<std::uint64_t>(given.integer(option("philox"), 0)),
-                            static_cast<std::uint64_t>(given.integer(option("philox"), 1))};
-    }
+    options.seed = read_seed(call, array("seed"), option("philox"));
     call.arrays.copy(array("x"), arrays.x);
     call.backward ? read_backward(call.arrays) : read_forward(call.arrays);
   }

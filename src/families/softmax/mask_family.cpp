@@ -1,4 +1,5 @@
 // The mask that dropout draws.
+#include "core/scores.hpp"
 #include "families/families.hpp"
 
 namespace softlight {
@@ -37,11 +38,8 @@ void run_call(const FamilyCall& call, const Context& context) {
   if (!(chance >= 0 && chance <= 1)) {
     refuse("p", "is " + to_string(chance) + "; it must be from 0 to 1");
   }
-  Seed seed = Philox{static_cast<std::uint64_t>(given.integer(option("philox"), 0)),
-                     static_cast<std::uint64_t>(given.integer(option("philox"), 1))};
-  if (call.arrays.has(array("seed"))) {
-    seed = ConstView(call.arrays[array("seed")]);
-  } else if (!given.has(option("philox"))) {
+  const Seed seed = read_seed(call, array("seed"), option("philox"));
+  if (seed.index() == 0) {
     refuse("seed", "is missing; give an integer, a pair of them or an int64 array");
   }
   dropout_mask(call.arrays[array("like")].shape, chance, seed, call.arrays[array("mask")], context);

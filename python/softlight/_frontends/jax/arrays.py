@@ -12,8 +12,8 @@ from softlight._frontends.binding import Library, wrong_dtype
 
 def _operand(value: Any, name: str, holds: str, _like: Any) -> Any:
     """As in JAX's own calls, NumPy arrays and numbers may stand beside JAX arrays."""
-    if holds == "seed":
-        return _seed(value)
+    if holds in ("seed", "seeds"):
+        return _seed(value, holds)
     if isinstance(value, jax.core.ShapedArray):  # it stands for a Projection
         return value
     if not isinstance(value, jax.Array):
@@ -45,34 +45,40 @@ def seed_words(pair: Any) -> Any:
     return np.array([int(each) % 2**64 for each in pair], np.uint64).view(np.uint32)
 
 
-def _seed(value: Any) -> Any:
+def _seed(value: Any, holds: str) -> Any:
+    """Only where the table `holds` "seeds" may there be one for each row."""
+
+    def is_pair(array: Any) -> bool:
+        return bool((array.shape[-1:] if holds == "seeds" else array.shape) == (2,))
+
     if not isinstance(value, jax.Array):
-        value = on_host.operand(value, "seed", "seed")
-        if value.dtype == np.int64 and value.shape == (2,):
-            return jnp.asarray(seed_words(value))
+        value = on_host.operand(value, "seed", holds)
+        if value.dtype == np.int64 and is_pair(value):
+            return jnp.asarray(np.ascontiguousarray(value).view(np.uint32))
         value = jnp.asarray(value)
     if jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
-        if value.shape != ():
+        if value.shape != () and holds == "seed":
             raise ValueError(f"seed holds keys of shape {value.shape}; it must be one key")
         return _key_words(jax.random.key_data(value))
-    if value.dtype == np.uint32 and value.shape == (2,):
+    if value.dtype == np.uint32 and is_pair(value):
         return _key_words(value)
-    if value.dtype in (np.bool_, np.uint8):
+    if value.dtype in (np.bool_, np.uint8) and holds == "seed":
         return value
     if value.dtype.kind not in "iu":
-        raise wrong_dtype("seed", "seed", value.dtype)
-    if value.shape not in ((), (2,)):
+        raise wrong_dtype("seed", holds, value.dtype)
+    if value.shape != () and not is_pair(value):
         raise ValueError(f"seed has shape {value.shape}; a seed needs (), a (seed, offset) (2,)")
     pair = value if value.shape else jnp.stack([value, jnp.zeros_like(value)])
     if pair.dtype.itemsize == 8:
         return pair.astype(np.int64)
     high = jnp.where(pair < 0, np.uint32(2**32 - 1), np.uint32(0))
-    return jnp.stack([pair.astype(np.uint32), high], axis=1).reshape(4)
+    return jnp.stack([pair.astype(np.uint32), high], axis=-1).reshape(*pair.shape[:-1], 4)
 
 
 def _key_words(data: Any) -> Any:
     """A key has its high word first, so `jax.random.key(7)` is the seed 7."""
-    return jnp.zeros(4, np.uint32).at[: data.size].set(data[::-1])
+    words = jnp.zeros((*data.shape[:-1], 4), np.uint32)
+    return words.at[..., : data.shape[-1]].set(data[..., ::-1])
 
 
 def _narrowed(integers: Any) -> Any:

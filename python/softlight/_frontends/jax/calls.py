@@ -29,6 +29,8 @@ def call(signature: Signature, given: dict[str, Any]) -> Any:
     options, arrays = dict(bound.options), bound.arrays
     if "philox" in options:  # as an array, so that a new seed does not have XLA compile again
         arrays["seed"] = seed_words(options.pop("philox"))
+    if "i32_indices" in bound.family.kinds and jax.dtypes.canonicalize_dtype(int).itemsize == 4:
+        options["i32_indices"] = True
     return returned(_run(bound.family, bound.backward, tuple(options.items()), arrays))
 
 

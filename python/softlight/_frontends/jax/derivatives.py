@@ -28,24 +28,29 @@ def _with_tangents(call: Call, primals: Any, tangents: Any) -> tuple[list[Any], 
     moving = {
         name: tangent
         for name, tangent in tangents[0].items()
-        if not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0
+        if not isinstance(tangent, SymbolicZero)
+        and tangent.dtype != jax.dtypes.float0
+        and fields[name].gradient != "none"
     }
     rules.check_moving(call.family, moving)
     forward = call._replace(arrays=arrays, wanted=tuple(moving))
     outputs = ffi.run(forward)
     results = {name: each for name, each in outputs.items() if fields[name].role == "result"}
+    found = zero_from_primal(results, symbolic_zeros=True)
     if not moving:
-        return [*results.values()], zero_from_primal([*results.values()], symbolic_zeros=True)
+        return [*results.values()], [found[name] for name in results]
 
     known = arrays | outputs
     saved = {name: known[name] for name in ffi.describe(forward).saved}
     types = {name: jax.typeof(each) for name, each in known.items()}
-    names = tuple(saved), tuple(results)
-    pull_back = functools.partial(_pull_back, call._replace(wanted=forward.wanted), types, *names)
-    result_types = [types[name] for name in results]
-    return [*results.values()], linear.apply(
-        pull_back, result_types, [*saved.values()], [*moving.values()]
+    floats = tuple(name for name in results if fields[name].holds != "integers")
+    call = call._replace(wanted=forward.wanted)
+    pull_back = functools.partial(_pull_back, call, types, tuple(saved), floats)
+    own = linear.apply(
+        pull_back, [types[name] for name in floats], [*saved.values()], [*moving.values()]
     )
+    found |= zip(floats, own, strict=True)
+    return [*results.values()], [found[name] for name in results]
 
 
 def _pull_back(

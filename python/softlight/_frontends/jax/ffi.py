@@ -17,7 +17,7 @@ from softlight._frontends.numpy import TYPE_NAMES
 from softlight._frontends.packed import pack
 from softlight._frontends.tables import FAMILIES
 
-_DTYPES = {short: name for name, short in TYPE_NAMES.items()} | {"i64": "uint32"}
+_DTYPES = {short: name for name, short in TYPE_NAMES.items()}
 
 
 def describe(call: Call) -> Description:
@@ -66,7 +66,7 @@ def vary_alike(arrays: Mapping[str, Any]) -> dict[str, Any]:
 def _facts(call: Call, name: str) -> Facts:
     shape, dtype = call.arrays[name].shape, call.arrays[name].dtype.name
     if dtype == "uint32":
-        shape, dtype = (shape[0] // 2,), "int64"
+        shape, dtype = (*shape[:-1], shape[-1] // 2), "int64"
     if call.family.arrays[name].holds == "anything":
         shape = shape[:-1]
     return shape, TYPE_NAMES[dtype], "any"  # JAX itself sees that the devices agree
@@ -75,12 +75,13 @@ def _facts(call: Call, name: str) -> Facts:
 def _type_of(output: Output, call: Call) -> Any:
     """Sharded as an input of the same shape is, since a gradient must be sharded as its array."""
     shape = output.shape({name: _facts(call, name)[0] for name in call.arrays})
-    if output.dtype == "i64":
-        shape = (2 * shape[0],)
+    dtype = np.dtype(_DTYPES[output.dtype])
+    if output.dtype == "i64" and call.family.arrays[output.name].holds == "opaque":
+        shape, dtype = (2 * shape[0],), np.dtype(np.uint32)
     whole = (name for name in call.arrays if call.family.arrays[name].extent == "whole")
     arrays = (call.arrays[name] for name in (output.like, *whole, *call.arrays))
     types = [each if isinstance(each, ShapedArray) else jax.typeof(each) for each in arrays]
-    mesh, dtype = types[0].sharding.mesh, np.dtype(_DTYPES[output.dtype])
+    mesh = types[0].sharding.mesh
     if mesh.empty:
         return jax.ShapeDtypeStruct(shape, dtype)
     unsharded = jax.NamedSharding(mesh, jax.P())

@@ -54,7 +54,7 @@ def call(signature: Signature, given: dict[str, Any]) -> Any:
 
 
 def bound_call(signature: Signature, given: dict[str, Any], options: dict[str, Any]) -> Call:
-    """With what PyTorch adds to a forward call: autocast, and a seed for dropout."""
+    """With what PyTorch adds to a forward call: autocast, and a seed."""
     lead = given[signature.lead]
     if not signature.backward and given.get("dtype") is not None and lead.dtype in INTEGERS:
         given = {**given, signature.lead: lead.double()}
@@ -70,7 +70,8 @@ def bound_call(signature: Signature, given: dict[str, Any], options: dict[str, A
     if given.get("out") is None:
         bound = with_autocast(bound)
     # The extension draws the same numbers for an eager call.
-    if options.get("dropout", 0) != 0 and given.get("seed") is None and autograd.is_traced(bound):
+    draws = options.get("dropout", 0) != 0 or bound.family.name == "sample"
+    if draws and given.get("seed") is None and autograd.is_traced(bound):
         # It stays on the device, so nothing waits and each replay of a CUDA graph draws anew.
         bound = bound.with_arrays(seed=torch.randint(2**63 - 1, (2,), device=lead.device))
     return bound

@@ -28,7 +28,7 @@ def describe_traced(call: Call, batch_axes: Any = None, by_example: bool = False
     if not all(isinstance(size, int) for shape in shapes.values() for size in shape):
         shapes = {name: [1] * len(shape) for name, shape in shapes.items()}
         if "seed" in shapes and call.arrays["seed"].dtype is torch.int64:
-            shapes["seed"] = [2]
+            shapes["seed"] = [*shapes["seed"][:-1], 2]
     facts: dict[str, Facts] = {
         name: (shapes[name], TYPE_NAMES[tensor.dtype], str(tensor.device))
         for name, tensor in call.arrays.items()
@@ -45,15 +45,15 @@ def example_shapes(call: Call, batch_axes: Any = None) -> dict[str, list[Any]]:
 
 
 def _concrete(value: Any, name: str = "") -> Any:
-    """With a harmless number for each symbolic one. An axis can have none, since the results'
-    shapes follow it: its value is taken, which ties the graph to it.
+    """With a harmless number for each symbolic one. An axis or a k can have none, since the
+    results' shapes follow it: its value is taken, which ties the graph to it.
     """
     if type(value) is dict:
         return {name: _concrete(each, name) for name, each in value.items()}
     if type(value) in (tuple, list):
         return type(value)(_concrete(each, name) for each in value)
-    is_axis = type(value) is torch.SymInt and name in ("dim", "axis")
-    return int(value) if is_axis else _STAND_INS.get(type(value), value)
+    is_needed = type(value) is torch.SymInt and name in ("dim", "axis", "k")
+    return int(value) if is_needed else _STAND_INS.get(type(value), value)
 
 
 def parse_options(signature: Signature, given: dict[str, Any]) -> dict[str, Any]:
@@ -102,9 +102,9 @@ def _parse(kind: str, value: Any) -> Any:
     if not all(_is_integer(each) for each in listed):
         return None
     listed = [each if isinstance(each, _NUMBERS) else int(each) for each in listed]
-    if kind in ("axis", "axes"):  # the checks and the warnings need its value while Dynamo traces
+    if kind in ("size", "axis", "axes"):  # the checks need its value while Dynamo traces
         listed = [operator.index(each) for each in listed]
-    if kind in ("integer", "axis"):
+    if kind in ("integer", "size", "axis"):
         return None if several else listed[0]
     if kind == "axes":
         return tuple(listed)

@@ -24,6 +24,8 @@ _READ_IN_PLACE = {
     "floats": FLOATS,
     "integers": (torch.int32, torch.int64),
     "booleans": (torch.bool,),
+    "mask": (torch.bool, torch.int32),
+    "seeds": (torch.int64,),
     "target": (torch.int32, torch.int64, *FLOATS),
     "seed": (torch.int64, torch.bool, torch.uint8),
     "opaque": (torch.int64, torch.uint8),

@@ -58,8 +58,8 @@ struct OfStrip {
   template <DivergenceKind kind>
   SOFTLIGHT_INLINE ops::DivergenceRow<Math<T>, kind> divergence() const {
     const auto number = [](double value) SOFTLIGHT_LAMBDA { return Math<T>::constant(value); };
-    const auto side = [&](const ops::DivergenceSide<double>& own) SOFTLIGHT_LAMBDA {
-      return ops::DivergenceSide<Real>{{}, {}, number(own.stretch), number(own.chain)};
+    const auto side = [&](const ops::Unrounded<double>& own) SOFTLIGHT_LAMBDA {
+      return ops::Unrounded<Real>{{}, {}, number(own.stretch), number(own.chain)};
     };
     const auto& [sides, shares] = lines.numbers;
     return {{{side(sides.student), side(sides.teacher)},
@@ -140,7 +140,7 @@ struct Walk {
   static void add_weights(const TilePair& tile, const DivergenceLines& lines) {
     for (Index row = 0; row < lines.rows; row += strip_rows) {
       const Own own{lines, row};
-      const auto sharpness_of = [&](const ops::DivergenceSide<double>& side) SOFTLIGHT_LAMBDA {
+      const auto sharpness_of = [&](const ops::Unrounded<double>& side) SOFTLIGHT_LAMBDA {
         return ops::sharpness_of<Math<T>>(Math<T>::constant(side.stretch), own.coldness());
       };
       Both<Real> sharpness{sharpness_of(lines.numbers.sides.student),

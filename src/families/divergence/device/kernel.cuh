@@ -106,6 +106,7 @@ class DivergenceKernel {
     const auto& sides = numbers().sides;
     Weights student{ops::sharpness_of<Math<Real>>(sides.student.stretch, coldness())};
     Weights teacher{ops::sharpness_of<Math<Real>>(sides.teacher.stretch, coldness())};
+    passes_.await_parking();
     passes_.for_each([&](const Raw& raw, int /*offset*/) SOFTLIGHT_LAMBDA {
       const auto scores = scores_of(raw);
       student.add(scores.student);

@@ -9,7 +9,7 @@
 // `Math` is as in core/maths/loss.hpp, with abs(t), fma(a, b, c), and log(t) of a normal number.
 #pragma once
 
-#include "core/maths/formula.hpp"
+#include "core/maths/unrounded.hpp"
 
 namespace softlight::ops {
 
@@ -21,19 +21,9 @@ struct Both {
   Value teacher;
 };
 
-/// A side's z is its score times `stretch`, over the temperature. Where it can, a score is the
-/// stored value itself, so that no rounding comes before the pivot is taken off.
-template <class Real>
-struct DivergenceSide {
-  Real gain;
-  Real softcap;
-  Real stretch;
-  Real chain;  // from z to x, but for the temperature and the cap's slope
-};
-
 template <class Real>
 struct DivergenceNumbers {
-  Both<DivergenceSide<Real>> sides;
+  Both<Unrounded<Real>> sides;
   Both<Real> shares;  // of the mixture
 };
 

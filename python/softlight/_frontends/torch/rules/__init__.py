@@ -1,6 +1,6 @@
 """What PyTorch needs of each family beyond its table. It is written by hand, a module each."""
 
-from softlight._frontends.torch.rules import dense, divergence, loss, segments
+from softlight._frontends.torch.rules import dense, divergence, loss, segments, selection
 from softlight._frontends.torch.rules.rules import Rules
 
 RULES = {
@@ -8,5 +8,8 @@ RULES = {
     "divergence": divergence.DivergenceRules(),
     "dropout_mask": Rules(),
     "loss": loss.LossRules(),
+    "sample": Rules(),
     "segments": segments.SegmentRules(),
+    "topk": selection.TopkRules(),
+    "truncated": selection.TruncatedRules(),
 }

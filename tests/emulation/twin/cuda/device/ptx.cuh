@@ -223,6 +223,16 @@ inline float log1p(float value) { return __builtin_log1pf(value); }
 inline double log1p(double value) { return __builtin_log1p(value); }
 inline float max(float left, float right) { return __builtin_fmaxf(left, right); }
 inline double max(double left, double right) { return __builtin_fmax(left, right); }
+
+template <class Real>
+Real max_or_nan(Real left, Real right) {
+  return left < right || __builtin_isnan(right) ? right : left;
+}
+
+inline float canonical(float value) {
+  return __builtin_isnan(value) ? float_from_bits(0x7fffffffU) : value + 0.0F;
+}
+
 inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 

@@ -1,0 +1,160 @@
+"""Sampling, truncated softmax and top-k softmax.
+
+Elements are ranked by falling score, and equal scores by rising index.
+"""
+
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, overload
+
+from softlight._frontends.dispatch import declares
+from softlight._types import A, Array, Like, No, Seed, Yes
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_LogProb: TypeAlias = Literal["raw", "processed"]
+
+
+class _Scores(TypedDict, total=False):
+    axis: int | EllipsisType
+    scale: float
+    softcap: float | None
+    bias: Array | list[Array] | None
+    temperature: float | Array
+    mask: Array | None
+    lengths: Array | None
+
+
+class _Sample(_Scores, total=False):
+    top_k: int | Array | None
+    top_p: float | Array | None
+    min_p: float | Array | None
+    seed: Seed | None
+
+
+class _Topk(_Scores, total=False):
+    renormalize: bool
+    log: bool
+    dtype: Any
+
+
+# fmt: off
+@overload
+def sample(logits: Like[A], dim: int = -1, *, return_log_prob: None = None,
+           **options: "Unpack[_Sample]") -> A: ...
+@overload
+def sample(logits: Like[A], dim: int = -1, *, return_log_prob: _LogProb,
+           **options: "Unpack[_Sample]") -> tuple[A, A]: ...
+# fmt: on
+@declares("sample")
+def sample(
+    logits: Like[A],
+    dim: int = -1,
+    *,
+    axis: int | EllipsisType = ...,
+    top_k: int | Array | None = None,
+    top_p: float | Array | None = None,
+    min_p: float | Array | None = None,
+    seed: Seed | None = None,
+    scale: float = 1.0,
+    softcap: float | None = None,
+    bias: Array | list[Array] | None = None,
+    temperature: float | Array = 1.0,
+    mask: Array | None = None,
+    lengths: Array | None = None,
+    return_log_prob: _LogProb | None = None,
+) -> Any:
+    """Draws one class for each row from `truncated_softmax`, whose options it shares.
+
+    A row that is empty, holds NaN or +inf, or has a NaN or a negative temperature among its
+    per-row options gives -1.
+
+    Args:
+        seed: An integer, a (seed, offset), or an int64 array of shape (2,). An int64 array of shape
+            (rows..., 2) gives each row its own, and its class is then the same in any batch. JAX
+            also takes a key, or one for each row. PyTorch draws a seed if there is none.
+        return_log_prob: Also return the class's log-probability: "raw" under the softmax of the
+            bare logits, "processed" under `truncated_softmax`.
+    """
+
+
+@declares("truncated")
+def truncated_softmax(  # type: ignore[empty-body]
+    logits: Like[A],
+    dim: int = -1,
+    *,
+    axis: int | EllipsisType = ...,
+    top_k: int | Array | None = None,
+    top_p: float | Array | None = None,
+    min_p: float | Array | None = None,
+    log: bool = False,
+    scale: float = 1.0,
+    softcap: float | None = None,
+    bias: Array | list[Array] | None = None,
+    temperature: float | Array = 1.0,
+    mask: Array | None = None,
+    lengths: Array | None = None,
+    dtype: Any = None,
+) -> A:
+    """The softmax over what the cut keeps of each row, and 0 elsewhere.
+
+    The options from `scale` to `lengths` make the scores, as they do for `softmax`. Then come the
+    cut's three steps, each a number or a per-row array. Autograd differentiates `logits` alone,
+    with the kept set held fixed.
+
+    Args:
+        logits: A PyTorch, NumPy, CuPy or JAX array, or a list.
+        dim: The axis of the classes.
+        axis: Another name for `dim`.
+        top_k: Keep exactly the first k. Off at 0 or less.
+        top_p: Keep an element if the mass before it is under this share of what `top_k` kept.
+        min_p: Keep an element if its probability is at least this times the largest.
+        log: Give logarithms, and -inf for what is cut.
+        temperature: 0 keeps the first element alone.
+        mask: Booleans, or int32 words with class j in bit j % 32 of word j // 32. True includes.
+        dtype: Of the result. By default, that of `logits`.
+    """
+
+
+# fmt: off
+@overload
+def topk_softmax(x: Like[A], k: int, dim: int = -1, *, return_lse: No = False,
+                 **options: "Unpack[_Topk]") -> tuple[A, A]: ...
+@overload
+def topk_softmax(x: Like[A], k: int, dim: int = -1, *, return_lse: Yes,
+                 **options: "Unpack[_Topk]") -> tuple[A, A, A]: ...
+@overload
+def topk_softmax(x: Like[A], k: int, dim: int = -1, *, return_lse: bool = ...,
+                 **options: "Unpack[_Topk]") -> tuple[A, A] | tuple[A, A, A]: ...
+# fmt: on
+@declares("topk")
+def topk_softmax(
+    x: Like[A],
+    k: int,
+    dim: int = -1,
+    *,
+    axis: int | EllipsisType = ...,
+    renormalize: bool = False,
+    log: bool = False,
+    scale: float = 1.0,
+    softcap: float | None = None,
+    bias: Array | list[Array] | None = None,
+    temperature: float | Array = 1.0,
+    mask: Array | None = None,
+    lengths: Array | None = None,
+    dtype: Any = None,
+    return_lse: bool = False,
+) -> Any:
+    """(values, indices) of each row's first k, in rank order, with their softmax values.
+
+    The options from `scale` to `lengths` are as for `truncated_softmax`, but the temperature must
+    be above 0. Where a row includes fewer than k, excluded positions follow, with the value 0.
+    Autograd differentiates the values and the lse by `x` alone.
+
+    Args:
+        k: From 1 to 1024, and no more than the classes.
+        renormalize: The softmax is over the k, and not over the whole row.
+        log: Give logarithms.
+        dtype: Of the values. By default f32, or f64 for f64.
+        return_lse: Also return the logsumexp of each whole row.
+    """

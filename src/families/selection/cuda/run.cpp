@@ -1,0 +1,123 @@
+// Chooses a selection's kernel, and launches it once.
+#include <bit>
+
+#include "core/integers.hpp"
+#include "cuda/fitting.hpp"
+#include "cuda/multipass.hpp"
+#include "families/selection/call.hpp"
+#include "families/selection/device/arguments.hpp"
+
+namespace softlight::cuda {
+namespace {
+
+using selection::Kind;
+
+/// In the order of Kind, and then the router.
+constexpr std::array headers{"sample", "sample", "topk", "gradient", "router"};
+constexpr std::array classes{"SampleKernel", "TruncateKernel", "TopkKernel", "GradientKernel",
+                             "RouterKernel"};
+constexpr int router = 4;
+
+struct Key {
+  Plan plan;
+  SelectionWork work;
+  int kernel;
+};
+
+SelectionWork work_of(const SelectionCall& call) {
+  const selection::Settings& settings = call.settings;
+  SelectionWork work{call.kind,
+                     call.kind == Kind::topk,
+                     false,
+                     false,
+                     settings.log,
+                     settings.renormalizes,
+                     settings.wants_raw,
+                     0};
+  if (call.kind == Kind::topk)
+    work.winner_bits = std::bit_width(static_cast<unsigned>(settings.top_k - 1));
+  if (call.kind >= Kind::topk) return work;
+  const Problem& rows = call.rows;
+  work.by_p = rows.has(selection::row_top_p) || settings.top_p < 1;
+  work.by_min_p = rows.has(selection::row_min_p) || call.numbers.min_p > 0;
+  // Any other step may come down to the first element alone.
+  work.by_k = rows.has(selection::row_top_k) || rows.has(selection::row_temperature) ||
+              rows.has(selection::row_top_p) || rows.has(selection::row_min_p) ||
+              settings.top_k > 0 || settings.top_p <= 0 || call.numbers.min_p > 1 ||
+              call.numbers.temperature == 0;
+  return work;
+}
+
+/// The networks' keys must fit in registers.
+std::optional<Spread> routed_spread(const SelectionCall& call, const DeviceInfo& device,
+                                    const Spread* forced) {
+  const Problem& rows = call.rows;
+  if (call.kind != Kind::topk || rows.real != DType::f32 || rows.width > 1 << routed_index_bits)
+    return std::nullopt;
+  const Fitting fitting(rows, device);
+  if (call.settings.top_k > (idle_bits(fitting.work()) >= routed_index_bits ? 32 : 16))
+    return std::nullopt;
+  Spread spread{.vector = fitting.packing.aligned_vector};
+  if (forced != nullptr) {
+    if (forced->parks || forced->members > warp_size) return std::nullopt;
+    return Spread{std::min(forced->vector, spread.vector), forced->members};
+  }
+  // Members pay for merging their winners, so there are as few as keep the device busy.
+  const std::int64_t packs = ceil_divide(rows.width, spread.vector);
+  const std::int64_t filling = std::int64_t{device.multiprocessors} * 256;
+  constexpr std::int64_t most_elements = 64;
+  while (spread.members < std::min<std::int64_t>(warp_size, packs) &&
+         (spread.members < 2 || rows.width > most_elements * spread.members ||
+          rows.rows < filling / spread.members)) {
+    spread.members *= 2;
+  }
+  return spread;
+}
+
+KernelSource source_of(const Multipass& schedule, const Key& key) {
+  const auto& [kind, by_k, by_p, by_min_p, log, renormalizes, wants_raw, winner_bits] = key.work;
+  std::string text = "constexpr SelectionWork work{softlight::selection::Kind{" +
+                     std::to_string(static_cast<int>(kind)) + "}";
+  for (const bool flag : {by_k, by_p, by_min_p, log, renormalizes, wants_raw})
+    text += flag ? ", true" : ", false";
+  text += ", " + std::to_string(winner_bits) + "};\nusing Kernel = " + classes.at(key.kernel) +
+          "<plan, work>;\n";
+  const std::string header = headers.at(key.kernel);
+  return schedule.source("softlight_selection_" + header,
+                         "families/selection/device/" + header + ".cuh", text);
+}
+
+/// The masses of a whole row must add up within 63 bits. f32 has no use for more than 42.
+int mass_bits(const Problem& rows) {
+  const int most = 62 - static_cast<int>(std::bit_width(static_cast<std::uint64_t>(rows.width)));
+  return std::clamp(most, 22, rows.real == DType::f32 ? 42 : 52);
+}
+
+}  // namespace
+
+void run(const SelectionCall& call, Registry& registry, void* stream, const Spread* forced) {
+  const SelectionWork work = work_of(call);
+  const std::optional<Spread> routed = routed_spread(call, registry.device(), forced);
+  Appetite appetite;
+  if (!routed && call.kind != Kind::gradient) {
+    appetite.own_blocks = true;
+    appetite.own_bytes = [work](const Plan& plan) {
+      const CutLayout layout(plan, work);
+      return layout.total - layout.histograms;
+    };
+  }
+  Multipass schedule(call.rows, registry.device(), appetite, routed ? &*routed : forced);
+  schedule.set_quick_cap(false);  // it would tie scores that differ
+  const Key key{schedule.plan(), work, routed ? router : static_cast<int>(call.kind)};
+  const Kernel& kernel = registry.kernel(key, [&] { return source_of(schedule, key); });
+  registry.report(
+      [&] { return std::pair(call.describe(), (routed ? "routed " : "") + schedule.describe()); });
+  SelectionArguments<HostArguments> arguments;  // not zeroed, as its axes are many
+  arguments.narrow = narrow(call.numbers);
+  arguments.wide = call.numbers;
+  arguments.settings = call.settings;
+  arguments.mass_bits = mass_bits(call.rows);
+  schedule.launch(kernel, &arguments, arguments.rows, stream);
+}
+
+}  // namespace softlight::cuda

@@ -1,0 +1,76 @@
+// What a selection's kernel is compiled for, what it is told at launch, and its shared memory.
+#pragma once
+
+#include "cuda/device/arguments.hpp"
+#include "cuda/device/multipass_layout.hpp"
+#include "families/selection/maths/selection.hpp"
+
+namespace softlight::cuda {
+
+/// Beside the Plan.
+struct SelectionWork {
+  selection::Kind kind;
+  /// The steps that some row may take.
+  bool by_k;
+  bool by_p;
+  bool by_min_p;
+  bool log;
+  bool renormalizes;
+  bool wants_raw;
+  /// topk_softmax has room for 2 to this power of winners.
+  unsigned char winner_bits;
+};
+
+template <class Rows>
+struct SelectionArguments {
+  selection::Numbers<float> narrow;
+  selection::Numbers<double> wide;
+  selection::Settings settings;
+  int mass_bits;  // a weight of 1 has a mass of 2 to this power
+  Rows rows;
+};
+
+/// The low bits that are 0 in every score, as in a 16-bit value that nothing has rounded.
+constexpr int idle_bits(const Plan& plan) {
+  const bool is_stored = !plan.capped && !plan.has(ops::bias) && !plan.has(ops::second_bias);
+  const int wider = plan.real == Type::f64 ? 29 : 0;
+  const Type type = plan.type[ops::source];
+  if (!is_stored || type == Type::f64) return 0;
+  return wider + (type == Type::bf16 ? 16 : type == Type::f16 ? 13 : 0);
+}
+
+/// A router's key has the index in its low bits.
+inline constexpr int routed_index_bits = 13;
+
+/// For the kernels that cut a row, in bytes.
+struct CutLayout {
+  static constexpr int depth_bins = warp_size * warp_size;
+  static constexpr int histogram_bytes = warp_size * 8;
+
+  int capacity;  // of a thread's list of candidates, which has one more place that counts for none
+  int histograms;  // three, taken in turn
+  int inboxes;     // two, each with a histogram from every block
+  int lists;       // the counts of depths lie here first
+  int winners;
+  int winner_bytes;
+  int total;
+
+  constexpr CutLayout(const Plan& plan, const SelectionWork& work)
+      : capacity(plan.parked == 0 ? 64 / size_of(plan.real) : 3 + plan.parked * plan.vector / 12),
+        histograms(MultipassLayout(plan).total),
+        inboxes(histograms + 3 * histogram_bytes),
+        lists(inboxes + (plan.cluster > 1 ? 2 * plan.cluster * histogram_bytes : 0)),
+        winners(lists + list_bytes(plan, work, capacity)),
+        winner_bytes(plan.narrow && plan.real == Type::f32 ? 8 : 16),
+        total(winners +
+              (work.kind == selection::Kind::topk ? winner_bytes << work.winner_bits : 0)) {}
+
+ private:
+  static constexpr int list_bytes(const Plan& plan, const SelectionWork& work, int capacity) {
+    const int bytes = (capacity + 1) * plan.threads * size_of(plan.real);
+    if (!work.by_k && !work.by_p && !work.by_min_p) return 0;
+    return bytes > 4 * depth_bins ? bytes : 4 * depth_bins;
+  }
+};
+
+}  // namespace softlight::cuda
