@@ -150,6 +150,44 @@ TEST_P(SelectionCases, AMillionDrawsPassAChiSquareTest) {
   EXPECT_LT(statistic, 24.3);  // with 7 degrees of freedom, exceeded once in 1000
 }
 
+TEST_P(SelectionCases, AnEmptyRowLeavesTheNextItsGradient) {
+  SelectionCase call = case_of(Selection::truncated_softmax, {-inf, -inf, 0, 0}, {}, 2);
+  call.with_gradient = true;
+  EXPECT_EQ(check(call).dx, (Values{0, 0, -0.4375, 0.4375}));
+}
+
+TEST_P(SelectionCases, RowsWithNoClassesGiveMinusOne) {
+  const Shape shape{3, 0, 1};
+  SelectionCase call{Selection::sample, {shape}, HostArray(DType::f32, shape), {2, 0.9}};
+  call.log_prob = LogProb::raw;
+  const Selected found = compute(call);
+  EXPECT_EQ(found.indices, Values(3, -1));
+  EXPECT_TRUE(same_bits(found.out, Values(3, nan)));
+}
+
+TEST_P(SelectionCases, ResultsInSixteenBitsAreTheWideOnesRounded) {
+  for (const auto& [selection, dtype] : {std::pair(Selection::sample, DType::f16),
+                                         std::pair(Selection::truncated_softmax, DType::bf16),
+                                         std::pair(Selection::topk_softmax, DType::bf16)}) {
+    SelectionCase call = case_of(selection, Random(3).normal(3 * 70), {19}, 3);
+    call.with_lse = selection == Selection::topk_softmax;
+    if (selection == Selection::sample) call.log_prob = LogProb::processed;
+    call.with_gradient =
+        is_cpu() && selection != Selection::sample;  // spares the slow sites kernels
+    const Selected wide = check(call);
+    call.result_type = dtype;
+    const Selected narrow = compute(call);
+    const auto expect_near = [](const Values& found, const Values& wanted, double share) {
+      for (std::size_t at = 0; at < wanted.size(); ++at)
+        EXPECT_NEAR(found[at], wanted[at], std::abs(wanted[at]) * share);
+    };
+    const double half_step = 0.501 * format_of(dtype).eps;
+    expect_near(narrow.out, wide.out, half_step);
+    if (call.with_lse) expect_near(narrow.lse, wide.lse, half_step);
+    EXPECT_TRUE(same_bits(narrow.indices, wide.indices) && same_bits(narrow.dx, wide.dx));
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Selection, SelectionCases, testing::ValuesIn(planned_targets()),
                          testing::PrintToStringParamName());
 

@@ -21,14 +21,15 @@ Shape result_shape(const SelectionCase& call) {
 /// Of the result or the lse at that place in its array.
 double upstream_at(std::int64_t index) { return static_cast<double>(index * 7 % 11 - 4) / 4; }
 
-HostArray upstream_of(const HostArray& result) {
+HostArray upstream_of(const HostArray& result, const Layout& layout) {
   Values values(count_of(result.shape()));
   for (std::int64_t index = 0; index < std::ssize(values); ++index)
     values[index] = upstream_at(index);
-  return ScoredRows::filled(result.dtype(), result.shape(), values);
+  return ScoredRows::filled(result.dtype(), result.shape(), values, layout);
 }
 
-HostArray bits_of(const HostArray& mask) {
+template <class LayoutFor>
+HostArray bits_of(const HostArray& mask, const LayoutFor& layout_for) {
   const Shape& shape = mask.shape();
   const Shape words{shape[0], (shape[1] + 31) / 32, shape[2]};
   std::vector<std::uint32_t> bits(count_of(words), ~0U);
@@ -41,7 +42,7 @@ HostArray bits_of(const HostArray& mask) {
   }
   Values values;
   for (const std::uint32_t word : bits) values.push_back(static_cast<std::int32_t>(word));
-  return ScoredRows::filled(DType::i32, words, values);
+  return ScoredRows::filled(DType::i32, words, values, layout_for(words));
 }
 
 class RowJudge {
@@ -254,14 +255,21 @@ Selected SelectionTest::check(const SelectionCase& call) {
 Selected SelectionTest::compute(SelectionCase call) {
   const bool samples = call.selection == Selection::sample;
   const bool is_dense = call.selection == Selection::truncated_softmax;
-  HostArray indices(call.index_type, is_dense ? Shape{} : result_shape(call));
-  HostArray out(real_of(call), result_shape(call));
-  HostArray lse(real_of(call), call.rows.row_shape());
-  HostArray dx(call.logits.dtype(), call.rows.shape);
+  Random random(call.layout_seed.value_or(0));
+  const auto layout_for = [&](const Shape& shape) {
+    return call.layout_seed ? random.layout(shape) : Layout{};
+  };
+  const auto array_of = [&](DType dtype, const Shape& shape) {
+    return HostArray(dtype, shape, layout_for(shape));
+  };
+  HostArray indices = array_of(call.index_type, is_dense ? Shape{} : result_shape(call));
+  HostArray out = array_of(call.result_type.value_or(real_of(call)), result_shape(call));
+  HostArray lse = array_of(out.dtype(), call.rows.row_shape());
+  HostArray dx = array_of(call.logits.dtype(), call.rows.shape);
   HostArray state(DType::f64, {selection_state_size(Dims(call.rows.shape), 1)});
-  HostArray grad = upstream_of(out);
-  HostArray grad_lse = upstream_of(lse);
-  if (call.packs_mask && call.rows.mask) call.rows.mask = bits_of(*call.rows.mask);
+  HostArray grad = upstream_of(out, layout_for(out.shape()));
+  HostArray grad_lse = upstream_of(lse, layout_for(lse.shape()));
+  if (call.packs_mask && call.rows.mask) call.rows.mask = bits_of(*call.rows.mask, layout_for);
   const bool out_in_place =
       call.in_place && is_dense && !call.with_gradient && call.logits.dtype() == out.dtype();
 
@@ -295,7 +303,7 @@ Selected SelectionTest::compute(SelectionCase call) {
     const Selection gradient =
         is_dense ? Selection::truncated_softmax_backward : Selection::topk_softmax_backward;
     const SelectionCall checked(backward ? gradient : call.selection, arrays, options);
-    run([&](const cpu::InstructionSet& set) { cpu::run(checked, {}, set); },
+    run([&](const cpu::InstructionSet& set) { cpu::run(checked, {.threads = call.threads}, set); },
         [&](cuda::Registry& registry, Scratch scratch, const cuda::Spread* spread) {
           if (!scratch.is_dry()) cuda::run(checked, registry, nullptr, spread);
         });

@@ -28,6 +28,11 @@ struct SelectionCase {
   Philox seed = {};
   std::optional<HostArray> seeds = {};  // (2), or (outer, inner, 2)
   std::optional<LogProb> log_prob = {};
+  /// Of `out`, `lse` and their gradients, in place of the arithmetic's. `check` takes none.
+  std::optional<DType> result_type = {};
+  /// Draws the layouts of the results, their gradients and a mask of bits.
+  std::optional<std::uint64_t> layout_seed = {};
+  int threads = 0;
 };
 
 /// Of f32 rows that lie one after another.

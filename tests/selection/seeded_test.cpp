@@ -72,6 +72,7 @@ SelectionCase random_case(Random& random, Selection selection, std::int64_t most
   if (random.one_in(4)) call.scale = random.pick({0.3, -2.0, 1.7, 0.0});
   if (random.one_in(8)) call.softcap = 20;
   call.index_type = random.pick({DType::i32, DType::i64});
+  if (random.one_in(4)) call.layout_seed = random.bits();
   if (selection != Selection::topk_softmax) draw_cut(random, call);
   if (selection == Selection::sample) {
     call.seed = {random.bits(), random.bits()};

@@ -99,10 +99,15 @@ class SiteTest : public ::testing::TestWithParam<Target> {
   std::vector<HostArray*> placed_;
 };
 
-/// For a long list of seeded cases.
-inline std::vector<Target> seeded_targets() {
+inline std::vector<Target> instruction_set_targets() {
   std::vector<Target> targets = planned_targets();
   std::erase_if(targets, [](const Target& target) { return target.machine != Machine::cpu; });
+  return targets;
+}
+
+/// For a long list of seeded cases.
+inline std::vector<Target> seeded_targets() {
+  std::vector<Target> targets = instruction_set_targets();
   std::ranges::copy(sliced_targets(2, 16), std::back_inserter(targets));
   return targets;
 }

@@ -92,7 +92,8 @@ class CutRow : public ScoreRow<Real> {
     if (!(rule.min_p > 0)) return cut;
     const Real depth =
         std::log(std::max(rule.min_p, std::numeric_limits<Real>::min())) / sharpness_;
-    return std::min(cut, Element{std::min(max_ + depth, max_)});
+    const Real floor = max_ + depth;  // among large scores, it may round to one that is too deep
+    return std::min(cut, Element{floor - max_ < depth ? just_above(floor) : floor});
   }
 
   Normaliser normaliser_of(Element cut) {

@@ -40,7 +40,8 @@ struct Walk {
     for (int first = 0; first < run.count; first += groups) {
       for_each(run, first, groups, [&](Real scores, int at) SOFTLIGHT_LAMBDA {
         is_nan |= scores != scores;  // NOLINT(misc-redundant-expression)
-        store(maxima + at - first, Math<T>::max(scores, load(maxima + at - first)));
+        T* const own = maxima + (at - first);
+        store(own, Math<T>::max(scores, load(own)));
       });
     }
     return any(is_nan);

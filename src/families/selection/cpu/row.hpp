@@ -49,7 +49,10 @@ class ScoreRow {
     fills_ = layout.take(1, round_up(job_.plan.panel_rows, job_.kernels.lanes));
   }
 
-  void start(std::int64_t panel) { rows_ = tiles_.start(panel).rows; }
+  void start(std::int64_t panel) {
+    rows_ = tiles_.start(panel).rows;
+    grad_ = {};
+  }
   void turn_to(std::int64_t row) { row_ = row; }
 
   /// It holds until the next. What lies outside every piece is excluded.
@@ -64,7 +67,7 @@ class ScoreRow {
     return tiles_.template includes<Real>(row_, place);
   }
   const Real* load_upstream(const Piece& piece) {
-    if (row_ == 0) grad_ = tiles_.load_grad();
+    if (grad_.data == nullptr || tiles() > 1) grad_ = tiles_.load_grad();
     return line_of(grad_, piece.run.count, upstream_);
   }
 
@@ -106,7 +109,7 @@ class ScoreRow {
   ScoreTiles tiles_;
   std::int64_t rows_ = 0;
   std::int64_t row_ = 0;
-  Block grad_{};
+  Block grad_{};  // loaded by the first row of the panel that needs it
   Block fills_{};
   // For rows that lie across the lanes.
   Real* scores_ = nullptr;

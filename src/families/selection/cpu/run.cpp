@@ -1,8 +1,8 @@
 // Each thread takes whole rows through all their passes.
+#include <cfenv>
 #include <optional>
 
 #include "core/axes.hpp"
-
 #include "core/diagnostics.hpp"
 #include "core/workspace.hpp"
 #include "cpu/parallel_for.hpp"
@@ -13,6 +13,26 @@ namespace softlight::cpu {
 namespace {
 
 using selection::Kind;
+
+/// A cut compares scores, and steps from one to the next by their bits. The two disagree on a
+/// thread that takes subnormal numbers for 0, so such a thread leaves that mode while this lives.
+class KeepSubnormals {
+ public:
+  KeepSubnormals() {
+    const volatile float least = std::numeric_limits<float>::denorm_min();
+    if (least != 0) return;
+    std::fegetenv(&callers_.emplace());
+    std::fesetenv(FE_DFL_ENV);
+  }
+  KeepSubnormals(const KeepSubnormals&) = delete;
+  KeepSubnormals& operator=(const KeepSubnormals&) = delete;
+  ~KeepSubnormals() {
+    if (callers_) std::fesetenv(&*callers_);
+  }
+
+ private:
+  std::optional<std::fenv_t> callers_;
+};
 
 /// What the threads share.
 struct SelectionJob {
@@ -323,6 +343,7 @@ void run_panels(const SelectionCall& call, const Context& context, const Instruc
                    " threads=" + std::to_string(threads));
   }
   parallel_for(context, threads, plan.panels, [&](std::int64_t first, std::int64_t end) {
+    const KeepSubnormals mode;
     SelectionWorker<Real> worker(job, own);
     for (std::int64_t panel = first; panel < end; ++panel) worker.run(panel);
   });
