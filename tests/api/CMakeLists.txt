@@ -19,6 +19,7 @@ softlight_c_test(c_operations)
 softlight_c_test(c_attention)
 softlight_c_test(c_loss)
 softlight_c_test(c_divergence)
+softlight_c_test(c_selection)
 softlight_c_test(c_arguments SOURCES throwing_callback.cpp)
 softlight_c_test(c_gpu_context
   ARGUMENTS $<TARGET_FILE:mock_driver>

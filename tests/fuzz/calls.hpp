@@ -11,6 +11,7 @@ void call_dropout_mask(Choices& choices, Arena& arena);
 void call_sharded(Choices& choices, Arena& arena);
 void call_loss(Choices& choices, Arena& arena);
 void call_divergence(Choices& choices, Arena& arena);
+void call_selection(Choices& choices, Arena& arena);
 void call_sparse(Choices& choices, Arena& arena);
 
 const sl_context* any_context(Choices& choices, Arena& arena);

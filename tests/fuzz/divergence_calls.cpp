@@ -4,23 +4,10 @@
 #include "softlight/divergence.h"
 
 namespace softlight::fuzz {
-namespace {
-
-void drop_refused_options(sl_options& options) {
-  options.sink = nullptr;
-  options.row_sink = nullptr;
-  options.causal = 0;
-  options.window = nullptr;
-  options.diagonal = nullptr;
-  options.empty = SL_EMPTY_ZERO;
-  options.batch_invariant = 0;
-}
-
-}  // namespace
 
 void call_divergence(Choices& choices, Arena& arena) {
   Scores scores(choices, arena, true);
-  if (!choices.spoils()) drop_refused_options(scores.options);
+  scores.keep_only_scores();
   const sl_divergence divergence = choices.constant(choices.below(2));
   const bool in_one_pass = choices.one_in(3);
   sl_divergence_options options = SL_DIVERGENCE_OPTIONS_INIT;

@@ -48,6 +48,18 @@ class Scores {
     if ((is_plain && rank > 1 && axis == rank - 1) || choices.spoils()) choose_band();
   }
 
+  /// Drops, as a rule, the options that divergences and selections refuse.
+  void keep_only_scores() {
+    if (choices_.spoils()) return;
+    options.sink = nullptr;
+    options.row_sink = nullptr;
+    options.causal = 0;
+    options.window = nullptr;
+    options.diagonal = nullptr;
+    options.empty = SL_EMPTY_ZERO;
+    options.batch_invariant = 0;
+  }
+
   Shape per_row() {
     const bool keeps = choices_.one_in(3);
     Shape rows;

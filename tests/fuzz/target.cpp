@@ -32,6 +32,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t siz
   Choices choices({bytes, size});
   Arena arena(choices);
   choices.pick({call_dense, call_dense, call_loss, call_loss, call_sparse, call_sparse,
-                call_sharded, call_dropout_mask, call_divergence})(choices, arena);
+                call_sharded, call_dropout_mask, call_divergence, call_selection, call_selection})(
+      choices, arena);
   return 0;
 }
