@@ -118,12 +118,13 @@ nb::tuple describe(std::string_view name, bool backward, const nb::dict& options
 }
 
 /// The text of a warning for each shape that may be meant in another way. `biases` are the shapes
-/// in a list of biases.
+/// in a list of biases. With `has_bits`, the mask is of i32.
 std::vector<std::string> warnings(std::string_view name, nb::handle dim, const nb::dict& shapes,
-                                  nb::handle biases) {
+                                  nb::handle biases, bool has_bits) {
   FamilyCall call(family_named(name), true);
   call.settings.set_dim(parse_axes(dim));
-  for (const auto [array, shape] : shapes) add_placeholder(call, array, shape, DType::f32);
+  const DType any = has_bits ? DType::i32 : DType::f32;  // no other array's type counts
+  for (const auto [array, shape] : shapes) add_placeholder(call, array, shape, any);
   std::vector<Dims> listed;
   for (const nb::handle shape : biases) listed.push_back(to_dims(shape));
   return ambiguities(call, listed);
@@ -149,7 +150,8 @@ nb::tuple chunks(std::int64_t rows, std::int64_t features, std::int64_t classes,
 void bind_tables(nb::module_ module) {
   module.def("tables", tables, nb::sig("def tables() -> list[tuple[str, str, dict, dict]]"));
   module.def("describe", describe, "family"_a, "backward"_a, "options"_a, "arrays"_a, "wanted"_a);
-  module.def("ambiguities", warnings, "family"_a, "dim"_a.none(), "shapes"_a, "biases"_a);
+  module.def("ambiguities", warnings, "family"_a, "dim"_a.none(), "shapes"_a, "biases"_a,
+             "has_bits"_a = false);
   module.def("plan_chunks", chunks, "rows"_a, "features"_a, "classes"_a, "element_size"_a,
              "may_spare_sum"_a, "on_gpu"_a, "bytes"_a.none());
   module.def("check_bias", check_bias, "shape"_a, "like"_a);

@@ -49,6 +49,17 @@ class Judge {
          to_string(shape_));
   }
 
+  void mask_bits(const Dims& given) {
+    if (given.size() > rank() || rows_ == shape_) return;
+    const Dims aligned = padded(given, rank());
+    for (int axis = 0; axis < rank(); ++axis) {
+      if (row_axes_[axis] && (aligned[axis] != shape_[axis] || shape_[axis] == 0)) return;
+    }
+    warn("mask is int32 of shape " + to_string(given) +
+         ", with a number for each class, but it is read as bits, 32 classes to a number. Give "
+         "booleans if you mean 1 for included, and else only the words that hold classes");
+  }
+
   /// Two arrays of one shape are what the list is for, unless they are single numbers.
   void bias_list(const std::vector<Dims>& given) {
     if (given.size() < 2 || (given.size() == 2 && !given[0].empty())) return;
@@ -79,6 +90,7 @@ class Judge {
 std::vector<std::string> ambiguities(const FamilyCall& call, const std::vector<Dims>& biases) {
   Slots per_row;
   int mask = -1;
+  int bits = -1;
   bool picks_classes = false;
   for (const int slot : each_slot(call.arrays.present() & ~Slots(1))) {
     const ArrayField& field = call.family.field(slot);
@@ -86,15 +98,17 @@ std::vector<std::string> ambiguities(const FamilyCall& call, const std::vector<D
     per_row[slot] = field.extent == Extent::rows;
     picks_classes |= field.extent == Extent::whole;
     if (field.holds == Holds::booleans && !per_row[slot]) mask = slot;
+    if (field.holds == Holds::mask && call.arrays[slot].dtype == DType::i32) bits = slot;
   }
   const bool masks_loss = picks_classes && mask >= 0;
-  if (per_row.none() && !masks_loss && biases.empty()) return {};
+  if (per_row.none() && !masks_loss && bits < 0 && biases.empty()) return {};
   try {
     Judge judge(call.arrays[call.source()].shape, call.settings.dim());
     for (const int slot : each_slot(per_row)) {
       judge.per_row(call.family.keyword_of(slot, call.backward), call.arrays[slot].shape);
     }
     if (masks_loss) judge.loss_mask(call.arrays[mask].shape);
+    if (bits >= 0) judge.mask_bits(call.arrays[bits].shape);
     judge.bias_list(biases);
     return judge.warnings();
   } catch (const Error&) {

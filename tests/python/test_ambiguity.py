@@ -53,6 +53,25 @@ def test_a_per_row_array_that_numpy_would_align_otherwise(put, name):
         sl.log_probs(x, classes, **option)
 
 
+def test_a_per_row_cut_that_numpy_would_align_otherwise(put):
+    with one_warning(r"top_p has shape \(2, 1, 1\)"):
+        sl.truncated_softmax(put(ones(2, 2, 1, 2)), top_p=put(ones(2, 1, 1)))
+
+
+def test_a_mask_of_int32_with_a_number_for_each_class(put):
+    x, numbers = put(ones(3, 5)), put(np.ones((3, 5), np.int32))
+    with one_warning("read as bits"):
+        sl.sample(x, mask=numbers, seed=1)
+    with one_warning("read as bits"):
+        sl.topk_softmax(x, 2, mask=numbers[0])
+    with one_warning("read as bits"):
+        sl.truncated_softmax(x, 0, mask=numbers[:, :1])
+    # These leave no doubt.
+    sl.sample(x, mask=numbers[:, :1], seed=put(np.zeros((3, 2), np.int64)))
+    sl.truncated_softmax(x[:, :1], mask=numbers[:, :1])
+    sl.truncated_softmax(x, mask=numbers > 0)
+
+
 def test_it_is_still_taken_for_each_batch():
     x, heat = np.arange(8.0).reshape(2, 2, 1, 2), np.array([1.0, 2])
     with one_warning("temperature"):
@@ -142,3 +161,17 @@ def test_vmap_judges_the_shapes_of_one_example():
         torch.vmap(loss)(x, classes.requires_grad_(), torch.ones(2, 1, 1)).sum().backward()
     with pytest.warns(UserWarning, match=r"temperature has shape \(2, 1\)"):
         torch.vmap(loss)(x, classes, torch.ones(2, 2, 1))
+
+
+@pytest.mark.parametrize("name", ["softmax", "truncated_softmax"])
+def test_the_default_axis_is_judged_though_dynamo_makes_a_symbol_of_it(name):
+    """It does so with the numbers that it reaches through an argument."""
+    x, heat = torch.randn(2, 2, 1, 3), torch.ones(2, 1, 1)
+    torch.compiler.reset()
+
+    @torch.compile(fullgraph=True, dynamic=True, backend="eager")
+    def compiled(module, x, heat):
+        return getattr(module, name)(x, temperature=heat)
+
+    with pytest.warns(UserWarning, match="temperature has shape"):
+        torch.testing.assert_close(compiled(sl, x, heat), x.softmax(-1))

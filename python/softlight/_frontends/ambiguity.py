@@ -15,11 +15,19 @@ from softlight._frontends.call import Call
 def warn_of_shapes(call: Call, biases: Sequence[Any]) -> None:
     """`biases` are the arrays of the list that the caller gave as `bias`."""
     shapes = {name: array.shape for name, array in call.arrays.items()}
-    judge(call.family.name, call.option("dim"), shapes, [bias.shape for bias in biases])
+    bits = has_bits(call.arrays)
+    judge(call.family.name, call.option("dim"), shapes, [bias.shape for bias in biases], bits)
 
 
-def judge(family: str, dim: Any, shapes: Mapping[str, Any], biases: Sequence[Any]) -> None:
-    for text in _core.ambiguities(family, dim, dict(shapes), biases):
+def has_bits(arrays: Mapping[str, Any]) -> bool:
+    """Whether the mask is of int32, in any library."""
+    return "mask" in arrays and arrays["mask"].dtype.itemsize == 4
+
+
+def judge(
+    family: str, dim: Any, shapes: Mapping[str, Any], biases: Sequence[Any], bits: bool = False
+) -> None:
+    for text in _core.ambiguities(family, dim, dict(shapes), biases, bits):
         _warn(text)
 
 

@@ -139,7 +139,10 @@ def _judge(given: dict[str, Any]) -> None:
     shapes = {name: shape_of(tensor) for name, tensor in given["arrays"].items()}
     biases = [shape_of(bias) for bias in given["biases"]]
     if all(None not in shape for shape in (*shapes.values(), *biases)):
-        ambiguity.judge(given["family"], given["dim"], shapes, biases)
+        # Dynamo may make a symbol even of the table's default.
+        dim = given["dim"]
+        dim = [*map(private.example_size, dim)] if type(dim) is tuple else private.example_size(dim)
+        ambiguity.judge(given["family"], dim, shapes, biases, ambiguity.has_bits(given["arrays"]))
 
 
 _judge_while_compiling = private.while_compiling(_judge, ("family", "dim", "arrays", "biases"))
