@@ -19,7 +19,8 @@ from softlight._usage import UsageError, require
 
 _LOSSES = ("cross_entropy", "log_probs")
 _DIVERGENCES = ("kl_divergence", "js_divergence")
-_CALLS = ("softmax", "softmin", "log_softmax", "logsumexp", *_LOSSES, *_DIVERGENCES)
+_SELECTIONS = ("sample", "truncated_softmax", "topk_softmax")
+_CALLS = ("softmax", "softmin", "log_softmax", "logsumexp", *_LOSSES, *_DIVERGENCES, *_SELECTIONS)
 _DTYPES = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
 
 
@@ -78,6 +79,8 @@ def _check_names(call: str, options: dict[str, Any]) -> None:
         if name not in known:
             hint = "; --dtype gives the type of the logits" * (name == "dtype")
             raise UsageError(f"{call} has no option {name!r}{hint}; it has {', '.join(known)}")
+    if call == "topk_softmax" and "k" not in options:
+        raise UsageError("topk_softmax needs k, as in --option k=8")
 
 
 def _run_script(command: list[str]) -> None:
@@ -112,12 +115,15 @@ def _train(call: str, shape: tuple[int, ...], dtype: str, options: dict[str, Any
     _call(torch, call, x.detach(), options)
     results = _call(torch, call, x, options)
     results = results if isinstance(results, tuple) else (results,)
-    torch.autograd.grad(results, x, [torch.empty_like(each) for each in results])
+    if results := [each for each in results if each.requires_grad]:  # indices have no gradient
+        torch.autograd.grad(results, x, [torch.empty_like(each) for each in results])
 
 
 def _call(library: Any, call: str, x: Any, options: dict[str, Any]) -> Any:
     if library is not np and options.get("dtype"):
         options = options | {"dtype": getattr(library, options["dtype"])}
+    if call == "sample":  # the kernel is the same for any seed
+        options = {"seed": 0} | options
     if call in _DIVERGENCES:  # with a frozen teacher of the same type
         return getattr(softlight, call)(x, library.empty_like(x), **options)
     if call not in _LOSSES:

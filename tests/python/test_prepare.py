@@ -87,6 +87,7 @@ def test_precompile_a_script(kernels, tmp_path, monkeypatch):
         ("--gpu sm_80 --shape 4 --option causal=false", "it must be True or False"),
         ("--gpu sm_80 --shape 4,8 --call cross_entropy --option dim=5", "one axis, from -2 to 1"),
         ("--gpu sm_80 --shape 4,8 --call log_probs --option axis=0,1", "one axis, from -2 to 1"),
+        ("--gpu sm_80 --shape 4 --call topk_softmax", "needs k"),
         ("--gpu sm_80 --shape 4 --call softmax --call log_probs --option dtype=f32", "--dtype"),
     ],
 )
@@ -121,6 +122,18 @@ def test_a_bad_result_type_is_told_the_good_ones(name, capsys):
         (
             "--call kl_divergence --backward",
             lambda x: sl.kl_divergence(x.clone().requires_grad_(), x).backward(),
+        ),
+        (
+            "--call sample --option top_k=2 --option top_p=0.9 --backward",
+            lambda x: sl.sample(x, top_k=3, top_p=0.5),
+        ),
+        (
+            "--call truncated_softmax --option min_p=0.1",
+            lambda x: sl.truncated_softmax(x, min_p=0.2),
+        ),
+        (
+            "--call topk_softmax --option k=2 --backward",
+            lambda x: sl.topk_softmax(x.requires_grad_(), 2)[0].backward(torch.ones(4, 2)),
         ),
     ],
 )
