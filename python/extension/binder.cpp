@@ -72,8 +72,7 @@ class Binder {
   /// end must convert them. A small call is bound by host time, and each Python statement shows.
   [[nodiscard]] nb::object shortcut(nb::handle arguments, nb::handle keywords) const {
     const Py_ssize_t count = PyTuple_Size(arguments.ptr());
-    if (count < required_ || count > positional_ || !PyDict_Check(keywords.ptr()))
-      return nb::none();
+    if (count <= lead_ || count > positional_ || !PyDict_Check(keywords.ptr())) return nb::none();
     const nb::handle lead = PyTuple_GetItem(arguments.ptr(), lead_);
     const nb::handle found = PyDict_GetItem(libraries_.ptr(), lead.type().ptr());
     if (!found.is_valid()) return nb::none();
@@ -86,13 +85,16 @@ class Binder {
       const nb::handle value = PyTuple_GetItem(arguments.ptr(), place);
       if (!take(parameters_[place], value, eager, call, axes)) return nb::none();
     }
+    Py_ssize_t missing = required_ - count;
     PyObject* keyword = nullptr;
     PyObject* value = nullptr;
     for (Py_ssize_t next = 0; PyDict_Next(keywords.ptr(), &next, &keyword, &value) != 0;) {
       PyObject* const known = PyDict_GetItem(places_.ptr(), keyword);
       const Py_ssize_t place = known == nullptr ? -1 : PyLong_AsSsize_t(known);
       if (place < count || !take(parameters_[place], value, eager, call, axes)) return nb::none();
+      if (place < required_) --missing;
     }
+    if (missing > 0) return nb::none();
     take_axes(axes, call.settings);
     if (!ambiguities(call).empty()) return nb::none();
     nb::object result = eager.finish(call);

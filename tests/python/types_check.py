@@ -83,6 +83,17 @@ def divergences(x: Tensor, j: JaxArray) -> None:
     assert_type(sl.kl_divergence([1.0, 2.0], [2.0, 1.0]), Array)
 
 
+def selections(x: Tensor, j: JaxArray, flag: bool) -> None:
+    assert_type(sl.sample(x, top_k=x, top_p=0.9, seed=(1, 2)), Tensor)
+    assert_type(sl.sample(x, min_p=x, return_log_prob="raw"), Pair)
+    assert_type(sl.sample(j, seed=j), JaxArray)
+    assert_type(sl.sample([1.0, 2.0], seed=1), Array)
+    assert_type(sl.truncated_softmax(x, top_k=5, log=True), Tensor)
+    assert_type(sl.topk_softmax(x, 2, renormalize=True), Pair)
+    assert_type(sl.topk_softmax(x, 2, return_lse=True), Triple)
+    assert_type(sl.topk_softmax(x, k=2, return_lse=flag), Pair | Triple)
+
+
 def projections(x: Tensor, w: Parameter, j: JaxArray) -> None:
     logits = sl.Projection(x, w, w, chunk_bytes=1 << 20)
     assert_type(sl.cross_entropy(logits, x, row_mask=x), Tensor)
@@ -116,5 +127,8 @@ def mistakes(x: Tensor) -> None:
     sl.kl_divergence(x, x, beta=0.5)  # type: ignore[call-arg]
     sl.softmax(sl.Projection(x, x))  # type: ignore[call-overload]
     sl.linear_cross_entropy(x, x, x, smoothing=0.1)  # type: ignore[call-overload]
+    sl.sample(x, return_log_prob=True)  # type: ignore[call-overload]
+    sl.topk_softmax(x, 2, top_p=0.5)  # type: ignore[call-overload]
+    sl.truncated_softmax(x, seed=1)  # type: ignore[call-arg]
     sl.segment_softmax(x, offset=x)  # type: ignore[call-arg]
     distributed.softmax(x, out=x)  # type: ignore[call-overload]

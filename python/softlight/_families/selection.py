@@ -74,12 +74,12 @@ def sample(
             (rows..., 2) gives each row its own, and its class is then the same in any batch. JAX
             also takes a key, or one for each row. PyTorch draws a seed if there is none.
         return_log_prob: Also return the class's log-probability: "raw" under the softmax of the
-            bare logits, "processed" under `truncated_softmax`.
+            bare logits, "processed" under `truncated_softmax`. It has no gradient.
     """
 
 
 @declares("truncated")
-def truncated_softmax(  # type: ignore[empty-body]
+def truncated_softmax(
     logits: Like[A],
     dim: int = -1,
     *,

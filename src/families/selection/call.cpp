@@ -124,11 +124,13 @@ class Placer {
 
   void mask_bits(const ConstView& mask) {
     const CheckedView& view = builder_.keep("mask", mask, false, integer_types);
-    call_.settings.bits_stride = runs(selection::mask_bits, view, true);
     const std::int64_t words = ceil_divide(builder_.row_length(), 32);
-    if (view.shape[axis_ - (builder_.source().shape.size() - view.shape.size())] >= words) return;
-    refuse("mask", "has shape " + to_string(view.shape) + "; as bits, it needs " +
-                       std::to_string(words) + " words along the axis of the classes");
+    const int own_axis = axis_ - (builder_.source().shape.size() - view.shape.size());
+    if (own_axis < 0 || view.shape[own_axis] < words) {
+      refuse("mask", "has shape " + to_string(view.shape) + "; as bits, it needs " +
+                         std::to_string(words) + " words along the axis of the classes");
+    }
+    call_.settings.bits_stride = runs(selection::mask_bits, view, true);
   }
 
   void seed(const Seed& seed, bool is_needed) {

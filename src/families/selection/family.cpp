@@ -181,17 +181,11 @@ namespace topk {
 consteval int array(std::string_view name) { return place_of(topk_arrays, name); }
 consteval int option(std::string_view name) { return place_of(topk_options, name); }
 
-/// A tracer shows sizes that it does not know as 1.
-std::int64_t known_width(const FamilyCall& call) {
-  const Dims& shape = call.arrays[call.source()].shape;
-  const bool may_be_symbols = call.only_checks && std::ranges::count(shape, 1) == shape.size();
-  return may_be_symbols ? max_topk : shape[class_axis("x", shape, call.settings.dim())];
-}
-
 Outputs outputs(const FamilyCall& call) {
   Outputs all;
   const Settings& given = call.settings;
-  check_k(given.integer(option("k")), known_width(call));
+  const Dims& shape = call.arrays[call.source()].shape;
+  check_k(given.integer(option("k")), shape[class_axis("x", shape, given.dim())]);
   if (!call.backward) {
     const DType dtype = given.dtype(option("dtype"), result_type(call));
     const auto add_winners = [&](int slot, DType own) {
@@ -216,11 +210,6 @@ void run(const FamilyCall& call, const Context& context) {
   call.arrays.copy(array("indices"), arrays.indices);
   call.arrays.copy(array("lse"), arrays.lse);
   call.arrays.copy(gradient_of(array("lse")), arrays.grad_lse);
-  if (call.only_checks && check_shape("x", call.arrays[0].shape) == 1) {
-    arrays.indices->shape = call.arrays[0].shape;
-    if (arrays.out) arrays.out->shape = call.arrays[0].shape;
-    if (arrays.grad) arrays.grad->shape = call.arrays[0].shape;
-  }
   run_selection(call.backward ? Selection::topk_softmax_backward : Selection::topk_softmax, arrays,
                 options, context);
 }

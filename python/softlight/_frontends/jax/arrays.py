@@ -67,7 +67,10 @@ def _seed(value: Any, holds: str) -> Any:
     if value.dtype.kind not in "iu":
         raise wrong_dtype("seed", holds, value.dtype)
     if value.shape != () and not is_pair(value):
-        raise ValueError(f"seed has shape {value.shape}; a seed needs (), a (seed, offset) (2,)")
+        each = ", and one for each row (rows..., 2)" if holds == "seeds" else ""
+        raise ValueError(
+            f"seed has shape {value.shape}; a seed needs (), a (seed, offset) (2,){each}"
+        )
     pair = value if value.shape else jnp.stack([value, jnp.zeros_like(value)])
     if pair.dtype.itemsize == 8:
         return pair.astype(np.int64)

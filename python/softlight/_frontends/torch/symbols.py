@@ -29,11 +29,25 @@ def describe_traced(call: Call, batch_axes: Any = None, by_example: bool = False
         shapes = {name: [1] * len(shape) for name, shape in shapes.items()}
         if "seed" in shapes and call.arrays["seed"].dtype is torch.int64:
             shapes["seed"] = [*shapes["seed"][:-1], 2]
+        if "k" in call.options:
+            _make_room_for_k(call, shapes)
     facts: dict[str, Facts] = {
         name: (shapes[name], TYPE_NAMES[tensor.dtype], str(tensor.device))
         for name, tensor in call.arrays.items()
     }
     return describe(call._replace(options=_concrete(call.options)), facts)
+
+
+def _make_room_for_k(call: Call, shapes: dict[str, list[Any]]) -> None:
+    """In shapes of ones, which stand for sizes that are not known."""
+    dim, k, rank = int(call.option("dim")), max(int(call.option("k")), 1), len(shapes["x"])
+    sizes = {"x": k, "indices": k, "grad_values": k}
+    if "mask" in shapes and call.arrays["mask"].dtype is torch.int32:
+        sizes["mask"] = (k + 31) // 32
+    for name in sizes.keys() & shapes.keys():
+        from_end = dim if dim < 0 else dim - rank
+        if -len(shapes[name]) <= from_end < 0:
+            shapes[name][from_end] = sizes[name]
 
 
 def example_shapes(call: Call, batch_axes: Any = None) -> dict[str, list[Any]]:

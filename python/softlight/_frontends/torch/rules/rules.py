@@ -46,7 +46,7 @@ def refuse_tangents(call: Call) -> None:
         is_refused = call.family.arrays[name].gradient == "refused"
         if is_refused and unpack(tensor, level=0).tangent is not None:
             own = name.removeprefix("row_").removeprefix("second_")
-            raise ValueError(f"{own} has a tangent, but a loss has no derivative by it; detach it")
+            raise ValueError(f"{own} has a tangent, but no derivative by it is given; detach it")
 
 
 class ReducingRules(Rules):

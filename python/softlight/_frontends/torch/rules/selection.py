@@ -6,6 +6,7 @@ The kernels still say what each row keeps, which has no derivative.
 import math
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from softlight._frontends.call import Call, log_softmax_of
@@ -53,7 +54,10 @@ def _again(call: Call, name: str, **options: Any) -> Any:
 
 
 def _kept_rows(call: Call, **cut: Any) -> Rows:
-    (logs,) = _again(call, "truncated", log=True, dtype="f64", **cut)
+    # In the arithmetic of the forward call, since scores that tie in f32 may not in f64.
+    grads = (each for name, each in call.arrays.items() if name.startswith("grad_"))
+    wide = call.option("dtype") == "f64" or any(each.dtype is torch.float64 for each in grads)
+    (logs,) = _again(call, "truncated", log=True, dtype="f64" if wide else "f32", **cut)
     return Rows(log_softmax_of(call, "f64").with_arrays(mask=logs != -math.inf), call.source())
 
 
