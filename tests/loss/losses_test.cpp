@@ -164,6 +164,16 @@ TEST_P(PlannedLosses, ATemperatureKeepsItsDigitsBesideADominantSink) {
            {Role::entropy, {}}, {Role::grad_entropy, {}}, {Role::lse, {}}, {Role::grad_lse, {}}}});
 }
 
+/// The target's score, near 0, is then all of that gradient, however large the others are.
+TEST_P(PlannedLosses, ATemperatureKeepsTheDigitsOfATargetUnderADominantSink) {
+  check({.scores = {.shape = {2, 3},
+                    .options = {.sink = 90},
+                    .x = {.values = {30.1, 1e-3, -2, -3e-4, 17.3, 5}},
+                    .extras = {{Role::temperature, {.values = {0.7, 1.3}}},
+                               {Role::grad_temperature, {}}}},
+         .operands = {{Role::target, {.values = {1, 0}}}}});
+}
+
 TEST_P(PlannedLosses, NothingToCount) {
   for (const Empty empty : {Empty::zero, Empty::nan}) {
     for (const Shape& shape : {Shape{0, 2}, {3, 0}, {2, 2}}) {

@@ -31,7 +31,7 @@ template <class Real>
 struct Pulls {
   Real peak{};
   Real other{};
-  Real depth{};  // the sum of share * (z - max z)
+  Real depth{};  // the sum of share * (z - max z), or of share * z in a sunk row
 
   SOFTLIGHT_INLINE Pulls operator+(const Pulls& more) const {
     return {peak + more.peak, other + more.other, depth + more.depth};
@@ -130,7 +130,8 @@ class RowLoss {
     Pulls<Real> pulls{if_peak(pick.score, share, zero()), if_peak(pick.score, zero(), share)};
     if (recipe_.weighs_scores) {
       const Real score = pick.score == -Math::infinity() ? zero() : pick.score;
-      pulls.depth = share == zero() ? zero() : depth(score, share);
+      const Real term = if_sunk(times(score, share * numbers_.sharpness), depth(score, share));
+      pulls.depth = share == zero() ? zero() : term;
     }
     return pulls;
   }
@@ -145,17 +146,21 @@ class RowLoss {
       const Real more = times(by.loss, (loss_.z_loss + loss_.z_loss) * logsumexp());
       by_lse += whole_.total == zero() ? zero() : more;
     }
+    const Real picked = pulls.peak + pulls.other;
+    Real unpicked = zero();  // the rest of `pull_on_sink`
     Real soft = zero();
     if (recipe_.soft) {
       soft = by.loss * own_share();
       const Real pull = soft * state.dot;
       pulls = pulls + Pulls<Real>{if_peak(pivot_, pull, zero()), if_peak(pivot_, zero(), pull),
                                   soft_depth(soft)};
+      unpicked += pull;
     }
     Real even = zero();
     if (recipe_.smooth) {
       even = even_share(by.loss);
       pulls = pulls + Pulls<Real>{zero(), even * state.mass, even_depth(even)};
+      unpicked += even * state.mass;
     }
     pulls.other = whole_.live == zero() ? zero() : pulls.other;
 
@@ -169,6 +174,7 @@ class RowLoss {
       bend = -unit_ * by.entropy;
       from_others += times(bend, spread + of_sink - offset_);
       pull_on_sink += by.entropy * (of_elements - spread);
+      unpicked += by.entropy * (of_elements - spread);
     }
     const Real linear = from_others + unit_ * pulls.peak;
     const Real at_peak = from_others - if_peak(pivot_, pulls.peak * (whole_.rest * unit_), zero());
@@ -187,8 +193,9 @@ class RowLoss {
     // The sum of dz * z, taken apart at the pivot. A shift of the row and its sink changes only
     // lse.
     const Real moments = linear * state.moment + times(bend, state.cross) - pulls.depth;
-    const Real by_temperature =
-        -(moments + pivot_ * (by_lse * of_elements - to_sink) * slope) * slope;
+    const Real by_pivot = if_sunk((by_lse + picked) * of_elements - of_sink * unpicked,
+                                  by_lse * of_elements - to_sink);
+    const Real by_temperature = -(moments + pivot_ * by_pivot * slope) * slope;
     return {factors, at_peak * slope, unless_idle(by, counted, by_sink),
             fate == one() ? by_temperature : fate};
   }
@@ -238,6 +245,13 @@ class RowLoss {
   [[nodiscard]] SOFTLIGHT_INLINE Real if_peak(Real score, Real then, Real otherwise) const {
     const Real peak = unit_ > Math::constant(0.5) ? pivot_ : Math::nan();
     return score == peak ? then : otherwise;
+  }
+
+  /// In a *sunk* row the sink has over half of the probability. Little then offsets a pick's own
+  /// term in the temperature's gradient, which would cancel if it were taken apart at the pivot.
+  [[nodiscard]] SOFTLIGHT_INLINE Real if_sunk(Real then, Real otherwise) const {
+    const Real of_elements = whole_.live == zero() ? one() : whole_.live * unit_;
+    return of_elements < Math::constant(0.5) ? then : otherwise;
   }
 
   /// 0 for a greedy row, and for one that nothing depends on. PyTorch's way, there is none such.
