@@ -149,7 +149,7 @@ void group(Choices& choices, Arena& arena, sl_pattern* pattern, std::int64_t dim
   if (!arena.check("sl_prepared_sizes",
                    [&] { return sl_prepared_sizes(pattern, dim, context, &size, &workspace); }))
     return;
-  if (choices.spoils()) size /= 2;
+  if (choices.one_in(6)) size /= 2;
   void* memory = arena.keep(std::vector<std::byte>(size))->data();
   arena.check("sl_prepare_pattern",
               [&] { return sl_prepare_pattern(pattern, dim, memory, size, context); });
