@@ -24,6 +24,8 @@ SELECTION = [
     ("loss_tests", "RowMask.*/gpu_*:RowMaskOnShards.*/gpu_cluster"),
     ("divergence_tests", "*/DivergenceCases.*/gpu:*/DivergencePlans.*/gpu"),
     ("divergence_tests", "*/DivergenceSeeded.*/gpu_0:*/DivergenceSeeded.*/gpu_1"),
+    ("selection_tests", "*/SelectionPlans.*/gpu:*/SelectionCases.ARouter*/gpu"),
+    ("selection_tests", "*/SelectionSeeded.*/gpu_0:*/SelectionSeeded.*/gpu_1"),
     ("dense_tests", "EveryVariant.*/gpu_*"),
     ("dense_tests", "Staged.*/gpu_*:OnEverySchedule.BiasGradientInAny*/gpu_cluster"),
     ("dense_tests", "OnEverySchedule.AllOptionsTogether/gpu_*:DropoutMask.OfAnySize*/gpu"),
@@ -41,6 +43,7 @@ SPARSE_TABLE = Path(__file__).parents[1] / "src/families/sparse/cuda/kernel_sour
 KERNELS = [
     *("resident", "staged", "columns", "split_resident", "split_columns"),
     *("mask", "loss_forward", "loss_backward", "loss_total", "divergence"),
+    *(f"selection_{name}" for name in ("sample", "topk", "router", "gradient")),
     *re.findall(r'\{"(\w+)", "', SPARSE_TABLE.read_text()),
 ]
 

@@ -7,6 +7,7 @@ target_compile_definitions(softlight_emulation PRIVATE
   SOFTLIGHT_EMULATION_CACHE="${CMAKE_CURRENT_BINARY_DIR}/kernels")
 
 add_library(softlight_linted_kernels OBJECT
-  linted_divergence_kernels.cpp linted_kernels.cpp linted_sparse_kernels.cpp)
+  linted_divergence_kernels.cpp linted_kernels.cpp linted_selection_kernels.cpp
+  linted_sparse_kernels.cpp)
 target_include_directories(softlight_linted_kernels PRIVATE
   twin ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)

@@ -1,7 +1,8 @@
 # Tells the project in address/ where the compiled tests lie. It links them to an instrumented
 # library, which costs far less than compiling them again.
 set(programs
-  core_tests cpu_tests cuda_tests dense_tests divergence_tests jit_test loss_tests sparse_tests)
+  core_tests cpu_tests cuda_tests dense_tests divergence_tests jit_test loss_tests selection_tests
+  sparse_tests)
 set(text "set(programs ${programs})\n")
 foreach(name ${programs} softlight_fuzz seeded_fuzz)
   string(APPEND text "set(${name}_objects \"$<TARGET_OBJECTS:${name}>\")\n")
@@ -11,10 +12,11 @@ foreach(name softlight_sparse_support softlight_test_support softlight_emulation
 endforeach()
 file(GENERATE OUTPUT objects.cmake CONTENT "${text}")
 
-# The thread pool and the kernel registry under ThreadSanitizer. These copies of the two take the
-# place of the library's.
+# The thread pool, the kernel registry and the selections' workers under ThreadSanitizer. These copies
+# take the place of the library's.
 add_executable(races EXCLUDE_FROM_ALL
-  races.cpp ${PROJECT_SOURCE_DIR}/src/cpu/pool.cpp ${PROJECT_SOURCE_DIR}/src/cuda/registry.cpp)
+  races.cpp ${PROJECT_SOURCE_DIR}/src/cpu/pool.cpp ${PROJECT_SOURCE_DIR}/src/cuda/registry.cpp
+  ${PROJECT_SOURCE_DIR}/src/families/selection/cpu/run.cpp)
 target_link_libraries(races PRIVATE softlight_internal)
 target_compile_options(races PRIVATE -O1 -g1 -fsanitize=thread)
 target_link_options(races PRIVATE -fsanitize=thread)

@@ -1,5 +1,5 @@
-// Eight threads on the thread pool and on a kernel registry at once. What they share is plain
-// memory, so ThreadSanitizer sees any ordering that the two fail to give.
+// Eight threads at once on the thread pool, on a kernel registry and in the selections. What they
+// share is plain memory, so ThreadSanitizer sees any ordering that those fail to give.
 #include <atomic>
 #include <barrier>
 #include <chrono>
@@ -10,6 +10,7 @@
 
 #include "cpu/pool.hpp"
 #include "cuda/registry.hpp"
+#include "softlight/selection.hpp"
 
 namespace softlight {
 namespace {
@@ -46,6 +47,23 @@ void use_pool(int caller) {
     // Long enough for the pool's threads to stop spinning and sleep.
     if (round % 10 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
+}
+
+/// Each row has one class with nearly all the mass.
+void use_selections(int caller) {
+  constexpr std::int64_t rows = 256;
+  const std::int64_t width = 300 + 50 * caller;
+  std::vector<float> logits(rows * width);
+  for (std::int64_t row = 0; row < rows; ++row) logits[row * width + row] = 100;
+  const ConstView x(logits.data(), {rows, width});
+  std::vector<std::int64_t> drawn(rows);
+  std::vector<std::int64_t> best(rows);
+  std::vector<float> values(rows);
+  const Context context{.threads = 4};
+  sample(x, View(drawn.data(), {rows}), {.cut = {.top_p = 0.9}, .seed = Philox{}}, context);
+  topk_softmax(x, View(values.data(), {rows, 1}), View(best.data(), {rows, 1}), {}, context);
+  for (std::int64_t row = 0; row < rows; ++row)
+    expect(drawn[row] == row && best[row] == row && values[row] == 1);
 }
 
 class NumberedKernel : public cuda::Kernel {
@@ -110,6 +128,7 @@ void use_registry() {
 int main() {
   softlight::on_threads(softlight::thread_count, softlight::use_pool);
   softlight::use_pool(0);
+  softlight::on_threads(softlight::thread_count, softlight::use_selections);
   softlight::use_registry();
   std::printf("%d wrong results\n", softlight::faults.load());
   return softlight::faults == 0 ? 0 : 1;

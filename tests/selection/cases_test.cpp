@@ -40,8 +40,8 @@ SelectionCase request(const Values& row, const std::vector<Philox>& seeds, Steps
 }
 
 std::vector<Philox> first_seeds(std::uint64_t count) {
-  std::vector<Philox> seeds;
-  for (std::uint64_t seed = 0; seed < count; ++seed) seeds.push_back({seed, 0});
+  std::vector<Philox> seeds(count);
+  for (std::uint64_t seed = 0; seed < count; ++seed) seeds[seed] = {seed, 0};
   return seeds;
 }
 

@@ -45,16 +45,19 @@ TEST_P(SelectionOnCpu, AnyNumberOfThreadsGivesTheSameBits) {
 
 /// Results in place are never streamed.
 TEST_P(SelectionOnCpu, StreamedResultsAreTheSameAsStoredOnes) {
-  constexpr std::int64_t inner = 4096;
-  constexpr std::int64_t width = 8;
-  const Shape shape{cpu::tuning::least_streamed_bytes / 8 / width / inner, width, inner};
-  SelectionCase call{Selection::truncated_softmax,
-                     {shape},
-                     ScoredRows::filled(DType::f64, shape, Random(2).normal(count_of(shape))),
-                     {3}};
-  const Selected streamed = compute(call);
-  call.in_place = true;
-  EXPECT_TRUE(same_bits(streamed.out, compute(call).out));
+  constexpr std::int64_t count = cpu::tuning::least_streamed_bytes / sizeof(double);
+  const Values logits = Random(2).normal(count);
+  // The forward call streams rows that lie across the lanes, and the backward call any.
+  for (const auto& [shape, backward] :
+       {std::pair(Shape{1, 4, count / 4}, false), std::pair(Shape{count / 512, 512, 1}, true)}) {
+    SelectionCase call{
+        Selection::truncated_softmax, {shape}, ScoredRows::filled(DType::f64, shape, logits), {3}};
+    call.with_gradient = backward;
+    const Selected streamed = compute(call);
+    call.in_place = true;
+    const Selected stored = compute(call);
+    EXPECT_TRUE(backward ? same_bits(streamed.dx, stored.dx) : same_bits(streamed.out, stored.out));
+  }
 }
 
 /// Programs that are linked with -ffast-math run in this mode.

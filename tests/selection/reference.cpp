@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <tuple>
 
 #include "support/dropout.hpp"
 
@@ -25,8 +26,8 @@ SortedRow::SortedRow(ScoredRows::Row row, const Steps& steps, double eps)
     max = nan;
     return;
   }
-  std::ranges::stable_sort(order, std::greater{}, [&](std::int64_t at) {
-    return std::pair(score(at), elements[at].included);
+  std::ranges::sort(order, std::greater{}, [&](std::int64_t at) {
+    return std::tuple(score(at), elements[at].included, -at);
   });
   coldness = is_greedy ? 1 : 1 / row.temperature;
   margin = (16 + 2 * std::log(width)) * eps + 2 * noise * coldness;

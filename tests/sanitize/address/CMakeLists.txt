@@ -10,7 +10,7 @@ add_link_options(${sanitizers})
 # Optimising or inlining the instrumented SIMD kernels takes ten times as long as not to.
 add_compile_definitions(always_inline=unused)
 add_subdirectory(../../.. softlight EXCLUDE_FROM_ALL)
-foreach(prefix softlight softlight_divergence softlight_sparse)
+foreach(prefix softlight softlight_divergence softlight_selection softlight_sparse)
   foreach(set baseline avx2 avx512)
     if(TARGET ${prefix}_${set})
       target_compile_options(${prefix}_${set} PRIVATE -O0)
@@ -53,6 +53,7 @@ add_sanitized(dense_tests OnEverySchedule.*/cpu_width_13:OnEverySchedule.AllOpti
 add_sanitized(divergence_tests *Refusal.*:*DivergenceCases.*/cpu_baseline :*Kernels.*)
 add_sanitized(jit_test Cache.*:MockGpu.* :Real*)
 add_sanitized(loss_tests *Refusal.*:Losses.*/cpu_width_13:Losses.Every*:OnePass.*/cpu_width_13:RowMask.*/cpu_width_13)
+add_sanitized(selection_tests *Refusal.*:*.AnEmptyRow*:*.RowsWithNo*:*.ResultsIn*:*.ACallerMay* :*Kernels.*)
 add_sanitized(sparse_tests *Refusal.*:BadContents.*:Sparse.Takes*)
 
 add_test(NAME quick.seeded_fuzz COMMAND seeded_fuzz 0 2000)

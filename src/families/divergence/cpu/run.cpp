@@ -54,7 +54,7 @@ class DivergenceWorker {
     teacher_.lay_out(layout);
     const std::int64_t rows = round_up(job_.plan.panel_rows, job_.kernels.lanes);
     const auto wide_line = [&] {
-      return static_cast<double*>(layout.take(sizeof(double) / sizeof(Real), rows).data);
+      return static_cast<double*>(layout.take(sizeof(Real) == 8 ? 1 : 2, rows).data);
     };
     lines_.records = layout.take(record_size, rows);
     lines_.sums = {wide_line(), wide_line()};
