@@ -74,6 +74,19 @@ TEST_P(SelectionCases, TopPKeepsTheElementThatCrossesAndFollowsTopK) {
       (Values{1, 0, 0, 0}));
 }
 
+/// The score at which min_p cuts is no f32 here, and the nearest one lies under it.
+TEST_P(SelectionCases, MinPIsExactAmongLargeScores) {
+  EXPECT_EQ(check(case_of(Selection::truncated_softmax, {0x1p24, 0x1p24 - 1}, {.min_p = 0.5})).out,
+            (Values{1, 0}));
+}
+
+TEST_P(SelectionCases, AHugeTemperatureTamesHugeLogits) {
+  SelectionCase call = case_of(Selection::truncated_softmax, {0, 0});
+  call.logits = ScoredRows::filled(DType::f64, call.rows.shape, {1e200, 0});
+  call.rows.temperature = 1e200;
+  EXPECT_NEAR(check(call).out[1], 1 / (1 + std::exp(1.0)), 1e-15);
+}
+
 TEST_P(SelectionCases, NoUniformNumberDrawsAClassWithoutMass) {
   const std::vector<Philox> all = first_seeds(200'000);
   const auto [least, most] =

@@ -86,12 +86,6 @@ TEST_P(SelectionOnCpu, ACallerMayFlushSubnormalNumbers) {
 #endif
 }
 
-/// The score at which min_p cuts is no f32 here, and the nearest one lies under it.
-TEST_P(SelectionOnCpu, MinPIsExactAmongLargeScores) {
-  EXPECT_EQ(check(case_of(Selection::truncated_softmax, {0x1p24, 0x1p24 - 1}, {.min_p = 0.5})).out,
-            (Values{1, 0}));
-}
-
 INSTANTIATE_TEST_SUITE_P(Selection, SelectionOnCpu, testing::ValuesIn(instruction_set_targets()),
                          testing::PrintToStringParamName());
 

@@ -50,6 +50,16 @@ SOFTLIGHT_INLINE Value shuffle(Value value, int lane) {
 
 SOFTLIGHT_INLINE unsigned ballot(bool vote) { return __ballot_sync(0xffffffffU, vote); }
 
+SOFTLIGHT_INLINE unsigned sum_of_warp(unsigned value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_add_sync(0xffffffffU, value);
+#else
+  SOFTLIGHT_UNROLL
+  for (int mask = 1; mask < 32; mask *= 2) value += shuffle_xor(value, mask);
+  return value;
+#endif
+}
+
 /// The lanes that hold the same byte. Eight votes beat `match.any` when the bytes differ.
 SOFTLIGHT_INLINE unsigned peers(unsigned byte) {
   unsigned same = 0xffffffffU;
@@ -306,6 +316,7 @@ SOFTLIGHT_INLINE double double_from_bits(unsigned long long bits) {
 }
 SOFTLIGHT_INLINE unsigned long long bits_of(double value) { return __double_as_longlong(value); }
 SOFTLIGHT_INLINE float truncate_to_float(double value) { return __double2float_rz(value); }
+SOFTLIGHT_INLINE float multiply_towards_zero(float a, float b) { return __fmul_rz(a, b); }
 SOFTLIGHT_INLINE long long round_to_integer(float value) { return __float2ll_rn(value); }
 SOFTLIGHT_INLINE long long round_to_integer(double value) { return __double2ll_rn(value); }
 

@@ -64,7 +64,7 @@ class Sampling(Contest):
             if value is not None
         }
         return Entry(
-            lambda: partial(sl.sample, logits, seed=_SEED, **options),  # type: ignore[attr-defined, unused-ignore]
+            lambda: partial(sl.sample, logits, seed=_SEED, **options),
             partial(self._fault, logits, strict=True),
         )
 
@@ -157,7 +157,7 @@ class Routing(Contest):
             return partial(topk.topk_fwd, x, k, softmax=True)
 
         return {
-            SOFTLIGHT: Entry(lambda: partial(sl.topk_softmax, x, k, renormalize=True), own_fault),  # type: ignore[attr-defined, unused-ignore]
+            SOFTLIGHT: Entry(lambda: partial(sl.topk_softmax, x, k, renormalize=True), own_fault),
             _ONE_READ: Entry(lambda: partial(sl.logsumexp, x, -1)),
             "pytorch": Entry(lambda: partial(plain, x), peer_fault),
             "compile": Entry(lambda: partial(compile_anew(plain), x), peer_fault),

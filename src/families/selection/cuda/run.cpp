@@ -65,7 +65,7 @@ std::optional<Spread> routed_spread(const SelectionCall& call, const DeviceInfo&
   // Members pay for merging their winners, so there are as few as keep the device busy.
   const std::int64_t packs = ceil_divide(rows.width, spread.vector);
   const std::int64_t filling = std::int64_t{device.multiprocessors} * 256;
-  constexpr std::int64_t most_elements = 64;
+  constexpr std::int64_t most_elements = 128;
   while (spread.members < std::min<std::int64_t>(warp_size, packs) &&
          (spread.members < 2 || rows.width > most_elements * spread.members ||
           rows.rows < filling / spread.members)) {
@@ -87,10 +87,10 @@ KernelSource source_of(const Multipass& schedule, const Key& key) {
                          "families/selection/device/" + header + ".cuh", text);
 }
 
-/// The masses of a whole row must add up within 63 bits. f32 has no use for more than 42.
+/// The masses of a whole row must add up within 63 bits.
 int mass_bits(const Problem& rows) {
   const int most = 62 - static_cast<int>(std::bit_width(static_cast<std::uint64_t>(rows.width)));
-  return std::clamp(most, 22, rows.real == DType::f32 ? 42 : 52);
+  return std::clamp(most, 23, rows.real == DType::f32 ? most_f32_mass_bits : 52);
 }
 
 }  // namespace

@@ -39,6 +39,9 @@ constexpr int idle_bits(const Plan& plan) {
   return wider + (type == Type::bf16 ? 16 : type == Type::f16 ? 13 : 0);
 }
 
+/// f32 has no use for more.
+inline constexpr int most_f32_mass_bits = 42;
+
 /// A router's key has the index in its low bits.
 inline constexpr int routed_index_bits = 13;
 
@@ -69,7 +72,7 @@ struct CutLayout {
   static constexpr int list_bytes(const Plan& plan, const SelectionWork& work, int capacity) {
     const int bytes = (capacity + 1) * plan.threads * size_of(plan.real);
     if (!work.by_k && !work.by_p && !work.by_min_p) return 0;
-    return bytes > 4 * depth_bins ? bytes : 4 * depth_bins;
+    return bytes > 4 * depth_bins ? bytes : 4 * depth_bins + pack_bytes;
   }
 };
 

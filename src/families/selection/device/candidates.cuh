@@ -33,8 +33,7 @@ class Candidates : public SelectionRow<plan> {
   static SOFTLIGHT_INLINE Real lowest() { return Math<Real>::constant(-Math<Real>::largest); }
 
   /// The first pass. It sets `max_`, which is NaN if the row is spoilt by that or by its options.
-  /// Returns a score that at least `top_k` elements reach, or -inf if it knows none.
-  SOFTLIGHT_INLINE Real find_max() {
+  SOFTLIGHT_INLINE void find_max() {
     Real own = -infinity();
     this->passes_.await_parking();
     for_each([&](const Scores& scores, int /*offset*/) SOFTLIGHT_LAMBDA {
@@ -43,56 +42,74 @@ class Candidates : public SelectionRow<plan> {
     });
     if constexpr (plan.team_warps() == 1)
       ptx::sync_block();  // for the histogram, as an exchange is
-    const Real bound = work.by_k ? max_and_bound(own) : (max_ = max_of(own), -infinity());
-    if (!rule_.is_valid) max_ = Math<Real>::nan();
-    return bound;
+    own_max_ = own;
+    if constexpr (work.by_k) {
+      span_ = team_.all(Span{own > -infinity() ? own : infinity(), own},
+                        [](Span a, Span b) SOFTLIGHT_LAMBDA {
+                          return Span{lesser(a.low, b.low), ptx::max_or_nan(a.high, b.high)};
+                        });
+    } else {
+      span_.high = max_of(own);
+    }
+    max_ = rule_.is_valid ? span_.high : Math<Real>::nan();
+  }
+
+  /// A score that `top_k` elements reach, and few more. It follows `find_max`, whose threads'
+  /// maxima are elements too: if those are enough, no pass is needed.
+  SOFTLIGHT_INLINE Real bound_of_top_k() {
+    if (max_ == infinity()) return lowest();
+    if (2 * rule_.top_k <= plan.members * plan.cluster) {
+      const Real range =
+          clamp<Real>(max_ - span_.low, 0x1p-100F, lesser(32 / this->numbers().stretch, -lowest()));
+      const Real width = range * (Real{1.001F} / warp_size);
+      const Real bin = (max_ - own_max_) / width;
+      if (bin < warp_size) histogram_.add(static_cast<unsigned>(bin), 1);
+      const auto count = static_cast<int>(histogram_.collect(team_));
+      const int last = ptx::lowest_bit(ptx::ballot(sum_up_to(count, lane()) >= rule_.top_k));
+      if (last >= 0) return greater(max_ - (static_cast<Real>(last) + 1.01F) * width, lowest());
+    }
+    return estimate<false>().low;
   }
 
   SOFTLIGHT_INLINE Real max_of(Real own) {
     return team_.all(own, [](Real a, Real b) SOFTLIGHT_LAMBDA { return ptx::max_or_nan(a, b); });
   }
 
-  /// In f32 the two halves of a mass come from two roundings, since a conversion to 64 bits is
-  /// slow.
+  /// A conversion to 64 bits is slow. So in f32 a mass is cut into two subnormal numbers, whose
+  /// bits are integers, and whose sums over a pack are exact.
   class MassSum {
    public:
     SOFTLIGHT_INLINE explicit MassSum(const Candidates& row)
-        : max_(row.max_),
-          sharpness_(row.rule_.sharpness),
-          low_bits_(row.given_.mass_bits - high_bits) {}
+        : max_(row.max_), sharpness_(row.rule_.sharpness), bits_(row.given_.mass_bits) {}
 
     /// Of a pack at most, before the next `carry`.
     SOFTLIGHT_INLINE void add(Real score, bool counts = true) {
       const Real weight = Math<Real>::exp(score - max_, sharpness_);
       if constexpr (sizeof(Real) == 4) {
-        const float high = ptx::fma(weight, 0x1p22F, rounder);
-        const float rest = ptx::fma(weight, 0x1p22F, rounder - high);
-        const float low = ptx::fma(rest, ptx::float_from_bits((127U + low_bits_) << 23), rounder);
-        if (counts) {
-          high_ += ptx::bits_of(high) - rounder_bits;
-          low_ += static_cast<int>(ptx::bits_of(low) - rounder_bits);
-        }
+        const float mass = weight * ptx::float_from_bits(static_cast<unsigned>(bits_ - 22) << 23);
+        const float high = ptx::multiply_towards_zero(mass, 1.0F / half);
+        const float low = ptx::fma(high, -1.0F * half, mass);
+        high_ = ptx::fma(high, counts ? 1.0F : 0.0F, high_);
+        low_ = ptx::fma(low, counts ? 1.0F : 0.0F, low_);
       } else if (counts) {
-        sum_ += ptx::round_to_integer(weight * static_cast<double>(1LL << (low_bits_ + high_bits)));
+        sum_ += ptx::round_to_integer(weight * static_cast<double>(1LL << bits_));
       }
     }
 
     SOFTLIGHT_INLINE Mass carry() {
-      sum_ += ptx::multiply_wide(high_, 1U << (low_bits_ % 32)) + low_;
+      sum_ += ptx::multiply_wide(ptx::bits_of(high_), half) + ptx::bits_of(low_);
       high_ = low_ = 0;
       return sum_;
     }
 
    private:
-    static constexpr int high_bits = 22;
-    static constexpr float rounder = 0x1.8p23F;
-    static constexpr unsigned rounder_bits = 0x4b400000U;
+    static constexpr unsigned half = 1U << most_f32_mass_bits / 2;
 
     Real max_;
     Real sharpness_;
-    int low_bits_;
-    unsigned high_ = 0;
-    int low_ = 0;
+    int bits_;
+    float high_ = 0;
+    float low_ = 0;
     Mass sum_ = 0;
   };
 
@@ -114,7 +131,9 @@ class Candidates : public SelectionRow<plan> {
     // All that is deeper weighs a sixteenth of what is dropped, at most.
     const float octaves = by_mass ? lesser(ptx::log2(width / dropped) + 4, 44.0F) : 32;
     const float fall = by_mass ? octaves / depth_bins : 0;  // in octaves, from one bin to the next
-    const Real rate = lesser(rule_.sharpness * (1.442695F * depth_bins / octaves), -lowest());
+    const Real rate = lesser(
+        (by_mass ? rule_.sharpness : this->numbers().stretch) * (1.442695F * depth_bins / octaves),
+        -lowest());
     count_depths(rate);
 
     float own = 0;
@@ -184,10 +203,9 @@ class Candidates : public SelectionRow<plan> {
           all.add(element.value);
           above.add(element.value, is_above);
         }
-        if (!is_above && element.value >= span.low) {
-          ptx::store(next, Pack<plan.real, 1>::rounded({element.value}).words);
-          next = lesser(next + pitch, end);
-        }
+        // Every score is stored, and the next overwrites one that is no candidate.
+        ptx::store(next, Pack<plan.real, 1>::rounded({element.value}).words);
+        next = !is_above && element.value >= span.low ? lesser(next + pitch, end) : next;
       }
       all.carry();
       above.carry();
@@ -212,7 +230,7 @@ class Candidates : public SelectionRow<plan> {
   }
 
   Real max_ = 0;
-  Span span_{};  // of the candidates
+  Span span_{};  // of the threads' maxima, and later of the candidates
   Mass above_ = 0;
   Histogram<plan, work> histogram_;
 
@@ -230,32 +248,7 @@ class Candidates : public SelectionRow<plan> {
     return ptx::load<4>(ptx::shared_base() + lists + 4 * bin).word[0];
   }
 
-  /// If k groups of threads each have a score, the least of their largest is a bound.
-  SOFTLIGHT_INLINE Real max_and_bound(Real own) {
-    struct Survey {
-      Real max;
-      Real bound;
-      int groups;
-    };
-    const auto wanted = static_cast<int>(lesser<Index>(rule_.top_k + rule_.top_k / 8, 1 << 20));
-    int size = warp_size;
-    while (size > 1 && plan.members * plan.cluster < wanted * size) size /= 2;
-    Real of_group = own;
-    SOFTLIGHT_UNROLL
-    for (int mask = 1; mask < warp_size; mask *= 2) {
-      const Real other = ptx::shuffle_xor(of_group, mask);
-      if (mask < size) of_group = ptx::max(of_group, other);
-    }
-    const bool counts = of_group > -infinity() && (lane() & (size - 1)) == 0;
-    const Survey all = team_.all(Survey{own, counts ? of_group : infinity(), counts ? 1 : 0},
-                                 [](const Survey& a, const Survey& b) SOFTLIGHT_LAMBDA {
-                                   return Survey{ptx::max_or_nan(a.max, b.max),
-                                                 lesser(a.bound, b.bound), a.groups + b.groups};
-                                 });
-    max_ = all.max;
-    return all.groups >= rule_.top_k ? all.bound : -infinity();
-  }
-
+  /// What is too deep goes to one more bin, since a branch would cost more.
   SOFTLIGHT_INLINE void count_depths(Real rate) const {
     constexpr float rounder = 0x1.8p23F;
     const SharedAddress counts = ptx::shared_base() + lists;
@@ -271,7 +264,7 @@ class Candidates : public SelectionRow<plan> {
         const auto rounded =
             static_cast<float>(ptx::fma(max_ - element.value, rate, Real{rounder}));
         const unsigned bin = ptx::bits_of(rounded) - ptx::bits_of(rounder);
-        if (bin < depth_bins) ptx::atomic_add(counts + 4 * bin, 1U);
+        ptx::atomic_add(counts + 4 * lesser<unsigned>(bin, depth_bins), 1U);
       }
     });
     ptx::sync_block();
@@ -301,6 +294,7 @@ class Candidates : public SelectionRow<plan> {
     repeats_ = count;
   }
 
+  Real own_max_ = 0;
   int listed_ = 0;
   Integer repeats_ = 1;
 };

@@ -44,12 +44,11 @@ class CutRow : public Candidates<plan, work> {
 
   SOFTLIGHT_INLINE explicit CutRow(const typename Base::Given& given) : Base(given) {}
 
-  /// That of `top_k` and `top_p`, for a row whose largest score is finite. `bound` is from
-  /// `find_max`. If either step is on, the candidates hold the cut.
-  SOFTLIGHT_INLINE Cut find_cut(Real bound) {
+  /// That of `top_k` and `top_p`, for a row whose largest score is finite. If either step is on,
+  /// the candidates hold the cut.
+  SOFTLIGHT_INLINE Cut find_cut() {
     if (work.by_k && rule_.top_k > 0) {
-      if (rule_.top_k > 1 && bound == -infinity()) bound = this->template estimate<false>().low;
-      this->template list<false>({rule_.top_k == 1 ? max_ : bound, infinity()});
+      this->template list<false>({rule_.top_k == 1 ? max_ : this->bound_of_top_k(), infinity()});
       return rule_.top_k == 1 ? Cut{max_, 1} : cut_by_count();
     }
     if (work.by_p && rule_.top_p < 1) return cut_by_mass();
@@ -60,9 +59,12 @@ class CutRow : public Candidates<plan, work> {
   [[nodiscard]] SOFTLIGHT_INLINE Cut with_min_p(Cut cut) const {
     if (!work.by_min_p || !(rule_.min_p > 0)) return cut;
     constexpr float smallest = 0x1p-126F;
-    const Real floor =
-        max_ + Math<Real>::log(greater(rule_.min_p, Real{sizeof(Real) == 4 ? smallest : 0})) /
-                   rule_.sharpness;
+    const Real depth =
+        Math<Real>::log(greater(rule_.min_p, Real{sizeof(Real) == 4 ? smallest : 0})) /
+        rule_.sharpness;
+    Real floor = max_ + depth;
+    if (floor - max_ < depth && floor > lowest())
+      floor = score_of(key_of(floor) + 1);  // it was rounded down
     return floor > cut.score ? Cut{lesser(floor, max_), all_ties} : cut;
   }
 
@@ -92,27 +94,38 @@ class CutRow : public Candidates<plan, work> {
       }
       return Tally{sum.carry(), ties};
     };
-    const auto piece = static_cast<int>(given_.rows.piece);
+    // The row's other warps are idle, so several steps are taken side by side.
+    constexpr int at_once = 4;
+    constexpr int step = Base::Passes::step;
+    int offset = 0;
     SOFTLIGHT_UNROLL_BY(1)
-    for (int offset = 0; offset < piece; offset += Base::Passes::step) {
-      const Scores scores = this->scores_of(this->passes_.at(offset), offset);
-      const Tally own = tally_of(scores, 0, vector);
-      const Tally through = before + sum_up_to(own, lane());
-      const unsigned reached = ptx::ballot(reaches(through));
-      if (reached != 0) {
-        Found found{-1, 0};
-        Tally running = through - own;
-        SOFTLIGHT_UNROLL
-        for (int index = 0; index < vector; ++index) {
-          running = running + tally_of(scores, index, index + 1);
-          if (found.position < 0 && reaches(running))
-            found = {this->position(offset + index), scores.at[index].value};
-        }
-        return of_lane(found, ptx::lowest_bit(reached));
+    for (int first = 0; offset == first && first + step < given_.rows.piece;
+         first += at_once * step) {
+      typename Base::Raw raw[at_once];
+      SOFTLIGHT_UNROLL
+      for (int pack = 0; pack < at_once; ++pack) raw[pack] = this->passes_.at(first + pack * step);
+      Tally through = before;
+      SOFTLIGHT_UNROLL
+      for (int pack = 0; pack < at_once; ++pack) {
+        through =
+            through + of_warp(tally_of(this->scores_of(raw[pack], first + pack * step), 0, vector));
+        if (reaches(through)) continue;
+        before = through;
+        offset += step;
       }
-      before = of_lane(through, warp_size - 1);
     }
-    return {-1, 0};
+
+    const Scores scores = this->scores_of(this->passes_.at(offset), offset);
+    const Tally own = tally_of(scores, 0, vector);
+    Tally running = before + sum_up_to(own, lane()) - own;
+    Found found{-1, 0};
+    SOFTLIGHT_UNROLL
+    for (int index = 0; index < vector; ++index) {
+      running = running + tally_of(scores, index, index + 1);
+      if (found.position < 0 && reaches(running))
+        found = {this->position(offset + index), scores.at[index].value};
+    }
+    return of_lane(found, ptx::lowest_bit(ptx::ballot(reaches(running))));
   }
 
   /// A position that tells this warp's kept ties, which are at or before it, from the others. The
@@ -139,6 +152,17 @@ class CutRow : public Candidates<plan, work> {
   using Bits = decltype(ptx::bits_of(Real{}));
   static constexpr Bits sign = Bits{1} << (8 * sizeof(Real) - 1);
   static constexpr int idle = idle_bits(plan);
+
+  /// Of one pack in each lane.
+  static SOFTLIGHT_INLINE Tally of_warp(const Tally& own) {
+    constexpr int bits = 27;
+    const auto part = [&](int shift) SOFTLIGHT_LAMBDA {
+      return Mass{ptx::sum_of_warp(static_cast<unsigned>(own.mass >> shift) % (1U << bits))}
+             << shift;
+    };
+    return {part(0) + part(bits) + (sizeof(Real) == 8 ? part(2 * bits) : 0),
+            static_cast<Integer>(ptx::sum_of_warp(own.ties))};
+  }
 
   /// Keys rise with the scores, by 1 from each possible score to the next. -0 has the key of +0.
   static SOFTLIGHT_INLINE Bits key_of(Real score) {

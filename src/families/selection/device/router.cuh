@@ -138,11 +138,14 @@ class RouterKernel : public SelectionRow<plan> {
       Key keys[vector];
       SOFTLIGHT_UNROLL
       for (int index = 0; index < vector; ++index) {
-        const int score =
-            flip(static_cast<int>(ptx::bits_of(ptx::canonical(scores.at[index].value))));
         const bool may_exclude = plan.excludes() || plan.has(selection::mask_bits);
         const bool is_excluded = may_exclude && (scores.included >> index & 1U) == 0;
-        keys[index] = key_of(is_excluded ? excluded_score : score) | (vector - 1 - index);
+        const auto own = static_cast<int>(ptx::bits_of(ptx::canonical(scores.at[index].value)));
+        const int bits = is_excluded ? flip(excluded_score) : own;
+        // As a product, the flip leaves the units that compare the keys more time.
+        const Key flips =
+            static_cast<Key>(ptx::pin(static_cast<unsigned>(bits) >> 31)) * key_of(0x7fffffff);
+        keys[index] = key_of(bits) ^ (flips + (vector - 1 - index));
       }
       take_pack(keys, last_index - (vector - 1) - static_cast<int>(this->position(offset)));
     });

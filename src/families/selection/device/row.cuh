@@ -33,6 +33,14 @@ class SelectionRow {
     return static_cast<Integer>(passes_.first()) + offset;
   }
 
+  [[nodiscard]] SOFTLIGHT_INLINE const selection::Numbers<Real>& numbers() const {
+    if constexpr (sizeof(Real) == 4) {
+      return given_.narrow;
+    } else {
+      return given_.wide;
+    }
+  }
+
   /// Of any pack. What is excluded is -inf.
   [[nodiscard]] SOFTLIGHT_INLINE Scores scores_of(const Raw& raw, int offset) const {
     Scores scores{};
@@ -123,12 +131,7 @@ class SelectionRow {
 
  private:
   [[nodiscard]] SOFTLIGHT_INLINE selection::Rule<Real> load_rule() const {
-    selection::Numbers<Real> numbers;
-    if constexpr (sizeof(Real) == 4) {
-      numbers = given_.narrow;
-    } else {
-      numbers = given_.wide;
-    }
+    selection::Numbers<Real> numbers = this->numbers();
     numbers.temperature =
         rows().template row_value<selection::row_temperature>(0, numbers.temperature);
     numbers.min_p = rows().template row_value<selection::row_min_p>(0, numbers.min_p);

@@ -47,23 +47,24 @@ class SampleKernel : public CutRow<plan, work> {
 
   SOFTLIGHT_INLINE void draw() {
     const Mass share = uniform();
-    const Real bound = this->find_max();
+    this->find_max();
     if (!(ptx::abs(max_) < infinity())) {
       if (this->seat_.leads()) store(-1, Math<Real>::nan());
       return;
     }
-    Cut cut = this->with_min_p(this->find_cut(bound));
+    Cut cut = this->with_min_p(this->find_cut());
     const Prefix<Tally> tallies = team_.prefix(tally_of_thread(cut));
     const Mass tie = this->mass_of(cut.score);
     const auto kept = [&](const Tally& own)
                           SOFTLIGHT_LAMBDA { return own.mass + tie * lesser(own.ties, cut.ties); };
     const Mass total = kept(tallies.total);
     const Mass target = ptx::multiply_high(share, total);
-    const Mass one = Mass{1} << given_.mass_bits;
-    const Normaliser normaliser =
-        work.wants_raw ? raw_normaliser()
-                       : Normaliser{max_, this->rule_.sharpness,
-                                    static_cast<Real>(total - one) / static_cast<Real>(one)};
+    Normaliser normaliser{};
+    if constexpr (work.wants_raw) {
+      normaliser = raw_normaliser();
+    } else if constexpr (plan.has(selection::values)) {
+      normaliser = kept_normaliser({cut.score, lesser(tallies.total.ties, cut.ties)}, total);
+    }
     if (kept(tallies.before) > target || kept(tallies.through) <= target) return;
 
     auto [position, score] = this->template find<true>(
@@ -86,6 +87,25 @@ class SampleKernel : public CutRow<plan, work> {
       sum.carry();
     });
     return {sum.carry(), 0};
+  }
+
+  /// It takes one more pass where the masses have too few digits for a logarithm.
+  SOFTLIGHT_INLINE Normaliser kept_normaliser(const Cut& cut, Mass total) {
+    const Real sharpness = this->rule_.sharpness;
+    if (sizeof(Real) == 4 && given_.mass_bits == most_f32_mass_bits) {
+      constexpr Mass one = Mass{1} << most_f32_mass_bits;
+      return {max_, sharpness, static_cast<Real>(total - one) / static_cast<Real>(one)};
+    }
+    Normaliser above = this->normaliser_of(max_, sharpness, [&](const auto& add) SOFTLIGHT_LAMBDA {
+      this->for_each([&](Scores scores, int /*offset*/) SOFTLIGHT_LAMBDA {
+        SOFTLIGHT_UNROLL
+        for (auto& element : scores.at)
+          element.value = element.value > cut.score ? element.value : -infinity();
+        add(scores);
+      });
+    });
+    above.rest += static_cast<Real>(cut.ties) * Math<Real>::exp(cut.score - max_, sharpness);
+    return above;
   }
 
   SOFTLIGHT_INLINE Normaliser raw_normaliser() {
@@ -128,9 +148,9 @@ class TruncateKernel : public CutRow<plan, work> {
   SOFTLIGHT_INLINE explicit TruncateKernel(const typename Base::Given& given) : Base(given) {}
 
   SOFTLIGHT_INLINE void truncate() {
-    const Real bound = this->find_max();
+    this->find_max();
     typename Base::Cut cut{this->lowest(), Base::all_ties};
-    if (ptx::abs(max_) < infinity()) cut = this->with_min_p(this->find_cut(bound));
+    if (ptx::abs(max_) < infinity()) cut = this->with_min_p(this->find_cut());
     bool is_last = false;
     const auto last = this->last_tie(cut, is_last);
     const auto kept_of = [&](Scores scores, int offset) SOFTLIGHT_LAMBDA {

@@ -49,10 +49,9 @@ class TopkKernel : public CutRow<plan, work> {
   static SOFTLIGHT_INLINE Winner winner(int rank) { return Parcel<Winner>::load(place_of(rank)); }
 
   SOFTLIGHT_INLINE void choose() {
-    const Real bound = this->find_max();
+    this->find_max();
     Cut cut{this->lowest(), Base::all_ties};
-    if (max_ > -infinity())
-      cut = this->find_cut(max_ == infinity() ? greater(bound, this->lowest()) : bound);
+    if (max_ > -infinity()) cut = this->find_cut();
     bool is_last = false;
     const Integer last = this->last_tie(cut, is_last);
     Normaliser whole{max_, rule_.sharpness, 0};

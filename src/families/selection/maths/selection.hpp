@@ -72,7 +72,8 @@ SOFTLIGHT_INLINE Rule<Real> make_rule(const Numbers<Real>& numbers, long long to
       (is_greedy ? may_be_greedy : temperature > 0 && temperature < Math::infinity());
   // Leaves room to multiply by log2(e), and keeps -inf from meeting a 0.
   const Real sharpest = Math::constant(Math::largest / 2);
-  const Real sharpness = is_greedy ? 1 : Math::max(stretch / temperature, Math::constant(0x1p-100));
+  const Real sharpness =
+      is_greedy ? 1 : Math::max(stretch / temperature, Math::constant(4 / Math::largest));
   const Rule<Real> rule{sharpness > sharpest ? sharpest : sharpness,
                         is_greedy ? 0 : chain / temperature,
                         top_k > 0 && top_k < width ? top_k : 0,

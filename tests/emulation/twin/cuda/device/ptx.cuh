@@ -46,6 +46,15 @@ inline unsigned lanes_that_offer(double wanted, double own) {
 }
 
 inline unsigned ballot(bool vote) { return lanes_that_offer(1, vote ? 1 : 0); }
+inline unsigned sum_of_warp(unsigned value) {
+  for (int mask = 1; mask < 32; mask *= 2) value += shuffle_xor(value, mask);
+  return value;
+}
+inline float multiply_towards_zero(float a, float b) {
+  const float nearest = a * b;
+  return __builtin_fabs(nearest) > __builtin_fabs(double{a} * b) ? __builtin_nextafterf(nearest, 0)
+                                                                 : nearest;
+}
 inline unsigned peers(unsigned byte) { return lanes_that_offer(byte, byte); }
 
 inline void* place(const char* address, int bytes) { return machine->global(address, bytes); }
