@@ -13,6 +13,8 @@ namespace {
 
 constexpr int small_block = 128;
 constexpr int large_block = 512;
+constexpr int large_cluster = 8;
+constexpr int most_row_threads = 4096;
 /// What each block costs a multiprocessor beside its own shared memory.
 constexpr int reserved_bytes = 1024;
 
@@ -57,9 +59,15 @@ Spread spread_rows(const Fitting& fitting, const Appetite& appetite) {
   };
   const int most_packs = std::min(max_packs, appetite.thread_bytes / bytes);
   while (thread_packs() > most_packs && spread.members < large_block) grow();
+  const auto blocks_for_each =
+      static_cast<int>(std::bit_floor<std::uint64_t>(device.multiprocessors / problem.rows));
+  if (appetite.rereading_threads > 0 && spread.cluster >= large_cluster && blocks_for_each <= 2) {
+    return {spread.vector, appetite.rereading_threads, 1, std::max(blocks_for_each, 1)};
+  }
   // With too few rows to fill the device, what counts is how soon each is done.
   const std::int64_t filling = std::int64_t{device.multiprocessors} * large_block;
   while (thread_packs() > least_packs && spread.members < large_block &&
+         spread.members * spread.cluster < most_row_threads &&
          problem.rows <= filling / (std::int64_t{2} * spread.members * spread.cluster)) {
     grow();
   }

@@ -22,6 +22,9 @@ struct Spread {
 struct Appetite {
   int thread_bytes = 320;  // the most of a row that a thread should hold
   int block_threads = 128;
+  /// Many blocks of one row wait long for each other. If this is not 0, a row that they would park
+  /// is read again instead, by blocks of this many threads, unless there are too few rows for that.
+  int rereading_threads = 0;
   /// Each row needs whole warps, in blocks of its own.
   bool own_blocks = false;
   /// Of shared memory, beside the schedule's.

@@ -221,7 +221,10 @@ TEST_P(SelectionPlans, AVocabularyWithAndWithoutClusters) {
     check(call);
   };
   check_vocabulary();
+  forced = {.vector = 8, .members = 1024};
+  check_vocabulary();
   if (!is_emulated()) return;
+  forced.reset();
   use(emulated_accelerator({75, 40, 1024, 64 << 10, 1, 3}));
   check_vocabulary();
 }

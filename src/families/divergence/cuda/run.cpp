@@ -49,7 +49,9 @@ void run(const DivergenceCall& call, Registry& registry, void* stream, Scratch s
       add_groups({call.total, nullptr, 0, nullptr, 1}, registry, stream);
     return;
   }
-  Multipass schedule(rows, device, {}, forced);
+  // JS has so much arithmetic that it hides a second read.
+  const bool rereads = call.kind == ops::DivergenceKind::js && !call.writes_gradients();
+  Multipass schedule(rows, device, {.rereading_threads = rereads ? 512 : 0}, forced);
   const Plan& plan = schedule.plan();
   const auto& [student, teacher] = call.numbers.sides;
   if (student.softcap != 0 || teacher.softcap != 0)

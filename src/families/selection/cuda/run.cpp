@@ -74,6 +74,15 @@ std::optional<Spread> routed_spread(const SelectionCall& call, const DeviceInfo&
   return spread;
 }
 
+/// A row with no cut has few exchanges, and is better parked once there are many.
+int rereading_threads(const SelectionCall& call, const DeviceInfo& device) {
+  const Problem& rows = call.rows;
+  const bool cuts = call.settings.top_k > 1 || call.settings.top_p < 1 ||
+                    rows.has(selection::row_top_k) || rows.has(selection::row_top_p);
+  if (!cuts && rows.rows > device.multiprocessors) return 0;
+  return rows.real == DType::f32 && device.shared_per_block >= 160 << 10 ? 1024 : 512;
+}
+
 KernelSource source_of(const Multipass& schedule, const Key& key) {
   const auto& [kind, by_k, by_p, by_min_p, log, renormalizes, wants_raw, winner_bits] = key.work;
   std::string text = "constexpr SelectionWork work{softlight::selection::Kind{" +
@@ -101,6 +110,7 @@ void run(const SelectionCall& call, Registry& registry, void* stream, const Spre
   Appetite appetite;
   if (!routed && call.kind != Kind::gradient) {
     appetite.own_blocks = true;
+    appetite.rereading_threads = rereading_threads(call, registry.device());
     appetite.own_bytes = [work](const Plan& plan) {
       const CutLayout layout(plan, work);
       return layout.total - layout.histograms;

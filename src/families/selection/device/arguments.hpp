@@ -68,11 +68,18 @@ struct CutLayout {
         total(winners +
               (work.kind == selection::Kind::topk ? winner_bytes << work.winner_bits : 0)) {}
 
+  /// A block that has its multiprocessor to itself has room for each lane to count depths in a bank
+  /// of its own.
+  static constexpr int count_copies(const Plan& plan, const SelectionWork& work) {
+    return plan.threads == depth_bins && work.by_p ? warp_size : 1;
+  }
+
  private:
   static constexpr int list_bytes(const Plan& plan, const SelectionWork& work, int capacity) {
     const int bytes = (capacity + 1) * plan.threads * size_of(plan.real);
     if (!work.by_k && !work.by_p && !work.by_min_p) return 0;
-    return bytes > 4 * depth_bins ? bytes : 4 * depth_bins + pack_bytes;
+    const int count_bytes = 4 * (depth_bins + 4) * count_copies(plan, work);
+    return bytes > count_bytes ? bytes : count_bytes;
   }
 };
 

@@ -237,6 +237,7 @@ class Candidates : public SelectionRow<plan> {
  private:
   static constexpr int warps = plan.team_warps();
   static constexpr int depth_bins = CutLayout::depth_bins;
+  static constexpr int copies = CutLayout::count_copies(plan, work);
   static constexpr int capacity = CutLayout(plan, work).capacity;
   static constexpr int lists = CutLayout(plan, work).lists;
   static constexpr unsigned pitch = plan.threads * sizeof(Real);
@@ -244,18 +245,20 @@ class Candidates : public SelectionRow<plan> {
   static SOFTLIGHT_INLINE SharedAddress list_start() {
     return ptx::shared_base() + lists + thread() * int{sizeof(Real)};
   }
+  static SOFTLIGHT_INLINE SharedAddress count_place(unsigned bin, unsigned copy) {
+    return ptx::shared_base() + lists + 4 * (copy % copies) + 4 * copies * bin;
+  }
   static SOFTLIGHT_INLINE unsigned count_at(int bin) {
-    return ptx::load<4>(ptx::shared_base() + lists + 4 * bin).word[0];
+    return ptx::load<4>(count_place(bin, bin)).word[0];
   }
 
   /// What is too deep goes to one more bin, since a branch would cost more.
   SOFTLIGHT_INLINE void count_depths(Real rate) const {
     constexpr float rounder = 0x1.8p23F;
-    const SharedAddress counts = ptx::shared_base() + lists;
     SOFTLIGHT_UNROLL
-    for (int bin = 0; bin < depth_bins; bin += 4 * plan.threads) {
-      if (bin + 4 * thread() < depth_bins)
-        ptx::store(counts + 4 * (bin + 4 * thread()), Words<16>{});
+    for (int first = 0; first < depth_bins * copies; first += 4 * plan.threads) {
+      const int word = first + 4 * thread();
+      if (word < depth_bins * copies) ptx::store(count_place(0, 0) + 4 * word, Words<16>{});
     }
     ptx::sync_block();
     for_each([&](const Scores& scores, int /*offset*/) SOFTLIGHT_LAMBDA {
@@ -264,10 +267,18 @@ class Candidates : public SelectionRow<plan> {
         const auto rounded =
             static_cast<float>(ptx::fma(max_ - element.value, rate, Real{rounder}));
         const unsigned bin = ptx::bits_of(rounded) - ptx::bits_of(rounder);
-        ptx::atomic_add(counts + 4 * lesser<unsigned>(bin, depth_bins), 1U);
+        ptx::atomic_add(count_place(lesser<unsigned>(bin, depth_bins), lane()), 1U);
       }
     });
     ptx::sync_block();
+    if constexpr (copies > 1) {  // A thread adds up each bin.
+      Words<4> sum{};
+      SOFTLIGHT_UNROLL
+      for (int copy = 0; copy < copies; ++copy)
+        sum.word[0] += ptx::load<4>(count_place(thread(), copy ^ lane())).word[0];
+      ptx::store(count_place(thread(), thread()), sum);
+      ptx::sync_block();
+    }
   }
 
   template <class Visit>
