@@ -4,7 +4,6 @@
 #include <bit>
 
 #include "core/checks.hpp"
-#include "core/environment.hpp"
 #include "cuda/fitting.hpp"
 #include "cuda/kernel_source.hpp"
 
@@ -83,15 +82,9 @@ Multipass::Multipass(const Problem& problem, const DeviceInfo& device, const App
   const Fitting fitting(problem, device);
   const Packing& packing = fitting.packing;
   const bool is_down = packing.runs_across && !packing.runs_along && !appetite.own_blocks;
-  Spread spread = forced != nullptr ? *forced
-                  : is_down         ? spread_columns(problem)
-                                    : spread_rows(fitting, appetite);
-  if (const std::string text = environment("SL_SPREAD");
-      !text.empty() && problem.recipe.stage != ops::Stage::finish) {
-    int parks = 0;
-    std::sscanf(text.c_str(), "%d %d %d", &spread.members, &spread.cluster, &parks);
-    spread.parks = parks != 0;
-  }  // TUNING
+  const Spread spread = forced != nullptr ? *forced
+                        : is_down         ? spread_columns(problem)
+                                          : spread_rows(fitting, appetite);
 
   Plan& plan = plan_ = fitting.work();
   plan.vector = std::min(spread.vector, packing.full_vector);
