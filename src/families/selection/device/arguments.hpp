@@ -59,7 +59,7 @@ struct CutLayout {
   int total;
 
   constexpr CutLayout(const Plan& plan, const SelectionWork& work)
-      : capacity(plan.parked == 0 ? 64 / size_of(plan.real) : 3 + plan.parked * plan.vector / 12),
+      : capacity(capacity_of(plan)),
         histograms(MultipassLayout(plan).total),
         inboxes(histograms + 3 * histogram_bytes),
         lists(inboxes + (plan.cluster > 1 ? 2 * plan.cluster * histogram_bytes : 0)),
@@ -75,6 +75,13 @@ struct CutLayout {
   }
 
  private:
+  /// Even a short piece needs room, since a vocabulary has its likeliest classes side by side.
+  static constexpr int capacity_of(const Plan& plan) {
+    const int least = 64 / size_of(plan.real) - 1;
+    const int share = 3 + plan.parked * plan.vector / 12;
+    return share > least ? share : least;
+  }
+
   static constexpr int list_bytes(const Plan& plan, const SelectionWork& work, int capacity) {
     const int bytes = (capacity + 1) * plan.threads * size_of(plan.real);
     if (!work.by_k && !work.by_p && !work.by_min_p) return 0;
