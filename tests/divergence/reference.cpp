@@ -103,7 +103,10 @@ RowDivergence reference_divergence(const ScoredRows::Row& student, const ScoredR
       const Exact part = parts[side].value();
       const Exact by_z = shares[side] == 0 ? own - other : shares[side] * own * (lead - part);
       const Exact size = shares[side] == 0 ? own + other : own * (1 + std::abs(lead) + part);
-      const Exact error = size * (32 * eps + common + noise_at(at)) + own * row.value.error;
+      const bool may_vanish =
+          own < format_of(eps < 1e-10 ? DType::f64 : DType::f32).smallest_normal;
+      const Exact error = size * (32 * eps + common + noise_at(at)) + own * row.value.error +
+                          (may_vanish && shares[side] != 0 ? std::abs(by_z) : 0);
       const Exact slope = elements[at].slope / student.temperature;
       // Where a cap is flat, its slope has an absolute error.
       row.gradients[side][at] = {

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import math
 
 import numpy as np
@@ -265,6 +266,7 @@ def test_checkpoints(chunk_bytes, reentrant, device):
 def peak_memory(function, device):
     if device == "cuda":
         function()  # cuBLAS makes its workspace
+        gc.collect()
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         function()

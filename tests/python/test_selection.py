@@ -402,6 +402,7 @@ def test_cupy(case):
 def test_a_cuda_graph_reads_options_and_seeds_at_each_replay(case):
     (x, arrays), graph = tensors(case, "cuda"), torch.cuda.CUDAGraph()
     neutral = {name: torch.zeros_like(each) for name, each in arrays.items()}
+    results(sl, case, x.detach(), neutral)
     with torch.cuda.graph(graph):
         found = results(sl, case, x.detach(), neutral)
     graph.replay()

@@ -87,6 +87,22 @@ TEST_P(SelectionCases, AHugeTemperatureTamesHugeLogits) {
   EXPECT_NEAR(check(call).out[1], 1 / (1 + std::exp(1.0)), 1e-15);
 }
 
+TEST_P(SelectionCases, MinPMayLieBeyondTheRangeOfF32) {
+  for (const auto& [min_p, kept] : {std::pair{1e-40, 3}, {1e-50, 4}}) {
+    SelectionCase call =
+        case_of(Selection::truncated_softmax, {0, -80, -90, -100, -200}, {.min_p = min_p});
+    call.log = true;
+    EXPECT_EQ(std::ranges::count(check(call).out, -inf), 5 - kept);
+  }
+}
+
+TEST_P(SelectionCases, ATinyTemperatureLeavesNoNanInTheGradient) {
+  SelectionCase call = case_of(Selection::topk_softmax, {1e-3, 0, -1}, {2});
+  call.rows.temperatures = per_row(DType::f32, {1e-39});
+  call.with_gradient = true;
+  EXPECT_EQ(compute(call).dx, (Values{0, 0, 0}));
+}
+
 TEST_P(SelectionCases, NoUniformNumberDrawsAClassWithoutMass) {
   const std::vector<Philox> all = first_seeds(200'000);
   const auto [least, most] =

@@ -160,8 +160,8 @@ class RowJudge {
     const Exact of_log =
         exact_.bound(exact_.order.size() > 1 ? -exact_.depth(exact_.order[1]) : 0) * std::abs(log) +
         2 * exact_.noise * exact_.coldness;
-    expect(found_.out[place(slot)], value, call_.log ? of_log : value * exact_.bound(-log),
-           "the value", slot);
+    expect(found_.out[place(slot)], value,
+           call_.log ? of_log : value * exact_.bound(-exact_.depth(at)), "the value", slot);
   }
 
   /// The probabilities are over `among`.

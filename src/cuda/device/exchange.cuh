@@ -104,7 +104,10 @@ class Exchange {
  public:
   SOFTLIGHT_INLINE Exchange() {
     if constexpr (cluster > 1) {
-      if (thread() < 2) ptx::open_mailbox(ptx::shared_base() + 8 * thread());
+      if (thread() == 0) {  // in two instructions, by which compute-sanitizer counts them
+        ptx::open_mailbox(ptx::shared_base());
+        ptx::open_mailbox(ptx::shared_base() + 8);
+      }
       ptx::arrive_at_cluster();
     }
     // Every kernel makes its exchange first, and so touches no global memory before this.

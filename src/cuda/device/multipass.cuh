@@ -1,6 +1,6 @@
 // The multipass schedule, for families whose maths takes several passes over a row. A thread goes
-// over its packs as often as it likes. They are parked in shared memory if the row fits on the
-// chip, and else read again.
+// over its packs as often as it likes. The plan says whether they are parked in shared memory,
+// or read again.
 #pragma once
 
 #include "cuda/device/exchange.cuh"

@@ -218,6 +218,7 @@ SelectionCall::SelectionCall(Selection selection, const SelectionArrays& arrays,
       kind == Kind::gradient ? ops::Formula::logsumexp_grad : ops::Formula::logsumexp;
   rows.recipe.greedy = !is_topk(selection);  // says which temperatures are allowed
   const auto [gain, softcap, stretch, chain] = unrounded_scores(rows, scores);
+  if (cut.min_p > 0 && cut.min_p < std::numeric_limits<float>::min()) rows.real = DType::f64;
   rows.coefficients = {gain, 1, 1, 0};
   rows.batch_invariant = true;  // a position is then an index
   numbers = {stretch, chain, scores.temperature, cut.min_p};

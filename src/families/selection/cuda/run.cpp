@@ -66,6 +66,7 @@ std::optional<Spread> routed_spread(const SelectionCall& call, const DeviceInfo&
   const std::int64_t packs = ceil_divide(rows.width, spread.vector);
   const std::int64_t filling = std::int64_t{device.multiprocessors} * 256;
   constexpr std::int64_t most_elements = 128;
+  if (packs > most_elements * warp_size) return std::nullopt;  // a longer sum would lose digits
   while (spread.members < std::min<std::int64_t>(warp_size, packs) &&
          (spread.members < 2 || rows.width > most_elements * spread.members ||
           rows.rows < filling / spread.members)) {

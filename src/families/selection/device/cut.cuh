@@ -65,7 +65,8 @@ class CutRow : public Candidates<plan, work> {
     Real floor = max_ + depth;
     if (floor - max_ < depth && floor > lowest())
       floor = score_of(key_of(floor) + 1);  // it was rounded down
-    return floor > cut.score ? Cut{lesser(floor, max_), all_ties} : cut;
+    floor = lesser(floor, max_);
+    return floor > cut.score ? Cut{floor, all_ties} : cut;
   }
 
   /// Of the thread's elements, where the candidates hold the cut.

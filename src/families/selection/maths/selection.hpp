@@ -74,8 +74,9 @@ SOFTLIGHT_INLINE Rule<Real> make_rule(const Numbers<Real>& numbers, long long to
   const Real sharpest = Math::constant(Math::largest / 2);
   const Real sharpness =
       is_greedy ? 1 : Math::max(stretch / temperature, Math::constant(4 / Math::largest));
+  const Real slope = is_greedy ? 0 : chain / temperature;
   const Rule<Real> rule{sharpness > sharpest ? sharpest : sharpness,
-                        is_greedy ? 0 : chain / temperature,
+                        slope > sharpest ? sharpest : Math::max(slope, -sharpest),
                         top_k > 0 && top_k < width ? top_k : 0,
                         top_p < 1 ? top_p : 1,
                         min_p,
