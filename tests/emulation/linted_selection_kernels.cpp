@@ -38,8 +38,7 @@ constexpr Plan backward =
 
 constexpr SelectionWork work_of(Kind kind) {
   SelectionWork work{};
-  work.kind = kind;
-  work.by_k = kind != Kind::gradient;
+  work.by_rank = work.by_k = kind != Kind::gradient;
   work.by_p = work.by_min_p = work.renormalizes = kind < Kind::topk;
   work.wants_raw = kind == Kind::sample;
   work.winner_bits = kind == Kind::topk ? 3 : 0;

@@ -55,6 +55,11 @@ std::vector<Philox> seeds_from(double least, std::uint64_t count) {
 TEST_P(SelectionCases, TheFirstOfEqualsWinsAGreedyRow) {
   EXPECT_EQ(check(request({1, 5, 5, 0}, first_seeds(8), {1})).indices, Values(8, 1));
   EXPECT_EQ(check(request({1, 5, 5, 0}, first_seeds(8), {}, 0)).indices, Values(8, 1));
+  Values row(3000, 5);
+  row[0] = 1;
+  SelectionCase no_cut = case_of(Selection::sample, repeated(row, 2), {}, 2);
+  no_cut.rows.temperatures = per_row(DType::f32, {0, 1});
+  EXPECT_EQ(check(no_cut).indices[0], 1);
 }
 
 TEST_P(SelectionCases, ARowWithNothingToDrawGivesMinusOne) {

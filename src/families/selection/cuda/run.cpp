@@ -26,25 +26,22 @@ struct Key {
 
 SelectionWork work_of(const SelectionCall& call) {
   const selection::Settings& settings = call.settings;
-  SelectionWork work{call.kind,
-                     call.kind == Kind::topk,
-                     false,
-                     false,
-                     settings.log,
-                     settings.renormalizes,
-                     settings.wants_raw,
-                     0};
+  SelectionWork work{};
+  work.by_rank = work.by_k = call.kind == Kind::topk;
+  work.log = settings.log;
+  work.renormalizes = settings.renormalizes;
+  work.wants_raw = settings.wants_raw;
   if (call.kind == Kind::topk)
     work.winner_bits = std::bit_width(static_cast<unsigned>(settings.top_k - 1));
   if (call.kind >= Kind::topk) return work;
   const Problem& rows = call.rows;
   work.by_p = rows.has(selection::row_top_p) || settings.top_p < 1;
   work.by_min_p = rows.has(selection::row_min_p) || call.numbers.min_p > 0;
-  // Any other step may come down to the first element alone.
-  work.by_k = rows.has(selection::row_top_k) || rows.has(selection::row_temperature) ||
-              rows.has(selection::row_top_p) || rows.has(selection::row_min_p) ||
-              settings.top_k > 0 || settings.top_p <= 0 || call.numbers.min_p > 1 ||
-              call.numbers.temperature == 0;
+  work.by_k = rows.has(selection::row_top_k) || settings.top_k > 1;
+  work.by_rank = work.by_k || rows.has(selection::row_temperature) ||
+                 rows.has(selection::row_top_p) || rows.has(selection::row_min_p) ||
+                 settings.top_k == 1 || settings.top_p <= 0 || call.numbers.min_p > 1 ||
+                 call.numbers.temperature == 0;
   return work;
 }
 
@@ -85,12 +82,11 @@ int rereading_threads(const SelectionCall& call, const DeviceInfo& device) {
 }
 
 KernelSource source_of(const Multipass& schedule, const Key& key) {
-  const auto& [kind, by_k, by_p, by_min_p, log, renormalizes, wants_raw, winner_bits] = key.work;
-  std::string text = "constexpr SelectionWork work{softlight::selection::Kind{" +
-                     std::to_string(static_cast<int>(kind)) + "}";
-  for (const bool flag : {by_k, by_p, by_min_p, log, renormalizes, wants_raw})
-    text += flag ? ", true" : ", false";
-  text += ", " + std::to_string(winner_bits) + "};\nusing Kernel = " + classes.at(key.kernel) +
+  const auto& [by_rank, by_k, by_p, by_min_p, log, renormalizes, wants_raw, winner_bits] = key.work;
+  std::string text = "constexpr SelectionWork work{";
+  for (const bool flag : {by_rank, by_k, by_p, by_min_p, log, renormalizes, wants_raw})
+    text += flag ? "true, " : "false, ";
+  text += std::to_string(winner_bits) + "};\nusing Kernel = " + classes.at(key.kernel) +
           "<plan, work>;\n";
   const std::string header = headers.at(key.kernel);
   return schedule.source("softlight_selection_" + header,

@@ -9,9 +9,9 @@ namespace softlight::cuda {
 
 /// Beside the Plan.
 struct SelectionWork {
-  selection::Kind kind;
   /// The steps that some row may take.
-  bool by_k;
+  bool by_rank;  // `top_k`, or any step that comes down to the first element alone
+  bool by_k;     // a `top_k` over 1
   bool by_p;
   bool by_min_p;
   bool log;
@@ -19,6 +19,9 @@ struct SelectionWork {
   bool wants_raw;
   /// topk_softmax has room for 2 to this power of winners.
   unsigned char winner_bits;
+
+  /// Otherwise the candidates are all equal.
+  [[nodiscard]] constexpr bool searches() const { return by_k || by_p; }
 };
 
 template <class Rows>
@@ -59,14 +62,13 @@ struct CutLayout {
   int total;
 
   constexpr CutLayout(const Plan& plan, const SelectionWork& work)
-      : capacity(capacity_of(plan)),
+      : capacity(work.searches() ? capacity_of(plan) : 2),
         histograms(MultipassLayout(plan).total),
         inboxes(histograms + 3 * histogram_bytes),
         lists(inboxes + (plan.cluster > 1 ? 2 * plan.cluster * histogram_bytes : 0)),
         winners(lists + list_bytes(plan, work, capacity)),
         winner_bytes(plan.narrow && plan.real == Type::f32 ? 8 : 16),
-        total(winners +
-              (work.kind == selection::Kind::topk ? winner_bytes << work.winner_bits : 0)) {}
+        total(winners + (winner_bytes << work.winner_bits)) {}
 
   /// A block that has its multiprocessor to itself has room for each lane to count depths in a bank
   /// of its own.
@@ -84,7 +86,7 @@ struct CutLayout {
 
   static constexpr int list_bytes(const Plan& plan, const SelectionWork& work, int capacity) {
     const int bytes = (capacity + 1) * plan.threads * size_of(plan.real);
-    if (!work.by_k && !work.by_p && !work.by_min_p) return 0;
+    if (!work.searches()) return work.by_rank || work.by_min_p ? bytes : 0;
     const int count_bytes = 4 * (depth_bins + 4) * count_copies(plan, work);
     return bytes > count_bytes ? bytes : count_bytes;
   }

@@ -47,9 +47,10 @@ class CutRow : public Candidates<plan, work> {
   /// That of `top_k` and `top_p`, for a row whose largest score is finite. If either step is on,
   /// the candidates hold the cut.
   SOFTLIGHT_INLINE Cut find_cut() {
-    if (work.by_k && rule_.top_k > 0) {
-      this->template list<false>({rule_.top_k == 1 ? max_ : this->bound_of_top_k(), infinity()});
-      return rule_.top_k == 1 ? Cut{max_, 1} : cut_by_count();
+    if (work.by_rank && rule_.top_k > 0) {
+      const bool is_greedy = !work.by_k || rule_.top_k == 1;
+      this->template list<false>({is_greedy ? max_ : this->bound_of_top_k(), infinity()});
+      return is_greedy ? Cut{max_, 1} : cut_by_count();
     }
     if (work.by_p && rule_.top_p < 1) return cut_by_mass();
     span_ = {-infinity(), -infinity()};
