@@ -22,6 +22,8 @@ struct Spread {
 struct Appetite {
   int thread_bytes = 320;  // the most of a row that a thread should hold
   int block_threads = 128;
+  /// The most that share a multiprocessor's registers. f64 gets half as many.
+  int resident_threads = 1024;
   /// Many blocks of one row wait long for each other. If this is not 0, a row that they would park
   /// is read again instead, by blocks of this many threads, unless there are too few rows for that.
   int rereading_threads = 0;

@@ -72,13 +72,20 @@ std::optional<Spread> routed_spread(const SelectionCall& call, const DeviceInfo&
   return spread;
 }
 
+/// Their packs need registers too.
+bool streams_options(const Problem& rows) {
+  return rows.has(ops::bias) || rows.has(ops::second_bias) || rows.has(ops::mask);
+}
+
 /// A row with no cut has few exchanges, and is better parked once there are many.
 int rereading_threads(const SelectionCall& call, const DeviceInfo& device) {
   const Problem& rows = call.rows;
   const bool cuts = call.settings.top_k > 1 || call.settings.top_p < 1 ||
                     rows.has(selection::row_top_k) || rows.has(selection::row_top_p);
   if (!cuts && rows.rows > device.multiprocessors) return 0;
-  return rows.real == DType::f32 && device.shared_per_block >= 160 << 10 ? 1024 : 512;
+  return rows.real == DType::f32 && !streams_options(rows) && device.shared_per_block >= 160 << 10
+             ? 1024
+             : 512;
 }
 
 KernelSource source_of(const Multipass& schedule, const Key& key) {
@@ -107,6 +114,7 @@ void run(const SelectionCall& call, Registry& registry, void* stream, const Spre
   Appetite appetite;
   if (!routed && call.kind != Kind::gradient) {
     appetite.own_blocks = true;
+    if (streams_options(call.rows)) appetite.resident_threads /= 2;
     appetite.rereading_threads = rereading_threads(call, registry.device());
     appetite.own_bytes = [work](const Plan& plan) {
       const CutLayout layout(plan, work);
