@@ -8,7 +8,7 @@
 
 namespace softlight::cuda {
 
-/// Running sums that a thread keeps for one row: enough that none takes many additions in a row.
+/// The running sums that a thread keeps for one row: enough to keep each chain of additions short.
 constexpr int chain_count(const Plan& plan) {
   int chains = plan.parked_at_once();
   while (chains < plan.pack_positions() && plan.packs * plan.pack_positions() > 16 * chains) {
@@ -17,7 +17,7 @@ constexpr int chain_count(const Plan& plan) {
   return chains;
 }
 
-/// Not written where it is used: in a generic lambda, NVRTC before 12.4 checks the branch that
+/// A function of its own, because in a generic lambda NVRTC before 12.4 compiles the branch that
 /// `if constexpr` discards.
 template <Plan plan, class Element>
 SOFTLIGHT_INLINE void add_weighted(
@@ -130,7 +130,7 @@ SOFTLIGHT_INLINE FinishesOf<plan> conclude_from_records(const Rows<plan>& rows, 
   }
 }
 
-/// `weighted` says that `summarise` has been over this fragment.
+/// `weighted` says that `summarise` has left its weights in this fragment.
 template <bool weighted, Plan plan, class Access>
 SOFTLIGHT_INLINE void store_results(Fragment<plan>& fragment, const Access& access,
                                     const Rows<plan>& rows, const FinishesOf<plan>& finishes,
@@ -186,10 +186,12 @@ SOFTLIGHT_INLINE void run_held(Team<plan>& team, const Access& access, const Row
   } else if constexpr (plan.recipe.ends_rows) {
     RowEnds<plan> ends(rows, first_block);
     Fragment<plan> fragment(access, rows, bounds);
-    // Any earlier, and the compiler makes the logits' loads wait for the classes.
+    // Fetched any earlier, the scores would make the logits' loads wait for the classes.
     const auto fetch_scores = [&]() SOFTLIGHT_LAMBDA { ends.fetch_scores(access); };
     const StatesOf<plan> states = team.merge(summarise(fragment, rows, fetch_scores), rows);
     if constexpr (writes_elements) {
+      // Another thread's gradient may overwrite the staged logit that this one has fetched.
+      if constexpr (plan.schedule == Schedule::staged && plan.overwrites) ptx::sync_warp();
       store_results<false>(fragment, access, rows, ends.backward(states), sums);
     } else {
       ends.forward(states, sums.losses);

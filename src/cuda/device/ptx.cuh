@@ -27,6 +27,9 @@ SOFTLIGHT_INLINE unsigned thread_index() {
 SOFTLIGHT_INLINE unsigned block_index() { return blockIdx.x; }
 SOFTLIGHT_INLINE void sync_block() { asm volatile("barrier.sync 0;" ::: "memory"); }
 
+/// Unlike a shuffle, this also orders the warp's accesses to memory.
+SOFTLIGHT_INLINE void sync_warp() { __syncwarp(); }
+
 /// A kernel that starts early must call this before it touches global memory.
 SOFTLIGHT_INLINE void await_earlier_kernels() {
   if constexpr (__CUDA_ARCH__ >= 900) asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -74,7 +77,7 @@ SOFTLIGHT_INLINE unsigned peers(unsigned byte) {
 
 // Memory.
 
-/// Hides how a value was made, or the compiler works it out again at every use.
+/// Hides a value's origin from the compiler, which would otherwise recompute it at every use.
 template <class Value>
 SOFTLIGHT_INLINE Value pin(Value value) {
   if constexpr (sizeof(Value) == 8) {
@@ -251,7 +254,7 @@ SOFTLIGHT_INLINE void open_mailbox(SharedAddress mailbox) {
       : "memory");
 }
 
-/// One thread calls it in each round, before or after the mail comes.
+/// One thread calls this in each round, before or after the messages arrive.
 SOFTLIGHT_INLINE void expect_mail(SharedAddress mailbox, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(mailbox), "r"(bytes)
                : "memory");
@@ -352,7 +355,7 @@ SOFTLIGHT_INLINE unsigned round_to_bf16_pair(float low, float high) {
   return word;
 }
 
-/// Both only where `has_bf16`. A NaN beside a number is dropped.
+/// Both need `has_bf16`. The maximum of a NaN and a number is the number.
 SOFTLIGHT_INLINE unsigned max_of_bf16_pairs(unsigned left, unsigned right) {
   asm("max.bf16x2 %0, %0, %1;" : "+r"(left) : "r"(right));
   return left;
@@ -369,7 +372,7 @@ SOFTLIGHT_INLINE float exp2(float value) {
   return value;
 }
 
-/// Of a normal number: within 2^-22 from 1/2 to 2, and else within 2 ulp.
+/// For a normal number. The error is within 2^-22 from 1/2 to 2, and within 2 ulp elsewhere.
 SOFTLIGHT_INLINE float log2(float value) {
   asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(value));
   return value;
@@ -404,7 +407,7 @@ SOFTLIGHT_INLINE Real max_or_nan(Real left, Real right) {
   }
 }
 
-/// With +0 for -0, and one positive NaN for any.
+/// Turns -0 into +0, and every NaN into one positive NaN.
 SOFTLIGHT_INLINE float canonical(float value) {
   asm("add.rn.f32 %0, %0, 0f00000000;" : "+f"(value));
   return value;
@@ -413,7 +416,7 @@ SOFTLIGHT_INLINE float canonical(float value) {
 SOFTLIGHT_INLINE float fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
 SOFTLIGHT_INLINE double fma(double a, double b, double c) { return __fma_rn(a, b, c); }
 
-/// Written as a 64-bit product, this takes a second instruction.
+/// In PTX, since a 64-bit product in C++ takes a second instruction.
 SOFTLIGHT_INLINE unsigned long long multiply_wide(unsigned a, unsigned b) {
   unsigned long long product;
   asm("mul.wide.u32 %0, %1, %2;" : "=l"(product) : "r"(a), "r"(b));

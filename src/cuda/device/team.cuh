@@ -1,6 +1,6 @@
 // The threads that share rows, and how they merge their states: by shuffles within a warp, through
 // shared memory within a block, and by one message to each block of a cluster. The order is fixed,
-// so the bits are too.
+// so results are reproducible.
 #pragma once
 
 #include "cuda/device/rows.cuh"
@@ -26,12 +26,19 @@ class Team {
     if constexpr (plan.sums_losses()) ptx::let_later_kernels_start();
   }
 
-  /// Comes before each merge but the first.
+  /// Call this before every merge but the first.
   static SOFTLIGHT_INLINE void start_again() {
     if constexpr (has_mailbox) {
       ptx::sync_block();  // the last messages have been read
-      if (thread() == 0) ptx::close_mailbox(mailbox());
-      open_mailbox();
+      if (thread() == 0) {
+        ptx::close_mailbox(mailbox());
+        ptx::open_mailbox(mailbox());
+      }
+      // Here the compiler opens it with an instruction of the whole warp, and racecheck would see
+      // a race between that and the next step.
+      ptx::sync_warp();
+      if (thread() == 0) ptx::expect_mail(mailbox(), cluster * team_bytes);
+      ptx::arrive_at_cluster();
     }
   }
 
@@ -44,15 +51,15 @@ class Team {
     return (thread() / team_threads * across + thread() % across) * lanes;
   }
 
-  /// Over the members in this warp.
+  /// The maximum over the members in this warp.
   static SOFTLIGHT_INLINE Real warp_max(Real value) { return max_over<across, warp_span>(value); }
 
-  /// Over the members in this warp, whose states have one maximum.
+  /// Joins the states of the members in this warp, which must have the same maximum.
   static SOFTLIGHT_INLINE State warp_join(State state) {
     return join_over<across, warp_span>(state);
   }
 
-  /// From each warp's states to those of the whole rows, in every thread.
+  /// Merges the warps' states into those of whole rows, and gives them to every thread.
   SOFTLIGHT_INLINE States merge(const States& of_warp, const Rows<plan>& own) {
     if constexpr (warps == 1) {
       return of_warp;
@@ -156,7 +163,7 @@ class Team {
     ptx::arrive_at_cluster();
   }
 
-  /// Alternating tables spare a loop of gathers a second barrier.
+  /// Two tables take turns, so that a loop of gathers needs no second barrier.
   SOFTLIGHT_INLINE SharedAddress next_warp_table() {
     constexpr int offset = SharedLayout(plan).warp_states;
     constexpr int table_bytes = SharedLayout(plan).warp_table_bytes;

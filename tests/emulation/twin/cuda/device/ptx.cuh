@@ -25,6 +25,7 @@ unsigned thread_index() {
 
 inline unsigned block_index() { return machine->block_index(); }
 inline void sync_block() { machine->sync_block(); }
+inline void sync_warp() { machine->shuffle_xor(0, 1); }
 inline void await_earlier_kernels() {}
 inline void let_later_kernels_start() {}
 
