@@ -61,7 +61,10 @@ Spread spread_rows(const Fitting& fitting, const Appetite& appetite) {
   const auto blocks_for_each =
       static_cast<int>(std::bit_floor<std::uint64_t>(device.multiprocessors / problem.rows));
   if (appetite.rereading_threads > 0 && spread.cluster >= large_cluster && blocks_for_each <= 2) {
-    return {spread.vector, appetite.rereading_threads, 1, std::max(blocks_for_each, 1)};
+    const int as_many = spread.members * spread.cluster / appetite.rereading_threads;
+    const int blocks = appetite.rereads_from_cache ? std::clamp(as_many, 1, device.max_cluster)
+                                                   : std::max(blocks_for_each, 1);
+    return {spread.vector, appetite.rereading_threads, 1, blocks};
   }
   // With too few rows to fill the device, what counts is how soon each is done.
   const std::int64_t filling = std::int64_t{device.multiprocessors} * large_block;

@@ -9,7 +9,7 @@
 
 namespace softlight::cuda {
 
-/// The free choices. Those of a Geometry mean what they do there.
+/// The free choices of a multipass plan. Members that Geometry has too mean the same here.
 struct Spread {
   int vector = 1;
   int members = 1;
@@ -22,14 +22,18 @@ struct Spread {
 struct Appetite {
   int thread_bytes = 320;  // the most of a row that a thread should hold
   int block_threads = 128;
-  /// The most that share a multiprocessor's registers. f64 gets half as many.
+  /// The most threads that share a multiprocessor's registers. f64 gets half as many.
   int resident_threads = 1024;
-  /// Many blocks of one row wait long for each other. If this is not 0, a row that they would park
-  /// is read again instead, by blocks of this many threads, unless there are too few rows for that.
+  /// The blocks of a large cluster wait long for each other. Unless this is 0, a row that they
+  /// would park is read again instead, by blocks of this many threads. Very few rows are still
+  /// parked.
   int rereading_threads = 0;
+  /// Give a reread row as many threads as a parked one. Few rows are then in progress at once, and
+  /// the L2 cache holds them.
+  bool rereads_from_cache = false;
   /// Each row needs whole warps, in blocks of its own.
   bool own_blocks = false;
-  /// Of shared memory, beside the schedule's.
+  /// The shared memory that the kernel needs beyond the schedule's.
   std::function<int(const Plan&)> own_bytes = [](const Plan&) { return 0; };
 };
 
@@ -40,10 +44,10 @@ class Multipass {
   Multipass(const Problem& problem, const DeviceInfo& device, const Appetite& appetite = {},
             const Spread* forced = nullptr);
 
-  /// Here `packs` are fetched at once, and a thread has room for `parked`.
+  /// In this plan, `packs` is how many a thread fetches at once, and `parked` how many it can hold.
   [[nodiscard]] const Plan& plan() const { return plan_; }
   void set_quick_cap(bool is_quick) { plan_.quick_cap = is_quick; }
-  /// Of rows that share blocks.
+  /// The number of groups of rows. The rows of a group share their blocks.
   [[nodiscard]] std::int64_t groups() const { return groups_; }
   [[nodiscard]] std::string describe() const;
 

@@ -38,6 +38,13 @@ bool suits_quick_cap(const DivergenceCall& call, const DeviceInfo& device) {
   });
 }
 
+/// JS has enough arithmetic to hide a second read from memory. KL must reread from the cache.
+Appetite appetite_of(const DivergenceCall& call) {
+  if (call.writes_gradients()) return {};
+  if (call.kind == ops::DivergenceKind::js) return {.rereading_threads = 512};
+  return {.rereading_threads = 256, .rereads_from_cache = true};
+}
+
 }  // namespace
 
 void run(const DivergenceCall& call, Registry& registry, void* stream, Scratch scratch,
@@ -49,9 +56,7 @@ void run(const DivergenceCall& call, Registry& registry, void* stream, Scratch s
       add_groups({call.total, nullptr, 0, nullptr, 1}, registry, stream);
     return;
   }
-  // JS has so much arithmetic that it hides a second read.
-  const bool rereads = call.kind == ops::DivergenceKind::js && !call.writes_gradients();
-  Multipass schedule(rows, device, {.rereading_threads = rereads ? 512 : 0}, forced);
+  Multipass schedule(rows, device, appetite_of(call), forced);
   const Plan& plan = schedule.plan();
   const auto& [student, teacher] = call.numbers.sides;
   if (student.softcap != 0 || teacher.softcap != 0)
