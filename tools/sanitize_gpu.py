@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatch
 from pathlib import Path
 
 # Each line is one process under each tool.
@@ -37,8 +38,13 @@ TOOLS = {
     "initcheck": ["--check-api-memory-access", "no"],
     "synccheck": [],
 }
-# It corrupts a prepared pattern's counts, after which kernels do read unwritten workspace.
-LEFT_OUT = {"initcheck": "SparseSchedules.StaysInBoundsWhateverTheGroupsHold/*"}
+LEFT_OUT = {
+    # It corrupts a prepared pattern's counts, after which kernels do read unwritten workspace.
+    "initcheck": "SparseSchedules.StaysInBoundsWhateverTheGroupsHold/*",
+    # In CUDA 13.0 the tool itself faults on a large grid of clusters of 16 blocks with an mbarrier,
+    # even in a kernel that only initialises one. Seeded cases have such grids.
+    "synccheck": "*Seeded*",
+}
 SPARSE_TABLE = Path(__file__).parents[1] / "src/families/sparse/cuda/kernel_source.cpp"
 KERNELS = [
     *("resident", "staged", "columns", "split_resident", "split_columns"),
@@ -120,6 +126,7 @@ def main(folder: Path) -> int:
             )
             for tool, options in TOOLS.items()
             for program, patterns in SELECTION
+            if not fnmatch(patterns, LEFT_OUT.get(tool, ""))
         ]
         results += [job.result() for job in checked_runs]
     return 0 if all(results) and not missing else 1

@@ -4,6 +4,7 @@
 #include "cuda/jit/driver.hpp"
 #include "softlight/error.hpp"
 #include "support/accelerator.hpp"
+#include "support/mirror.hpp"
 #include "support/required.hpp"
 
 namespace softlight::test {
@@ -15,10 +16,38 @@ using cuda::jit::Result;
 // A device address is a 64-bit integer, which is passed just as a pointer is.
 static_assert(sizeof(void*) == sizeof(std::uint64_t));
 
-/// It binds its context only while it works, so the library meets a thread that has none.
+/// initcheck takes a `cp.async` of part of a pack for a read of all 16 bytes. So under that tool,
+/// the staged kernels copy the same bytes one at a time.
+class InitcheckedGpu : public cuda::Gpu {
+ public:
+  explicit InitcheckedGpu(cuda::Gpu& real) : real_(real) {}
+
+  [[nodiscard]] const cuda::DeviceInfo& info() const override { return real_.info(); }
+
+  std::unique_ptr<cuda::Kernel> load(const cuda::KernelSource& source) override {
+    cuda::KernelSource changed = source;
+    if (source.name.ends_with("staged")) changed.text.insert(0, by_bytes);
+    return real_.load(changed);
+  }
+
+ private:
+  static constexpr const char* by_bytes = R"(#include "cuda/device/ptx.cuh"
+namespace softlight::cuda::ptx {
+SOFTLIGHT_INLINE void copy_bytes(SharedAddress to, const char* from, int bytes) {
+  SOFTLIGHT_UNROLL_BY(1)
+  for (int byte = 0; byte < bytes; ++byte) copy_async<1>(to + byte, from + byte);
+}
+}
+#define copy_start_async copy_bytes
+)";
+
+  cuda::Gpu& real_;
+};
+
+/// Binds its context only while it works, so the library is called on a thread that has none.
 class RealAccelerator : public Accelerator {
  public:
-  cuda::Gpu& gpu() override { return gpu_; }
+  cuda::Gpu& gpu() override { return under_initcheck() ? initchecked_ : gpu_; }
 
   Memory allocate(std::size_t size) override {
     constexpr Result out_of_memory = 2;
@@ -48,6 +77,7 @@ class RealAccelerator : public Accelerator {
   using Copy = Result(std::byte*, const std::byte*, std::size_t);
 
   cuda::Gpu& gpu_ = cuda::system_gpu(0);
+  InitcheckedGpu initchecked_{gpu_};
   const cuda::jit::Driver& driver_ = cuda::jit::driver();
   cuda::jit::ContextHandle context_ = driver_.primary_context(driver_.device(0));
   Allocate* allocate_ = driver_.function<Allocate>("cuMemAlloc");
