@@ -48,6 +48,10 @@ DenseCall with_sink_probability(DenseCall call) {
 std::string name_of_target(const ::testing::TestParamInfo<Target>& info) { return info.param.name; }
 
 void OnTarget::SetUp() {
+  if (needs_more_effort(target(),
+                        ::testing::UnitTest::GetInstance()->current_test_info()->name())) {
+    GTEST_SKIP() << "needs SOFTLIGHT_TEST_EFFORT=2";
+  }
   for (const cpu::InstructionSet& set : target().instruction_sets) {
     backends_.push_back(std::make_unique<CpuBackend>(set));
   }

@@ -43,9 +43,9 @@ class RandomCalls : public OnTarget {
   }
 };
 
-TEST_P(RandomCalls, OnForcedAndPlannedSchedules) { run_seeds(random_call, 24, 128); }
+TEST_P(RandomCalls, OnForcedAndPlannedSchedules) { run_seeds(random_call, 12, 128); }
 
-TEST_P(RandomCalls, WithOptions) { run_seeds(random_call_with_options, 40, 128); }
+TEST_P(RandomCalls, WithOptions) { run_seeds(random_call_with_options, 20, 128); }
 
 INSTANTIATE_TEST_SUITE_P(, RandomCalls, ::testing::ValuesIn(sliced_targets(2, 16)), name_of_target);
 

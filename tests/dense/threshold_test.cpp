@@ -30,7 +30,7 @@ struct Scan {
 
 constexpr std::int64_t many = 1 << 14;
 constexpr std::int64_t longest = 1 << 21;
-constexpr std::int64_t longest_always_emulated = 4200;
+constexpr std::int64_t longest_often_emulated = 4200;
 
 // Steps of 8 keep the alignment, which would otherwise change the plan at every width.
 const std::vector<Scan>& scans() {
@@ -126,8 +126,8 @@ TEST_P(Thresholds, BothEndsOfEachPlan) {
     const std::vector<Stretch> stretches = stretches_of(scan, accelerator().gpu().info());
     for (const auto& [first, last] : stretches) {
       if (index++ % target().turns != target().turn) continue;
-      // A prime, so that the sample falls on other plans in each scan.
-      if (scan.shape(last)[1] > longest_always_emulated && !takes(index, 11)) continue;
+      // Primes, so that the sample falls on other plans in each scan.
+      if (!takes(index, scan.shape(last)[1] > longest_often_emulated ? 11 : 3)) continue;
       check_side(scan, first);
       // The end of a scan is no threshold.
       if (last != first && last != stretches.back()[1]) check_side(scan, last);

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
-#include <cstdio>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <sstream>
@@ -18,8 +18,8 @@ namespace {
 namespace fs = std::filesystem;
 
 const char* const flags =
-    " -std=c++20 -Og -ffp-contract=off -fPIC -shared -fvisibility=hidden"
-    " -fno-exceptions -pipe -Wall -Wextra -Werror -x c++";
+    " -std=c++20 -Og -ffp-contract=off -fPIC -fvisibility=hidden"
+    " -fno-exceptions -pipe -Wall -Wextra -Werror";
 
 std::string read_file(const fs::path& path) {
   std::ostringstream text;
@@ -44,7 +44,7 @@ void write_file(const fs::path& path, const std::string& text) {
   fs::rename(private_name(path), path);
 }
 
-/// A folder with the very headers that the library embeds, the twin taking the place of its model.
+/// A folder with the headers that the library embeds, but with the host twin of ptx.cuh.
 fs::path lay_out_headers() {
   const fs::path own = SOFTLIGHT_EMULATION_SOURCES;
   const std::string twin = read_file(own / "twin/cuda/device/ptx.cuh");
@@ -57,15 +57,26 @@ fs::path lay_out_headers() {
   return root;
 }
 
-void compile(const std::string& text, const fs::path& root, const fs::path& library) {
-  const fs::path output = private_name(library);
-  const std::string command =
-      quoted(SOFTLIGHT_HOST_COMPILER) + flags + " -I" + quoted(root) + " - -o" + quoted(output);
-  FILE* compiler = popen(command.c_str(), "w");  // NOLINT(cert-env33-c)
-  if (compiler == nullptr) throw std::runtime_error("cannot start:" + command);
-  std::fputs(text.c_str(), compiler);
-  if (pclose(compiler) != 0) throw std::runtime_error("the host compiler refused:\n" + text);
-  fs::rename(output, library);
+/// `kind` is the language, with any flags that go with it.
+void compile(const std::string& text, const fs::path& root, const char* kind,
+             const fs::path& made) {
+  if (fs::exists(made)) return;
+  const fs::path source = made.string() + ".txt";
+  const fs::path output = private_name(made);
+  write_file(source, text);
+  const std::string command = quoted(SOFTLIGHT_HOST_COMPILER) + flags + " -I" + quoted(root) +
+                              " -x " + kind + quoted(source) + " -o" + quoted(output);
+  if (std::system(command.c_str()) != 0)
+    throw std::runtime_error("the host compiler refused:\n" + text);
+  fs::rename(output, made);
+}
+
+/// A kernel starts with an #include, for which GCC takes a precompiled header that lies beside it.
+void precompile_header(const std::string& kernel, const fs::path& root) {
+  const std::string line = kernel.substr(0, kernel.find('\n') + 1);
+  const std::size_t start = line.find('"') + 1;
+  if (!line.starts_with("#include \"")) return;
+  compile(line, root, "c++-header", root / (line.substr(start, line.rfind('"') - start) + ".gch"));
 }
 
 }  // namespace
@@ -73,7 +84,8 @@ void compile(const std::string& text, const fs::path& root, const fs::path& libr
 Entry& compile_for_host(const cuda::KernelSource& source) {
   static const fs::path root = lay_out_headers();
   const fs::path library = root / (digest(source.text) + ".so");
-  if (!fs::exists(library)) compile(source.text, root, library);
+  precompile_header(source.text, root);
+  compile(source.text, root, "c++ -shared", library);
   void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = handle == nullptr ? nullptr : dlsym(handle, source.name.c_str());
   if (entry == nullptr) throw std::runtime_error(dlerror());

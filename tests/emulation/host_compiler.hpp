@@ -1,4 +1,4 @@
-// Stands in for NVRTC: builds a kernel's source for the host, against the twin of the PTX file.
+// Stands in for NVRTC: builds a kernel's source for the host, against the host twin of ptx.cuh.
 #pragma once
 
 #include "cuda/gpu.hpp"

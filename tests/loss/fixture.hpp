@@ -15,6 +15,10 @@ namespace softlight::test {
 class LossTest : public ::testing::TestWithParam<Target> {
  protected:
   void SetUp() override {
+    if (needs_more_effort(target(),
+                          ::testing::UnitTest::GetInstance()->current_test_info()->name())) {
+      GTEST_SKIP() << "needs SOFTLIGHT_TEST_EFFORT=2";
+    }
     for (const cpu::InstructionSet& set : target().instruction_sets) {
       executors_.push_back(cpu_executor(&set));
     }

@@ -333,7 +333,7 @@ print("agrees")
 
 
 def test_the_manuals_recipe_for_megatrons_loss_takes_berts_labels(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/migration.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/guides/migration.md").read_text(encoding="utf-8")
     recipe = re.search(r"```python\n([^`]*def vocab_parallel_cross_entropy[^`]*)```", page)[1]
     (tmp_path / "loss.py").write_text(recipe + RECIPE_CHECK)
     assert torchrun(2, tmp_path / "loss.py").count("agrees") == 2

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pytest
 
-_THOROUGH = int(os.environ.get("SOFTLIGHT_TEST_EFFORT", "1")) > 1
-_SLOW = pytest.mark.skipif(not _THOROUGH, reason="needs SOFTLIGHT_TEST_EFFORT=2")
+from effort import thorough
 
 
 def torchrun(ranks, *command):
@@ -32,7 +31,7 @@ def torchrun(ranks, *command):
     [
         (2, "cpu"),
         (3, "cpu"),
-        pytest.param(4, "cpu", marks=_SLOW),
+        pytest.param(4, "cpu", marks=thorough),
         pytest.param(2, "cuda", marks=pytest.mark.gpu),
     ],
 )
@@ -42,7 +41,7 @@ def test_under_torchrun(ranks, device):
 
 
 def test_the_manuals_sample(tmp_path):
-    page = (Path(__file__).parents[2] / "docs/distributed.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/distributed.md").read_text()
     sample = re.search(r"(?s)```python\n(# torchrun.*?)```", page)[1]
     (tmp_path / "train.py").write_text(sample + "print('gradient', bool(shard.grad.any()))")
     assert torchrun(2, tmp_path / "train.py").count("True") == 2

@@ -1,10 +1,10 @@
 """Very many calls, and no memory left."""
 
-import os
 import sys
 
 import pytest
 
+from effort import EFFORT
 from fresh_process import run_script
 
 # In a process of its own, so that no other test's memory comes or goes meanwhile.
@@ -49,7 +49,7 @@ LEAK_SCRIPT = """
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_calls_leak_no_memory(device):
-    in_full = device == "cuda" or int(os.environ.get("SOFTLIGHT_TEST_EFFORT", "1")) > 1
+    in_full = device == "cuda" or EFFORT > 1
     run_script(LEAK_SCRIPT.format(device=device, calls=1_000_000 if in_full else 100_000))
 
 

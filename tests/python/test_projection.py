@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import softlight as sl
+from effort import sampled
 from projection_cases import case
 from softlight._frontends.torch import chunks
 
@@ -298,7 +299,7 @@ def compiled(call, **options):
     return torch.compile(call, fullgraph=True, **options)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", sampled(range(6), 0, 1, 4))
 def test_seeded_calls_in_a_graph(seed):
     own = case(seed, rows=(2, 5))
     check(own, wrap=functools.partial(compiled, backend="aot_eager", dynamic=seed >= 4))
@@ -362,7 +363,7 @@ def test_a_graph_may_break_within_the_call():
     assert_same(with_gradients(found, parts), stored(parts, target))
 
 
-@pytest.mark.parametrize("chunk_bytes", [None, 500])
+@pytest.mark.parametrize("chunk_bytes", sampled([None, 500], 500))
 def test_compiled_autograd(chunk_bytes):
     parts, target = head()
     loss = sl.cross_entropy(sl.Projection(*parts, chunk_bytes=chunk_bytes), target)
@@ -473,7 +474,7 @@ def test_refusals(changes, error, words):
         ({"lengths": TARGET[..., None].repeat(1, 1, 2)}, "lengths has shape"),
     ],
 )
-@pytest.mark.parametrize("how", ["eager", "static", "dynamic"])
+@pytest.mark.parametrize("how", sampled(["eager", "static", "dynamic"], "eager", "dynamic"))
 def test_a_graph_refuses_what_an_eager_call_does(how, changes, words):
     def loss(hidden, weight, given):
         return sl.cross_entropy(sl.Projection(hidden, weight), **given)

@@ -8,6 +8,7 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 import softlight as sl
+from effort import thorough
 
 
 def floats(*shape):
@@ -199,13 +200,17 @@ def test_the_good_arguments_are_taken(name, way):
     WAYS[way](*split(name, {}))
 
 
-@pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize(
-    ("name", "changes", "error", "words"),
+    ("name", "changes", "error", "words", "way"),
     [
-        pytest.param(name, *case, id=f"{name}-{'-'.join(case[0])}-")
+        pytest.param(
+            *(name, *case, way),
+            id=f"{name}-{'-'.join(case[0])}-{way}",
+            marks=thorough if way == "compiled" and at % 8 else (),  # Dynamo is slow to fail
+        )
         for name, cases in BAD.items()
-        for case in cases
+        for at, case in enumerate(cases)
+        for way in WAYS
     ],
 )
 def test_the_error_is_numpys(name, changes, error, words, way):

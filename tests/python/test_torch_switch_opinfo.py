@@ -10,6 +10,7 @@ import torch
 from torch.testing import assert_close
 
 import softlight as sl
+from switch_support import SERVES_LOGSUMEXP
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -23,7 +24,8 @@ COUNTERS = {
     "nn.functional.softmin.with_dtype": "softmax",
     "masked.softmax": "softmax",
     "masked.log_softmax": "log_softmax",
-    "torch.ops.aten._safe_softmax.default": "softmax",
+    "torch.ops.aten._safe_softmax.default": "safe_softmax",
+    **({"logsumexp": "logsumexp"} if SERVES_LOGSUMEXP else {}),
     "_softmax_backward_data": "softmax_backward",
     "nn.functional.cross_entropy": "cross_entropy",
 }

@@ -99,6 +99,8 @@ def test_a_sparse_gradient_at_a_negative_dim_is_right_where_pytorchs_is_not(name
         return torch.autograd.grad(y, x, grad)[0].to_dense()
 
     right = gradient(dim + 2)
-    assert not torch.allclose(gradient(dim), right), "PyTorch is mended: update docs/pytorch.md"
+    assert not torch.allclose(gradient(dim), right), (
+        "PyTorch is mended: update docs/reference/pytorch.md"
+    )
     with sl.torch.enable():
         assert_close(gradient(dim), right)

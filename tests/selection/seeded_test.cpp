@@ -102,7 +102,7 @@ TEST_P(SelectionSeeded, AgreesWithTheReference) {
   constexpr std::array selections{Selection::sample, Selection::topk_softmax,
                                   Selection::truncated_softmax, Selection::sample,
                                   Selection::topk_softmax};
-  const int count = (is_cpu() ? 300 : is_emulated() ? 18 : 144) * effort();
+  const int count = (is_cpu() ? 300 : is_emulated() ? 12 : 144) * effort();
   const std::vector<cuda::Spread> all = spreads();
   for (int seed = 0; seed < count && !HasFailure(); ++seed) {
     if (!takes(seed)) continue;

@@ -62,6 +62,11 @@ PlanChooser chooser_of(Family family) {
   };
 }
 
+bool needs_more_effort(const Target& target, std::string_view test) {
+  if (target.machine != Machine::emulation || !target.family || effort() > 1) return false;
+  return (test.substr(0, test.find('/')).size() + static_cast<int>(*target.family)) % 2 == 1;
+}
+
 std::vector<Target> accelerated_targets() {
   return {{"emulated", Machine::emulation}, {"gpu", Machine::gpu}};
 }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <ostream>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "cpu/backend.hpp"
@@ -22,8 +23,8 @@ inline constexpr int family_count = 6;
 const char* name_of(Family family);
 Family family_of(const cuda::Plan& plan);
 
-/// One of the legal plans of `family`. The operation and types pick which, so the tests meet many
-/// team sizes while calls that differ only in their values share a kernel.
+/// Chooses a legal plan of `family` by the operation and types. The tests thus meet many team
+/// sizes, while calls that differ only in their values share a kernel.
 PlanChooser chooser_of(Family family);
 
 struct Target {
@@ -49,9 +50,13 @@ inline std::ostream& operator<<(std::ostream& out, const Target& target) {
   return out << target.name;
 }
 
+/// Each emulated kernel must be compiled, so by default a test runs there on half of the families.
+/// Its name picks which half.
+bool needs_more_effort(const Target& target, std::string_view test);
+
 /// The emulation and the GPU.
 std::vector<Target> accelerated_targets();
-/// Each family on each of them.
+/// Each family of plans, on the emulation and on the GPU.
 std::vector<Target> family_targets();
 /// For tests that are slow to emulate: by default, only those on the GPU.
 std::vector<Target> costly_family_targets();
@@ -61,7 +66,7 @@ std::vector<Target> schedule_targets();
 std::vector<Target> planned_targets();
 /// All the instruction sets as one target.
 Target cpu_target();
-/// That, the emulation and the GPU.
+/// `cpu_target()`, the emulation and the GPU.
 std::vector<Target> machine_targets();
 /// The emulation and the GPU, each cut into that many turns so that they can run side by side.
 std::vector<Target> sliced_targets(int emulation_turns, int gpu_turns);
