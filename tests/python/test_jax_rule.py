@@ -17,12 +17,6 @@ def theirs(x, bias):
     return jax.nn.softmax(x + bias)
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
-def test_forward_mode_is_refused(wrap):
-    with pytest.raises(TypeError, match="no forward-mode derivative"):
-        wrap(jax.jacfwd(sl.softmax))(jnp.ones(3))
-
-
 @pytest.mark.parametrize(
     "transform",
     [

@@ -80,8 +80,7 @@ def _seed(value: Any, holds: str) -> Any:
 
 def _key_words(data: Any) -> Any:
     """A key has its high word first, so `jax.random.key(7)` is the seed 7."""
-    words = jnp.zeros((*data.shape[:-1], 4), np.uint32)
-    return words.at[..., : data.shape[-1]].set(data[..., ::-1])
+    return jnp.pad(data[..., ::-1], [(0, 0)] * (data.ndim - 1) + [(0, 4 - data.shape[-1])])
 
 
 def _narrowed(integers: Any) -> Any:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from softlight._frontends import projection
 from softlight._frontends.binding import bind
 from softlight._frontends.call import Call, returned
-from softlight._frontends.jax import derivatives, ffi, projected, rules
+from softlight._frontends.jax import derivatives, projected, rules
 from softlight._frontends.jax.arrays import library, seed_words
 from softlight._frontends.signature import Signature
 from softlight._frontends.tables import Family
@@ -45,4 +45,4 @@ def _run(family: Family, backward: bool, options: Any, arrays: dict[str, Any]) -
         if family.arrays[name].holds == "anything":
             arrays[name] = jnp.zeros((*array.shape, 0), bool)
     bound = Call(family, dict(options), arrays, backward)
-    return [*ffi.run(bound).values()] if backward else rules.forward(bound, derivatives.run)
+    return derivatives.run(bound) if backward else rules.forward(bound, derivatives.run)

@@ -15,7 +15,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from softlight._frontends import projection
 from softlight._frontends.call import Call
-from softlight._frontends.jax import ffi, rules
+from softlight._frontends.jax import ffi, operation, rules
 from softlight._frontends.jax.arrays import library
 from softlight._frontends.projection import Projection
 from softlight._frontends.tables import gradient_of
@@ -48,7 +48,9 @@ def run(call: Call, sides: Mapping[str, Projection[Any]]) -> list[Any]:
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2), inline=True)
 def _compiled(family: Any, options: Any, is_even: bool, arrays: dict[str, Any]) -> list[Any]:
-    return list(_differentiable(Call(family, dict(options), {}), is_even, ffi.vary_alike(arrays)))
+    return list(
+        _differentiable(Call(family, dict(options), {}), is_even, operation.vary_alike(arrays))
+    )
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0, 1))
@@ -156,7 +158,7 @@ def _run_chunk(flat: Call, start: Any, rows: int) -> dict[str, Any]:
     for side in sides:
         logits = arrays[f"{side}_hidden"] @ arrays[f"{side}_weight"].T
         arrays[side] = logits + arrays[f"{side}_bias"][None] if f"{side}_bias" in arrays else logits
-    found = ffi.run(projection.ordinary(flat, arrays, flat.wanted))
+    found = operation.run(projection.ordinary(flat, arrays, flat.wanted))
     for side in sides if flat.backward else ():
         found |= _pulled_back(flat, side, arrays, found.get(gradient_of(side)))
     wanted = [*map(gradient_of, flat.wanted)]

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from softlight._frontends.call import Call, log_softmax_of
-from softlight._frontends.jax import ffi
 from softlight._frontends.numpy import TYPE_NAMES
 from softlight._frontends.tables import Family
 
@@ -27,10 +26,11 @@ def check_moving(family: Family, names: Iterable[str]) -> None:
             raise ValueError(f"{own} has no gradient; give jax.lax.stop_gradient({own})")
 
 
-def gradients(call: Call) -> dict[str, Any]:
+def gradients(call: Call, run: _Run) -> dict[str, Any]:
     """For a backward call: the wanted gradients that the table leaves to the front end."""
     own = [name for name in call.wanted if call.family.arrays[name].gradient == "by_front_end"]
-    return {name: _GRADIENTS[call.family.name, name](call) for name in own}
+    found = {name: _GRADIENTS[call.family.name, name](call, run) for name in own}
+    return {name: each for name, each in found.items() if each is not None}
 
 
 def _reduced(call: Call, run: _Run) -> list[Any]:
@@ -70,12 +70,12 @@ def _kept_rows(call: Call, rank: int) -> Any:
     return kept.squeeze(call.option("dim")) if kept.ndim > rank else kept
 
 
-def _soft_target_gradient(call: Call) -> Any:
+def _soft_target_gradient(call: Call, run: _Run) -> Any:
     """A class of probability 0 gets 0, not an infinity."""
     if "grad_loss" not in call.arrays:
         return None
     grad, weight = call.arrays["grad_loss"], call.arrays.get("weight")
-    (logs,) = ffi.run(log_softmax_of(call, TYPE_NAMES[grad.dtype.name])).values()
+    (logs,) = run(log_softmax_of(call, TYPE_NAMES[grad.dtype.name]))
     axis = call.option("dim") % logs.ndim
     factor = jnp.expand_dims(grad, axis) * (call.option("label_smoothing") - 1)
     if weight is not None:
