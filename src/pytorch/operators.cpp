@@ -11,29 +11,6 @@ namespace {
 
 const StableAbi* abi = nullptr;
 
-/// Takes over a list, and returns its items as values of 64 bits.
-template <class Item>
-std::vector<Item> take_list(Word word) {
-  static const AbiFunction<void*, std::size_t*> size_of("torch_list_size");
-  static const AbiFunction<void*, std::size_t, Word*> item_of("torch_list_get_item");
-  static const AbiFunction<void*> remove("torch_delete_list");
-  void* list = std::bit_cast<void*>(word);
-  std::size_t size = 0;
-  size_of(list, &size);
-  std::vector<Item> items;
-  items.reserve(size);
-  for (std::size_t place = 0; place < size; ++place) {
-    item_of(list, place, &word);
-    if constexpr (std::is_same_v<Item, OwnedTensor>) {
-      items.emplace_back(std::bit_cast<AtenTensor*>(word));
-    } else {
-      items.push_back(std::bit_cast<Item>(word));
-    }
-  }
-  remove(list);
-  return items;
-}
-
 std::string take_string(Word word) {
   static const AbiFunction<void*, const char**> characters_of("torch_string_c_str");
   static const AbiFunction<void*> remove("torch_delete_string");

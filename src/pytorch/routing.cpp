@@ -16,9 +16,8 @@ struct Layout {
   double columns = 1;  // the elements after the axis
 };
 
-/// Absent where the choice does not matter: ATen copies an array that is not contiguous first, and
-/// is through a small one long before 0.3 ms.
-std::optional<Layout> judged_layout(const ConstView& source, std::int64_t dim, bool on_gpu) {
+/// Absent for a bad `dim`, and for an array so small that ATen takes far less than 0.3 ms.
+std::optional<Layout> large_layout(const ConstView& source, std::int64_t dim, bool on_gpu) {
   const int rank = source.shape.size();
   if (dim < -rank || dim >= rank) return {};
   const auto axis = static_cast<int>(dim < 0 ? dim + rank : dim);
@@ -28,10 +27,14 @@ std::optional<Layout> judged_layout(const ConstView& source, std::int64_t dim, b
     layout.elements *= static_cast<double>(source.shape[each]);
   }
   layout.classes = static_cast<double>(source.shape[axis]);
-  if (layout.elements < (on_gpu ? 1 << 22 : 1 << 15) ||
-      !is_contiguous(source.shape, source.strides))
-    return {};
+  if (layout.elements < (on_gpu ? 1 << 22 : 1 << 15)) return {};
   return layout;
+}
+
+/// Also absent for an array that is not contiguous. ATen copies that first, so softlight wins.
+std::optional<Layout> judged_layout(const ConstView& source, std::int64_t dim, bool on_gpu) {
+  if (!is_contiguous(source.shape, source.strides)) return {};
+  return large_layout(source, dim, on_gpu);
 }
 
 /// On the CPU softlight starts afresh for each block of columns, and ATen is vectorised from 8 on.
@@ -70,6 +73,20 @@ bool dense_kernel_pays(Operation operation, const ConstView& source, std::int64_
   if (operation == Operation::softmax_backward)
     return layout->columns < (is_f64 ? 2 : 4) || has_few_long_columns(*layout);
   return source.dtype < DType::f32 || !has_blocks_under(*layout, is_f64 ? 256 : 128);
+}
+
+bool masked_kernel_pays(Operation operation, const ConstView& source, std::int64_t dim,
+                        bool on_gpu) {
+  if (on_gpu) return true;
+  const std::optional<Layout> layout = large_layout(source, dim, on_gpu);
+  if (!layout) return true;
+  // ATen's loops are scalar but cost nothing to start, so they win on short rows and small blocks.
+  const bool along_rows = layout->columns == 1;
+  if (operation == Operation::softmax)
+    return layout->classes * layout->columns >= (along_rows ? 16 : 128);
+  // Its gradient has no exponential to compute, so it wins on more shapes.
+  return source.dtype != DType::f64 && layout->classes >= 128 &&
+         (along_rows || layout->columns >= 64);
 }
 
 }  // namespace softlight::torch

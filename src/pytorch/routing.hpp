@@ -13,4 +13,8 @@ bool fused_loss_pays(const ConstView& logits, bool on_gpu);
 /// Whether softlight's kernel is at least as fast as ATen's. `source` is x or y; it is not read.
 bool dense_kernel_pays(Operation operation, const ConstView& source, std::int64_t dim, bool on_gpu);
 
+/// The same for ATen's masked softmax and its gradient.
+bool masked_kernel_pays(Operation operation, const ConstView& source, std::int64_t dim,
+                        bool on_gpu);
+
 }  // namespace softlight::torch

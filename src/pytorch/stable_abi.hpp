@@ -3,10 +3,12 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "core/dtype.hpp"
 #include "softlight/options.hpp"
@@ -51,6 +53,29 @@ class AbiFunction {
   const char* name_;
   void* address_;
 };
+
+/// Takes over a list, and returns its items as values of 64 bits.
+template <class Item>
+std::vector<Item> take_list(Word word) {
+  static const AbiFunction<void*, std::size_t*> size_of("torch_list_size");
+  static const AbiFunction<void*, std::size_t, Word*> item_of("torch_list_get_item");
+  static const AbiFunction<void*> remove("torch_delete_list");
+  void* list = std::bit_cast<void*>(word);
+  std::size_t size = 0;
+  size_of(list, &size);
+  std::vector<Item> items;
+  items.reserve(size);
+  for (std::size_t place = 0; place < size; ++place) {
+    item_of(list, place, &word);
+    if constexpr (std::is_same_v<Item, OwnedTensor>) {
+      items.emplace_back(std::bit_cast<AtenTensor*>(word));
+    } else {
+      items.push_back(std::bit_cast<Item>(word));
+    }
+  }
+  remove(list);
+  return items;
+}
 
 /// Kernels for one dispatch key, which stay registered as long as this lives.
 class Library {

@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 import softlight as sl
 from softlight._frontends.torch.autograd import eager
+from switch_support import SERVES_LOGSUMEXP
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 
@@ -93,7 +94,7 @@ def test_attention_with_a_row_that_is_all_masked(device):
         return y, torch.autograd.grad(y, q, q)[0]
 
     assert_same_with_the_switch(call)
-    assert counted("softlight") == {"softmax": 1, "softmax_backward": 1}
+    assert counted("softlight") == {"safe_softmax": 1, "softmax": 1, "softmax_backward": 1}
 
 
 def test_autocast_keeps_its_types(device):
@@ -143,7 +144,8 @@ def test_a_failure_of_the_device_leaves_the_call_to_pytorch(monkeypatch, name):
     def fail(*_arguments, **_options):
         raise RuntimeError("NVRTC was not found")
 
-    failing = types.SimpleNamespace(switched_loss=fail, call=eager.call)
+    methods = {name: getattr(eager, name) for name in dir(eager)}
+    failing = types.SimpleNamespace(**methods | {"switched_loss": fail})
     monkeypatch.setattr("softlight._frontends.torch.switch.eager", failing)
     monkeypatch.setattr("softlight._frontends.torch.switch.override_loss", lambda *_: None)
     monkeypatch.setattr("softlight._frontends.torch.switch_sparse.result", fail)
@@ -166,7 +168,8 @@ def test_transforms_and_the_compiler_still_work(device):
     x, target = torch.randn(3, 4, 5, device=device), torch.arange(4, device=device)
 
     def loss(x):
-        return functional.cross_entropy(x * x.softmax(0), target)
+        weights = x.softmax(0) + torch.ops.aten._safe_softmax(x, 1)
+        return functional.cross_entropy(x * weights, target) + x.logsumexp(1).square().mean()
 
     def call():
         leaf = x[0].clone().requires_grad_()
@@ -177,9 +180,12 @@ def test_transforms_and_the_compiler_still_work(device):
             torch.vmap(torch.func.grad(loss))(x),
             torch.func.jvp(loss, (x[0],), (x[1],)),
             torch.compile(loss, backend="aot_eager", fullgraph=True)(leaf),
+            torch.inference_mode()(loss)(x[0]),
         )
 
     assert_same_with_the_switch(call)
+    assert counted("softlight")["safe_softmax"] == 5
+    assert counted("softlight").get("logsumexp") == (5 if SERVES_LOGSUMEXP else None)
 
 
 def test_prepare_compiles_the_kernels_of_pytorchs_calls(tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ from torch.testing import assert_close
 import softlight as sl
 from softlight.bench.settings import Settings
 from softlight.bench.suites import SUITES
+from switch_support import needs_logsumexp
 
 
 def routes(call, x):
@@ -59,6 +60,30 @@ def test_a_loss_is_fused_but_for_many_small_blocks_on_the_cpu(device, shape, has
 def test_a_channel_axis_on_the_cpu(name, dtype, shape, forward, backward):
     found = routes(lambda x: getattr(x, name)(1), torch.randn(shape, dtype=dtype))
     assert found == {name: forward, f"{name}_backward": backward}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "forward", "backward"),
+    [
+        (torch.float32, (256, 128), "softlight", "softlight"),
+        (torch.float32, (4, 128, 64), "softlight", "softlight"),
+        (torch.float64, (256, 128), "softlight", "pytorch"),
+        (torch.float32, (2048, 16), "softlight", "pytorch"),
+        (torch.float32, (32, 128, 8), "softlight", "pytorch"),
+        (torch.float32, (4096, 8), "pytorch", "pytorch"),
+        (torch.float32, (1024, 3, 17), "pytorch", "pytorch"),
+    ],
+)
+def test_a_masked_softmax_on_the_cpu(dtype, shape, forward, backward):
+    x = torch.randn(shape, dtype=dtype)
+    found = routes(lambda x: torch._masked_softmax(x, x < x.mean(1, True), 1, 2), x)
+    assert found == {"masked_softmax": forward, "masked_softmax_backward": backward}
+
+
+@needs_logsumexp
+@pytest.mark.parametrize(("shape", "by"), [((512, 9, 17), "softlight"), ((1024, 3, 17), "pytorch")])
+def test_a_logsumexp_of_channels_on_the_cpu(shape, by):
+    assert routes(lambda x: x.logsumexp(1), torch.randn(shape)) == {"logsumexp": by}
 
 
 @pytest.mark.gpu

@@ -1,2 +1,2 @@
 target_sources(softlight_python PRIVATE
-  bind.cpp eager.cpp internals.cpp overrides.cpp switched_loss.cpp tensors.cpp)
+  bind.cpp eager.cpp internals.cpp overrides.cpp switched_dense.cpp switched_loss.cpp tensors.cpp)

@@ -1,4 +1,5 @@
 // softlight._core.torch
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -39,7 +40,13 @@ void bind_torch(nb::module_ module) {
            nb::sig("def backward(self, recorded: Recorded, saved: object, grads: object, /) "
                    "-> typing.Any"))
       .def("switched_loss", switched_loss, "logits"_a, "target"_a, "weight"_a = nb::none(),
-           "reduction"_a = 1, "ignore_index"_a = -100, "label_smoothing"_a = 0.0);
+           "reduction"_a = 1, "ignore_index"_a = -100, "label_smoothing"_a = 0.0)
+      .def("switched_logsumexp", switched_logsumexp, "x"_a, "dim"_a, "keepdim"_a = false)
+      .def("switched_safe_softmax", switched_safe_softmax, "x"_a, "dim"_a, "dtype"_a = nb::none())
+      .def("switched_masked_softmax", switched_masked_softmax, "x"_a, "mask"_a,
+           "dim"_a = nb::none(), "mask_type"_a = nb::none())
+      .def("switched_masked_softmax_backward", switched_masked_softmax_backward, "grad"_a, "y"_a,
+           "mask"_a, "dim"_a = nb::none());
   module.def("node_forward", node_forward, "saving_hooks"_a, "take_notes"_a);
   module.def("has_internals", [] { return TorchInternals::get() != nullptr; });
   module.def("is_tested_release", is_tested_release, "version"_a);
@@ -47,6 +54,7 @@ void bind_torch(nb::module_ module) {
   module.def("register_kernels", register_kernels);
   module.def("override_dense", override_dense, "key"_a);
   module.def("override_loss", override_loss, "key"_a, "eager"_a);
+  module.def("bypass_named_logsumexp", bypass_named_logsumexp);
   module.def("dense_kernel_pays", kernel_pays, "framework"_a, "log"_a, "backward"_a, "tensor"_a,
              "dim"_a);
   module.def("native_counts", native_counts,

@@ -16,7 +16,7 @@ nb::handle interned(const char* name) { return PyUnicode_InternFromString(name);
 
 bool is_set(const Settings& settings, int option) { return option >= 0 && settings.flag(option); }
 
-/// Those that the caller has given as `out`.
+/// The outputs that the caller has passed as `out`.
 Slots given_outputs(const FamilyCall& call) {
   Slots slots;
   for (const int slot : each_slot(call.arrays.present())) {
@@ -26,7 +26,8 @@ Slots given_outputs(const FamilyCall& call) {
   return slots;
 }
 
-/// `own` holds the arguments of `node_forward`. nanobind is slow to pass any number of them.
+/// Implements `node_forward`, whose arguments are in `own`. It is a plain C function because
+/// nanobind is slow with variadic arguments.
 PyObject* join_node(PyObject* own, PyObject* given) try {
   // Setting these two is all that `save_for_backward` and `set_materialize_grads` do.
   static const nb::handle to_save = interned("to_save");
@@ -89,7 +90,8 @@ TorchEager::TorchEager(const Framework& framework, nb::handle hooks)
 }
 
 TorchEager::Modes TorchEager::modes() const {
-  // Python has one object for each small integer. Without this variable, every call is traced.
+  // Python caches small integers, so -1 can be compared by identity. If PyTorch drops the variable,
+  // every call counts as traced.
   if (PyDict_GetItemWithError(dual_level_owner_.ptr(), dual_level_name_.ptr()) != no_level_.ptr()) {
     return {.traced = true};
   }
@@ -193,7 +195,7 @@ nb::object TorchEager::record(const BoundCall& call) const {
   const nb::object saved = call.owners(results) + call.owners(inputs);
   const nb::tuple last = nb::make_tuple(std::move(tape), saved, call.returned(), nb::none());
 
-  // A family that can write a gradient in place can also write it into the base of a slice.
+  // A family that can write a gradient in place can also write it into part of its base's gradient.
   const Places& places = places_of(family);
   const bool may_be_slice = places.inplace_backward >= 0 && call.wanted[0] &&
                             !is_set(call.settings, places.row_major_gradient) &&

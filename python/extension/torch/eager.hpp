@@ -24,7 +24,7 @@ struct Recorded {
   nb::object shard;
 };
 
-/// The `forward` of Softlight in softlight/_frontends/torch/autograd.py, spared a Python frame.
+/// The `forward` of Softlight in softlight/_frontends/torch/autograd.py, without a Python frame.
 nb::object node_forward(nb::handle saving_hooks, nb::handle take_notes);
 
 class TorchEager final : public Eager {
@@ -42,7 +42,7 @@ class TorchEager final : public Eager {
   [[nodiscard]] bool records(nb::handle tensor) const;
   [[nodiscard]] bool saves_through_hooks() const;
 
-  /// What the node's `backward` returns; or None, if the call is not so plain that C++ can make it.
+  /// The result of the node's `backward`, or None if Python must compute it.
   [[nodiscard]] nb::object backward(const Recorded& recorded, nb::handle saved,
                                     nb::handle grads) const;
 
@@ -74,7 +74,8 @@ class TorchEager final : public Eager {
   const TorchInternals* internals_;
   bool (*grad_is_enabled_)() = nullptr;
   std::vector<Places> places_;
-  /// The latest first. A forward pass and its backward pass have different keys.
+  /// The modes for the last two key sets, latest first. Forward and backward passes have different
+  /// keys.
   mutable std::array<KnownModes, 2> recent_;
   nb::object tensor_type_;
   nb::object record_;

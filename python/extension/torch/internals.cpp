@@ -9,9 +9,9 @@ namespace {
 
 namespace nb = nanobind;
 
-/// To add one, run the Python tests under it with the entry in place.
+/// To add a release, list it here and run the Python tests under it.
 constexpr std::array<std::string_view, 3> tested_releases{"2.10.", "2.11.", "2.16."};
-/// The one that has been tested on a GPU too.
+/// The release that has also been tested on a GPU.
 constexpr std::string_view best_known_release = "2.11.";
 
 constexpr const char* local_keys_name = "_ZN3c104impl26raw_local_dispatch_key_setE";

@@ -27,6 +27,12 @@ bool resolve(Function*& function, const char* name) {
 
 class TorchInternals final : public torch::StableAbi {
  public:
+  /// An `at::IntArrayRef`.
+  struct Integers {
+    const std::int64_t* data;
+    std::size_t size;
+  };
+
   /// Null on any other release, if something is missing, or under SOFTLIGHT_TORCH_INTERNALS=0. The
   /// first call imports PyTorch, and needs the GIL.
   static const TorchInternals* get();
@@ -63,10 +69,6 @@ class TorchInternals final : public torch::StableAbi {
                                   Device device) const override;
 
  private:
-  struct Integers {
-    const std::int64_t* data;
-    std::size_t size;
-  };
   struct Place {
     std::int8_t type;
     std::int8_t index;

@@ -200,6 +200,17 @@ void cross_entropy(Word* stack, std::uint64_t /*arguments*/, std::uint64_t /*res
   stack[0] = std::bit_cast<Word>(aten->adopt(make).release());
 }
 
+AtenTensor (*original_logsumexp)(const AtenTensor&, TorchInternals::Integers, bool) = nullptr;
+
+/// `(Tensor self, int[1] dim, bool keepdim)`
+void named_logsumexp(Word* stack, std::uint64_t /*arguments*/, std::uint64_t /*results*/) {
+  const OwnedTensor x = take(stack[0]);
+  const auto dim = torch::take_list<std::int64_t>(stack[1]);
+  const bool keepdim = static_cast<std::uint8_t>(stack[2]) != 0;
+  const auto make = [&] { return original_logsumexp(*x, {dim.data(), dim.size()}, keepdim); };
+  stack[0] = std::bit_cast<Word>(aten->adopt(make).release());
+}
+
 constexpr std::array<torch::Kernel, dense_count + 1> kernels{forward<0>, forward<1>, backward<2>,
                                                              backward<3>, cross_entropy};
 
@@ -217,14 +228,22 @@ bool find_originals(Device device) {
   return true;
 }
 
-nb::object add_kernels(const char* key, std::size_t first, std::size_t end) {
+/// `fill(library)` adds the kernels.
+template <class Fill>
+nb::object new_library(const char* key, const Fill& fill) {
   aten = TorchInternals::get();
   if (aten == nullptr || !resolve(warn, "aoti_torch_warn")) return nb::none();
   auto* library = new torch::Library("aten", key);
   nb::capsule owner(library,
                     [](void* opened) noexcept { delete static_cast<torch::Library*>(opened); });
-  for (std::size_t at = first; at < end; ++at) library->add(operators[at].name, kernels[at]);
+  fill(*library);
   return owner;
+}
+
+nb::object add_kernels(const char* key, std::size_t first, std::size_t end) {
+  return new_library(key, [=](const torch::Library& library) {
+    for (std::size_t at = first; at < end; ++at) library.add(operators[at].name, kernels[at]);
+  });
 }
 
 }  // namespace
@@ -242,6 +261,17 @@ nb::object override_loss(const char* key, const TorchEager& eager) {
               "RKSt8optionalIS1_Elld");
   return found && TorchInternals::knows_more() ? add_kernels(key, dense_count, operators.size())
                                                : nb::none();
+}
+
+nb::object bypass_named_logsumexp() {
+  const bool found =
+      TorchInternals::knows_more() &&
+      resolve(original_logsumexp,
+              "_ZN2at25compositeexplicitautograd9logsumexpERKNS_6TensorEN3c108ArrayRefIlEEb");
+  const auto fill = [](const torch::Library& library) {
+    library.add("logsumexp", named_logsumexp);
+  };
+  return found ? new_library("Named", fill) : nb::none();
 }
 
 nb::dict native_counts() {

@@ -1,4 +1,4 @@
-// The switch's cross-entropy. It stands above autograd, since ATen composes that loss of others.
+// The switch's cross-entropy. It is registered above autograd, since ATen's is a composite.
 #include "families/families.hpp"
 #include "pytorch/routing.hpp"
 #include "softlight/loss.hpp"
@@ -7,7 +7,7 @@
 namespace softlight::python {
 namespace {
 
-/// By ATen's numbers.
+/// Indexed by ATen's reduction codes.
 constexpr std::array reductions{Reduction::none, Reduction::mean, Reduction::sum};
 
 struct Names {
@@ -57,7 +57,8 @@ nb::object switched_loss(const TorchEager& eager, nb::handle logits, nb::handle 
         (call.try_set(names.weight, weight, "weight") && is_alike(names.weight)))) {
     return nb::none();
   }
-  // PyTorch's does not keep the logits, so a program may change them, and hooks hide that.
+  // PyTorch's loss does not save the logits, so a program may overwrite them. Saved-tensor hooks
+  // would hide that change.
   if (eager.records(logits) && eager.saves_through_hooks()) return nb::none();
 
   call.settings.set_dim(axis);

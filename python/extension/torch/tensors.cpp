@@ -77,7 +77,7 @@ class Torch final : public Framework {
   }
 
  private:
-  /// Skips PyTorch's argument parser and dispatcher. Nothing, if it must be asked the usual way.
+  /// Allocates without PyTorch's argument parser and dispatcher. Returns nothing if it cannot.
   [[nodiscard]] std::optional<Array> direct(const Array& like, const Dims& shape,
                                             const Dims& strides, DType dtype) const {
     if (internals_ == nullptr || !is_own(like.owner)) return std::nullopt;
@@ -112,14 +112,14 @@ class Torch final : public Framework {
   }
 
   std::optional<Array> describe(nb::handle tensor, const char* name) const override {
-    // The exchange table would refuse the others too, but its exception takes a millisecond.
+    // The exchange table would refuse other layouts too, but its exception takes a millisecond.
     if (!is_strided(tensor)) return std::nullopt;
     std::optional<Array> array = exported(tensor, name);
     if (array && (is_neg(tensor) || lacks_memory(*array))) array.reset();
     return array;
   }
 
-  /// And on a device with memory.
+  /// Whether the tensor has the strided layout and is not on the meta device.
   [[nodiscard]] bool is_strided(nb::handle tensor) const {
     if (internals_ != nullptr && is_own(tensor)) {
       return internals_->is_strided(TorchInternals::tensor_of(tensor));
@@ -153,7 +153,7 @@ class Torch final : public Framework {
 
   /// A zero tensor, or one whose storage was freed, reports its offset from a null pointer.
   [[nodiscard]] bool lacks_memory(const Array& array) const {
-    // No offset reaches 16 TiB and most addresses do, which saves most calls the question.
+    // No offset reaches 16 TiB and most addresses do, so most calls need not ask Python.
     constexpr std::uintptr_t beyond_any_offset = std::uintptr_t{1} << 44;
     const auto address = reinterpret_cast<std::uintptr_t>(array.view.data);
     if (address >= beyond_any_offset) return false;

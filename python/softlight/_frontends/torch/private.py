@@ -1,5 +1,6 @@
-"""All use of PyTorch's private Python API, which a new release may change. Dynamo can trace the
-functions that say so.
+"""All use of PyTorch's private Python API, which a new release may change.
+
+Dynamo can trace only the functions whose docstrings say so.
 """
 
 import contextlib
@@ -34,7 +35,7 @@ DUAL_LEVEL = vars(forward_ad), "_current_level"
 
 
 def read_modes() -> tuple[bool, bool]:
-    """(tracing, CUDA autocast). Every tracer, mode and transform adds a key to the thread's."""
+    """(tracing, CUDA autocast). Each tracer, mode and transform adds a thread-local key."""
     included = _C._dispatch_tls_local_include_set()
     return (included - _EAGER_KEYS).raw_repr() != 0, torch.is_autocast_enabled("cuda")
 
@@ -56,14 +57,14 @@ def builds_graph() -> bool:
 
 
 def in_torch_compile() -> bool:
-    """Whether AOTAutograd is lowering a graph for it, which nothing will differentiate again."""
+    """Whether AOTAutograd is lowering a torch.compile graph, which is not differentiated again."""
     lowers = _C._get_dispatch_mode(_C._TorchDispatchModeKey.FUNCTIONAL) is not None
     compiles = lowers and CompileContext.try_get() is not None and not torch.compiler.is_exporting()
     return compiles and not in_transform()
 
 
 def watchers(tensors: Iterable[Tensor]) -> list[Any]:
-    """The dispatch modes and subclasses that see an operator on these, but for the tracers' own."""
+    """The dispatch modes and subclasses that would see an operator on `tensors`, except tracers."""
     tracers = torch._subclasses.FakeTensor, FunctionalTensor
     found = [each for each in tensors if _C._dispatch_keys(each).has(_Key.Python)]
     modes = [mode for mode in _get_current_dispatch_mode_stack() if not mode.is_infra_mode()]
@@ -77,7 +78,7 @@ def has_sharding_rules(dtensor: Any) -> bool:
 
 
 def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
-    """After a graph break Dynamo would trace the function's frames. It is slow to import."""
+    """Keeps Dynamo from tracing `function` after a graph break. Avoids Dynamo's slow import."""
     disabled = _disable_dynamo(function)
 
     def call(*arguments: Any, **keywords: Any) -> Any:
@@ -87,7 +88,7 @@ def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def while_compiling(function: Callable[[dict[str, Any]], None], names: Sequence[str]) -> Any:
-    """For `at_compile_time`: shows `function` these variables of the caller, with fake tensors."""
+    """A callback for `comptime` that passes `function` the caller's locals `names`, as fakes."""
 
     def look(caller: Any) -> None:
         def example(proxy: Any) -> Any:
@@ -107,7 +108,7 @@ def comptime() -> Any:
 
 
 def example_size(size: Any) -> Any:
-    """The size in the traced example, which ties no graph to it. None if it depends on data."""
+    """A size's value in the traced example, read without a guard. None if it depends on data."""
     return size.node.hint if isinstance(size, torch.SymInt) else size
 
 
@@ -133,7 +134,7 @@ below_autograd: Callable[[], contextlib.AbstractContextManager[None]] = (
 
 
 def is_below_autograd() -> bool:
-    """As in a dispatch mode's handler, or in inference mode."""
+    """Whether autograd's dispatch keys are off, as in a mode's handler or in inference mode."""
     return bool(_C._dispatch_tls_is_dispatch_key_excluded(_Key.AutogradFunctionality))
 
 
@@ -179,7 +180,11 @@ def backward_names_inputs() -> bool:
 
 
 def backward_roots() -> Iterator[Any]:
-    """The engine does not tell them, but its caller is on a stack: for a GPU, another thread's."""
+    """The roots of the running backward passes.
+
+    The engine does not expose them, so they are read from its caller's frame. For a GPU, that frame
+    is on another thread's stack.
+    """
     code = torch.autograd.graph._engine_run_backward.__code__
     frame: FrameType | None
     for frame in sys._current_frames().values():
@@ -191,7 +196,7 @@ def backward_roots() -> Iterator[Any]:
 
 
 def age_of(node: Any) -> int:
-    """Greater for a node that was made later."""
+    """The node's sequence number, which is greater for a node that was made later."""
     number: int = node._sequence_nr()
     return number
 
@@ -213,7 +218,7 @@ def has_hooked_tensor(node: Any, results_only: bool) -> bool:
             continue
         try:
             found = getattr(node, name)
-        except RuntimeError:  # the node has run, and has let go of them
+        except RuntimeError:  # the node has run and freed its saved tensors
             continue
         listed = found if isinstance(found, tuple) else (found,)
         if any(getattr(each, "unpack_hook", None) is not None for each in listed):
@@ -250,7 +255,7 @@ are_aliases: Callable[[Tensor, Tensor], bool] = _C._is_alias_of
 
 
 def storage_users(tensor: Tensor) -> int:
-    """The tensors that hold its memory, itself included."""
+    """The number of tensors that share this tensor's memory, itself included."""
     storage = tensor.untyped_storage()
     users: int = _C._storage_Use_Count(storage._cdata)
     return users - 1
@@ -302,3 +307,40 @@ def ragged_axis(tensor: Any) -> int:
 def cached_lengths(tensor: Any) -> tuple[Any, Any]:
     """The least and the greatest length of a jagged tensor, where they are known."""
     return tensor._maybe_min_seqlen, tensor._maybe_max_seqlen
+
+
+# Modules and subclasses of Tensor
+
+without_subclasses: Callable[[], contextlib.AbstractContextManager[None]] = (
+    _C.DisableTorchFunctionSubclass
+)
+
+
+def with_autograd() -> Any:
+    """Turns autograd back on inside a subclass's `__torch_dispatch__`."""
+    return _C._SetExcludeDispatchKeyGuard(_Key.AutogradFunctionality, False)
+
+
+def is_fsdps(hook: Any) -> bool:
+    return str(getattr(hook, "__module__", "")).startswith("torch.distributed.fsdp.")
+
+
+def module_hooks(module: torch.nn.Module) -> list[Any]:
+    """The forward and backward hooks that a call of `module` runs. Dynamo can trace this."""
+    every = torch.nn.modules.module
+    tables = (
+        *(module._forward_pre_hooks, every._global_forward_pre_hooks),
+        *(module._forward_hooks, every._global_forward_hooks),
+        *(module._backward_pre_hooks, every._global_backward_pre_hooks),
+        *(module._backward_hooks, every._global_backward_hooks),
+    )
+    return [hook for table in tables for hook in table.values()]
+
+
+def is_dynamo_inspecting() -> bool:
+    """Whether Dynamo's own code is the caller, and not code that it traces."""
+    return not torch.compiler.is_dynamo_compiling() and CompileContext.try_get() is not None
+
+
+def assert_in_graph(condition: Tensor, message: str) -> None:
+    torch._assert_async(condition, message)

@@ -10,7 +10,13 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from softlight._core.torch import dense_kernel_pays, native_counts, override_dense, override_loss
+from softlight._core.torch import (
+    bypass_named_logsumexp,
+    dense_kernel_pays,
+    native_counts,
+    override_dense,
+    override_loss,
+)
 from softlight._frontends.call import Call
 from softlight._frontends.tables import FAMILIES
 from softlight._frontends.torch import operators, private, switch_sparse
@@ -24,7 +30,15 @@ _Kernel: TypeAlias = Callable[..., Any]
 
 _DEVICES = ("CPU", "CUDA") if torch.version.cuda else ("CPU",)
 _FAMILY = ("softmax", "log_softmax", "softmax_backward", "log_softmax_backward")
-_NAMES = (*_FAMILY, *(f"sparse_{name}" for name in _FAMILY), "cross_entropy")
+_NAMES = (
+    *_FAMILY,
+    *(f"sparse_{name}" for name in _FAMILY),
+    "cross_entropy",
+    "logsumexp",
+    "safe_softmax",
+    "masked_softmax",
+    "masked_softmax_backward",
+)
 
 _lock = threading.Lock()
 # The libraries that hold the registrations, while the switch is on.
@@ -63,6 +77,8 @@ def counts(reset: bool) -> dict[str, dict[str, int]]:
         for operator, (served, declined) in native_counts().items():
             totals[_short(operator), "softlight"] += served
             totals[_short(operator), "pytorch"] += declined
+        # A safe softmax also counts as a softmax. PyTorch's calls softmax, so it has been counted.
+        totals["softmax", "softlight"] += totals["safe_softmax", "softlight"]
         recent = totals - _counts_at_reset
         if reset:
             _counts_at_reset = totals
@@ -84,6 +100,9 @@ def _register() -> None:
         for device in _DEVICES:
             for operator, kernel in switch_sparse.KERNELS.items():
                 _override(operator, f"Sparse{device}", kernel)
+            _override("_safe_softmax", device, eager.switched_safe_softmax)
+            _override("_masked_softmax", device, eager.switched_masked_softmax)
+            _override("_masked_softmax_backward", device, eager.switched_masked_softmax_backward)
             # It has no derivative of its own, so it goes above autograd.
             if native := override_loss(f"Autograd{device}", eager):
                 _native_libraries.append(native)
@@ -95,6 +114,13 @@ def _register() -> None:
             for name in ("softmax", "log_softmax"):
                 _override(f"_{name}", device, functools.partial(_forward, name))
                 _override(f"_{name}_backward_data", device, functools.partial(_backward, name))
+        # A kernel in Python cannot take a tensor with named axes. Where PyTorch has such tensors
+        # and they cannot bypass that kernel, logsumexp stays PyTorch's.
+        if bypass := bypass_named_logsumexp():
+            _native_libraries.append(bypass)
+        if bypass or not hasattr(Tensor, "names"):
+            for device in _DEVICES:
+                _override("logsumexp", device, eager.switched_logsumexp)
         # Inference skips autograd. With a kernel for a device, tracers would not decompose it.
         _override("cross_entropy_loss", "BackendSelect", eager.switched_loss, pass_on)
 
