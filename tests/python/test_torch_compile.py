@@ -1,7 +1,5 @@
 """torch.compile gives what eager calls do."""
 
-import os
-
 import numpy as np
 import pytest
 import torch
@@ -10,6 +8,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import softlight as sl
+from effort import EFFORT
 from fresh_process import run_script
 from torch_cases import CASES, every_case, inputs, leaves, with_gradients, writing
 
@@ -210,7 +209,7 @@ def test_autocast_in_a_graph(device):
 
 
 def test_inductor_among_its_own_kernels(device):
-    if device == "cpu" and int(os.environ.get("SOFTLIGHT_TEST_EFFORT", "1")) < 2:
+    if device == "cpu" and EFFORT < 2:
         pytest.skip("needs SOFTLIGHT_TEST_EFFORT=2: it runs a C++ compiler")
 
     def step(x, out):
@@ -241,3 +240,9 @@ def test_inductors_cuda_graphs():
         assert_close(ours, with_gradients(CASES["everything"], tensors))
     assert not torch.equal(drawn[2], drawn[3])
     assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
+
+
+def test_a_compiled_function_that_runs_the_backward_pass():
+    x = torch.randn(3, 4, requires_grad=True)
+    torch.compile(lambda x: sl.softmax(x).square().sum().backward(), backend="eager")(x)
+    torch.testing.assert_close(x.grad, torch.autograd.grad(x.softmax(-1).square().sum(), x)[0])

@@ -21,6 +21,7 @@ from softlight._frontends.torch import released_operators as released
 from softlight._frontends.torch.autograd import Softlight, Tape
 from softlight._frontends.torch.overloads import library
 from softlight._frontends.torch.rules import RULES
+from softlight._frontends.torch.rules.rules import refuse_tangents
 from softlight._frontends.torch.symbols import describe_traced, example_shapes
 from softlight._frontends.torch.tensors import DTYPES, TYPE_NAMES, records, unserved_device
 
@@ -67,10 +68,10 @@ def _refuse_device(call: Call) -> None:
 
 
 def _fake(call: Call) -> list[Tensor]:
-    return [_empty(output, call) for output in describe_traced(call).outputs]
+    return [empty_output(output, call) for output in describe_traced(call).outputs]
 
 
-def _empty(output: Output, call: Call) -> Tensor:
+def empty_output(output: Output, call: Call) -> Tensor:
     """With the strides that src/pytorch/operators.cpp gives."""
     like: Tensor = call.arrays[output.like]
     shape, dtype = output.shape(example_shapes(call)), DTYPES[output.dtype]
@@ -163,6 +164,7 @@ class SoftlightOperator(Softlight):
         return Softlight.forward(ctx, (tape, tuple(saved), tuple(ctx.lent[1].values()), None))
 
     @staticmethod
+    @private.hidden_from_dynamo  # a compiled function may itself call `backward`
     def backward(ctx: Any, *grads: Any) -> Any:
         found = dict(zip(ctx.call[0].inputs, Softlight.backward(ctx, *grads), strict=False))
         return *map(found.get, ctx.inputs), None
@@ -171,6 +173,8 @@ class SoftlightOperator(Softlight):
     def jvp(ctx: Any, *_tangents: Any) -> Any:
         call, results = ctx.lent
         with private.forward_mode_on():
+            if not call.backward:
+                refuse_tangents(call)
             duals = _formula(call)
             return tuple(_tangent(duals.get(name), result) for name, result in results.items())
 

@@ -1,4 +1,4 @@
-"""What PyTorch needs of each family beyond its table. It is written by hand, a module each."""
+"""What PyTorch needs of each family beyond its table, with one module for each family."""
 
 from softlight._frontends.torch.rules import dense, divergence, loss, segments, selection
 from softlight._frontends.torch.rules.rules import Rules

@@ -1,6 +1,4 @@
-"""The dense calls in PyTorch's own operations, for forward-mode and higher derivatives only."""
-
-from typing import Any
+"""The dense calls in PyTorch's own operations."""
 
 import torch
 from torch import Tensor
@@ -9,24 +7,23 @@ from softlight._frontends.call import Call
 from softlight._frontends.tables import FAMILIES
 from softlight._frontends.torch.overloads import call_operator
 from softlight._frontends.torch.rules.rules import Rules
-from softlight._frontends.torch.rules.scores import Rows
+from softlight._frontends.torch.rules.scores import Rows, has_bit, times
 
 
 class DenseRules(Rules):
     def forward(self, call: Call) -> dict[str, Tensor]:
-        x = call.arrays["x"]
-        rows = Rows(call, x.double() if call.option("dtype") == "f64" else x)
+        rows = Rows(call, call.arrays["x"])
         y, lse = rows.normalised(log=call.option("operation") == "log_softmax")
         lse = lse if call.option("keepdim") else lse.squeeze(rows.dims)
-        return {"y": _dropped(y, call), "lse": lse, "undropped": y}
+        results = {"y": _dropped(y, call), "lse": lse, "undropped": y}
+        if "row_sink" in call.wanted:
+            results["sink_probability"] = rows.sink_probability()
+        return results
 
     def backward(self, call: Call) -> dict[str, Tensor]:
-        arrays, saved = call.arrays, call.source()
+        arrays, rows = call.arrays, Rows(call, call.source())
         grad = arrays.get("grad_y", arrays.get("grad_undropped"))
         grad_lse = arrays.get("grad_lse")
-        upstream: Any = grad_lse if grad is None else grad
-        wide = call.option("dtype") == "f64" or upstream.dtype is torch.float64
-        rows = Rows(call, saved.double() if wide else saved)
         log = call.option("operation") == "log_softmax"
         if grad is not None and "grad_y" in arrays:
             grad = _dropped(grad.to(rows.real), call)
@@ -39,7 +36,7 @@ def _dropped(values: Tensor, call: Call) -> Tensor:
     dropout = call.option("dropout")
     if dropout == 0:
         return values
-    return torch.where(_kept(call), values, 0) * (1 / (1 - dropout) if dropout < 1 else 0)
+    return times(torch.where(_kept(call), values, 0), 1 / (1 - dropout) if dropout < 1 else 0)
 
 
 def _kept(call: Call) -> Tensor:
@@ -53,5 +50,4 @@ def _kept(call: Call) -> Tensor:
         mask: Tensor = seed
         return mask
     element = torch.arange(like.numel(), device=like.device).reshape(like.shape)
-    bits: Tensor = seed.reshape(-1)[element // 8] >> (element % 8)
-    return bits % 2 == 1
+    return has_bit(seed.reshape(-1)[element // 8], element % 8)

@@ -1,4 +1,4 @@
-"""The losses in PyTorch's own operations, where no kernel gives a derivative."""
+"""The losses in PyTorch's own operations."""
 
 import math
 from typing import Any
@@ -9,33 +9,39 @@ from torch import Tensor
 from softlight._frontends.call import Call, log_softmax_of
 from softlight._frontends.torch.rules.reductions import (
     kept_rows,
+    only_rows,
     reduced,
     upstream_of_rows,
     with_class_axis,
 )
-from softlight._frontends.torch.rules.rules import ReducingRules, Run, refuse_tangents
-from softlight._frontends.torch.rules.scores import Rows, along
+from softlight._frontends.torch.rules.rules import ReducingRules, Run
+from softlight._frontends.torch.rules.scores import Rows, along, times
 
 
 class LossRules(ReducingRules):
     def forward(self, call: Call) -> dict[str, Tensor]:
-        refuse_tangents(call)
         loss = _Loss(call)
         logs, lse = loss.rows.normalised(log=True)
         finite = _finite(logs)
+        # A sink can spoil a row that includes nothing.
+        spoiled = torch.where(loss.kept & loss.rows.gives_nan(), math.nan, 0).squeeze(loss.axis)
         results = {
-            "entropy": -(finite.exp() * finite).sum(loss.axis),
+            "entropy": spoiled - (finite.exp() * finite).sum(loss.axis),
             "lse": torch.where(loss.kept, lse, 0).squeeze(loss.axis),
         }
         if "target" in call.arrays:
             shares = loss.shares(logs)
             # A score of -inf has a derivative, but gives its share none.
-            expected = shares.detach() * logs + (shares - shares.detach()) * finite
-            penalty = torch.where(loss.counted, call.option("z_loss") * _finite(lse).square(), 0)
-            losses = penalty.squeeze(loss.axis) - expected.sum(loss.axis)
+            fixed = shares.detach()
+            terms = fixed * torch.where(fixed == 0, finite, logs) + (shares - fixed) * finite
+            losses = (spoiled - terms.sum(loss.axis)).unsqueeze(loss.axis)
+            if z_loss := call.option("z_loss"):
+                squares = torch.where(lse == -math.inf, math.inf, _finite(lse).square())
+                losses = losses + times(squares, z_loss)
+            losses = loss.of_counted(losses + loss.of_excluded()).squeeze(loss.axis)
             results["loss"] = reduced(call, losses) if call.reduces() else losses
         elif "index" in call.arrays:
-            picked = torch.where(loss.counted, logs.gather(loss.axis, loss.safe_classes()), 0)
+            picked = loss.of_counted(logs.gather(loss.axis, loss.safe_classes()))
             results["loss"] = picked.reshape(call.arrays["index"].shape)
         return results
 
@@ -88,22 +94,42 @@ class _Loss:
         # A row that is not read may hold anything, so it is excluded.
         if not (self._is_soft or call.option("return_entropy") or call.option("return_lse")):
             is_read = self.counted.any(self.axis, keepdim=True)
-        self.rows = Rows(
-            read.with_arrays(mask=is_read & call.arrays.get("mask", True)), self._logits
-        )
+        self.rows = Rows(only_rows(read, is_read), self._logits)
 
     def shares(self, logs: Tensor) -> Tensor:
         """The factor of each log-probability in its row's cross-entropy."""
-        logits, target, smoothing = self._logits, self._target, self._call.option("label_smoothing")
-        included = self.rows.included.expand_as(logits)
+        smoothing, included = self._call.option("label_smoothing"), self.rows.included
+        shares = times(self._probabilities(), 1 - smoothing)
+        if smoothing != 0:
+            count = included.expand_as(logs).to(logs.dtype).sum(self.axis, keepdim=True)
+            shares = shares + times(count.clamp(min=1).reciprocal(), smoothing)
+        return torch.where(included & self.counted, self._weighted(shares), 0)
+
+    def of_excluded(self) -> Tensor:
+        """+inf for a row whose target is a class that is excluded, and else 0."""
+        factors = self._weighted(self._probabilities()) * (1 - self._call.option("label_smoothing"))
+        lost = torch.where(self.rows.included, 0, factors.detach()).sum(self.axis, keepdim=True)
+        return torch.where((lost == 0) | self._is_soft, 0, lost * math.inf)
+
+    def of_counted(self, values: Tensor) -> Tensor:
+        """0 for what is not counted, and NaN for a class out of range."""
+        if not self._is_soft:
+            values = torch.where(self._target == self.safe_classes(), values, math.nan)
+        return torch.where(self.counted, values, 0)
+
+    def _probabilities(self) -> Tensor:
+        logits, target = self._logits, self._target
         if not self._is_soft:
             classes = torch.arange(logits.shape[self.axis], device=logits.device)
             target = target == along(classes, self.axis, logits.ndim)
-        count = included.sum(self.axis, keepdim=True).clamp(min=1).to(logs.dtype)
-        shares: Tensor = (1 - smoothing) * target.to(logs.dtype) + smoothing / count
-        if "weight" in self._call.arrays:
-            shares = shares * along(self._call.arrays["weight"], self.axis, logits.ndim)
-        return torch.where(included & self.counted, shares, 0)
+        probabilities: Tensor = target.to(self.rows.real)
+        return probabilities
+
+    def _weighted(self, shares: Tensor) -> Tensor:
+        weight = self._call.arrays.get("weight")
+        if weight is None:
+            return shares
+        return shares * along(weight.to(shares.dtype), self.axis, self._logits.ndim)
 
     def safe_classes(self) -> Tensor:
         classes: Tensor = self._target.clamp(0, self._logits.shape[self.axis] - 1)

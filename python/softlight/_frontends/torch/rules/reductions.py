@@ -44,8 +44,8 @@ def denominator_of(call: Call) -> Tensor:
     if "row_mask" in call.arrays:
         shares = with_class_axis(call, shares) & kept_rows(call)
     if weight is not None and weight.numel() != 0:
-        # A class out of range has made its loss NaN.
-        picked = weight.gather(0, classes.clamp(0, weight.numel() - 1).reshape(-1))
+        # A class out of range has made its loss NaN. ONNX Runtime has no `where` in bf16.
+        picked = weight.double().gather(0, classes.clamp(0, weight.numel() - 1).reshape(-1))
         shares = torch.where(shares.reshape(-1), picked, 0)
     total: Tensor = shares.sum(dtype=torch.float64)
     return total
@@ -62,6 +62,11 @@ def kept_rows(call: Call) -> Tensor:
     if kept is None:
         return torch.ones((), dtype=torch.bool, device=call.arrays["logits"].device)
     return with_class_axis(call, kept) if kept.ndim else kept
+
+
+def only_rows(call: Call, rows: Tensor) -> Call:
+    """The call with all of every other row excluded."""
+    return call.with_arrays(mask=rows & call.arrays["mask"] if "mask" in call.arrays else rows)
 
 
 def upstream_of_rows(call: Call) -> Tensor:

@@ -15,12 +15,19 @@ Run: TypeAlias = Callable[[Call], Sequence[Tensor]]
 
 class Rules:
     def forward(self, call: Call) -> dict[str, Tensor]:
-        """The results by name, in PyTorch's own operations. Only their derivatives are used."""
+        """The results by name, in PyTorch's own operations and in the arithmetic's type.
+
+        Forward-mode and higher derivatives come from these.
+        """
         raise NotImplementedError(f"softlight's {call.family.operator} has no derivative")
 
     def backward(self, call: Call) -> dict[str, Tensor]:
         """The same for a backward call."""
         return self.forward(call)
+
+    def decomposed(self, call: Call) -> dict[str, Tensor]:
+        """The outputs of either kind of call, for a graph that must hold none of our operators."""
+        return self.backward(call) if call.backward else self.forward(call)
 
     def gradients(self, call: Call, run: Run) -> dict[str, Tensor]:
         """For a backward call: the wanted gradients that the table leaves to the front end."""

@@ -7,17 +7,20 @@ from torch import Tensor
 
 from softlight._frontends.call import Call
 from softlight._frontends.torch.rules.rules import Rules
+from softlight._frontends.torch.rules.scores import exact, real_of, run_numbers, times
 
 
 class SegmentRules(Rules):
     def forward(self, call: Call) -> dict[str, Tensor]:
         segments, values = _Segments(call), call.arrays["values"]
-        z = torch.zeros_like(values)
-        if segments.slope != 0:
-            z = values.to(segments.real) * segments.slope
+        z = times(values.to(segments.real), call.option("scale"))
         top = segments.reduce(z.detach(), "amax")
         empty = top == -math.inf
         shifted = (z - top).masked_fill(empty, 0)
+        if temperature := call.option("temperature"):
+            shifted = shifted / exact(temperature, shifted)
+        else:
+            shifted = torch.where(shifted < 0, -math.inf, shifted.detach())
         logs = (shifted - segments.reduce(shifted.exp()).log()).masked_fill(empty, -math.inf)
         return {"y": logs if call.option("log") else logs.exp()}
 
@@ -63,21 +66,21 @@ class _Segments:
     def __init__(self, call: Call) -> None:
         like, temperature, self._dim = call.source(), call.option("temperature"), call.option("dim")
         self.slope = call.option("scale") / temperature if temperature != 0 else 0.0
-        wide = like.dtype is torch.float64 or call.option("dtype") == "f64"
-        self.real = torch.float64 if wide else torch.float32
+        self.real, count = real_of(call), like.shape[self._dim]
+        # Each entry gets a name for its segment that is under `count`.
         if (offsets := call.arrays.get("offsets")) is not None:
-            places = torch.arange(like.shape[self._dim], device=like.device)
-            self._names = offsets[torch.searchsorted(offsets, places, right=True) - 1].long()
+            starts = offsets.new_zeros(count + 1).scatter(0, offsets.long(), 1)
+            self._names = starts[:-1].long().cumsum(0) - 1
         else:
-            self._names = _first_places(call.arrays["index"])
+            ordered, order = call.arrays["index"].sort()
+            self._names = torch.zeros_like(order).scatter(0, order, run_numbers(ordered, 0))
 
     def reduce(self, terms: Tensor, how: str = "sum") -> Tensor:
         """For each entry, the reduction of its segment."""
         last = terms.movedim(self._dim, -1)
         names = self._names.expand_as(last)
-        results = torch.zeros_like(last)
         if how == "sum":
-            results = results.scatter_add(-1, names, last)
+            results = torch.zeros_like(last).scatter_add(-1, names, last)
         else:
-            results = results.scatter_reduce(-1, names, last, how, include_self=False)
+            results = torch.full_like(last, -math.inf).scatter_reduce(-1, names, last, how)
         return results.gather(-1, names).movedim(-1, self._dim)

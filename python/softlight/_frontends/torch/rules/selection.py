@@ -1,6 +1,6 @@
-"""The selections in PyTorch's own operations, where no kernel gives a derivative.
+"""The selections in PyTorch's own operations.
 
-The kernels still say what each row keeps, which has no derivative.
+For a derivative, the kernels say what each row keeps. A decomposition finds that by `cuts`.
 """
 
 import math
@@ -9,26 +9,28 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from softlight._frontends.call import Call, log_softmax_of
+from softlight._frontends.call import Call
 from softlight._frontends.tables import FAMILIES
 from softlight._frontends.torch.overloads import call_operator
-from softlight._frontends.torch.rules.rules import Rules, refuse_tangents
+from softlight._frontends.torch.rules import cuts
+from softlight._frontends.torch.rules.rules import Rules
 from softlight._frontends.torch.rules.scores import Rows
 
 
 class TruncatedRules(Rules):
     def forward(self, call: Call) -> dict[str, Tensor]:
-        refuse_tangents(call)
         return {"y": _kept_rows(call).normalised(call.option("log"))[0]}
 
     def backward(self, call: Call) -> dict[str, Tensor]:
         found = _kept_rows(call).gradients(call.arrays["grad_y"], None, call.option("log"))
         return {"grad_logits": found["grad_x"]}
 
+    def decomposed(self, call: Call) -> dict[str, Tensor]:
+        return cuts.truncated_softmax(call)
+
 
 class TopkRules(Rules):
     def forward(self, call: Call) -> dict[str, Tensor]:
-        refuse_tangents(call)
         dim, indices = call.option("dim"), _again(call, "topk")[1]
         values = _normalised_rows(call).normalised(call.option("log"))[0].gather(dim, indices)
         return {"values": values, "lse": _kept_rows(call).normalised(log=True)[1].squeeze(dim)}
@@ -42,6 +44,9 @@ class TopkRules(Rules):
             parts.append(_kept_rows(call).gradients(None, call.arrays["grad_lse"], log=True))
         first, *others = (part["grad_x"] for part in parts)
         return {"grad_x": sum(others, first)}
+
+    def decomposed(self, call: Call) -> dict[str, Tensor]:
+        return cuts.topk_softmax(call)
 
 
 def _again(call: Call, name: str, **options: Any) -> Any:
@@ -58,7 +63,7 @@ def _kept_rows(call: Call, **cut: Any) -> Rows:
     grads = (each for name, each in call.arrays.items() if name.startswith("grad_"))
     wide = call.option("dtype") == "f64" or any(each.dtype is torch.float64 for each in grads)
     (logs,) = _again(call, "truncated", log=True, dtype="f64" if wide else "f32", **cut)
-    return Rows(log_softmax_of(call, "f64").with_arrays(mask=logs != -math.inf), call.source())
+    return cuts.rows_within(call, logs != -math.inf)
 
 
 def _normalised_rows(call: Call) -> Rows:
