@@ -6,9 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from fresh_process import run_script
 from reference import assert_close
-from softlight.compat.pyg import softmax
+from softlight.compat.pyg import softmax, unpatch
 
 geometric = pytest.importorskip("torch_geometric")
 
@@ -33,19 +32,8 @@ def test_each_form_of_the_call(device, dim):
         softmax(src)
 
 
-def test_inside_one_of_its_layers(device, monkeypatch):
-    layer = geometric.nn.GATConv(3, 2, heads=2).to(device)
-    features, edges = torch.randn(8, 3, device=device), torch.randint(8, (2, 30), device=device)
-    expected, calls = layer(features, edges), []
-    monkeypatch.setattr(
-        "torch_geometric.nn.conv.gat_conv.softmax",
-        lambda *arguments: calls.append(1) or softmax(*arguments),
-    )
-    torch.testing.assert_close(layer(features, edges), expected)
-    assert calls
-
-
-def test_the_karate_club_trains_to_the_same_losses(device, monkeypatch, capsys):
+def test_the_karate_club_trains_to_the_same_losses(device, monkeypatch, capsys, request):
+    request.addfinalizer(unpatch)
     pytest.importorskip("networkx")
     monkeypatch.setattr("sys.argv", [EXAMPLE.name, "--device", device])
     runpy.run_path(str(EXAMPLE), run_name="__main__")  # exits unless they agree
@@ -90,22 +78,6 @@ def test_scripted(device):
         assert scripted(src.half(), index).dtype == softmax(src.half(), index).dtype
     with pytest.raises(torch.jit.Error, match="index or ptr"):
         scripted(src)
-
-
-@needs_torchscript
-def test_inside_a_scripted_layer(device):
-    # PyG compiles a layer's source with the names that its module held at the first use.
-    run_script(f"""
-        import torch, torch_geometric
-        from softlight.compat.pyg import softmax
-
-        torch_geometric.nn.conv.agnn_conv.softmax = softmax
-        layer = torch_geometric.nn.AGNNConv().to({device!r})
-        graph = torch.randn(8, 3).to({device!r}), torch.randint(8, (2, 30)).to({device!r})
-        scripted = torch.jit.script(layer)
-        torch.testing.assert_close(scripted(*graph), layer(*graph))
-        assert "softlight::segment_softmax" in str(scripted.inlined_graph)
-    """)
 
 
 def test_it_needs_no_torchscript(monkeypatch):

@@ -1,6 +1,9 @@
-"""PyG's `torch_geometric.utils.softmax`."""
+"""PyG's `torch_geometric.utils.softmax`, and a patch that puts it under all of PyG's layers."""
 
+import sys
 from collections.abc import Callable
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -8,7 +11,10 @@ from torch import Tensor
 
 import softlight
 
-__all__ = ["softmax"]
+__all__ = ["patch", "softmax", "unpatch"]
+
+# The module that defines PyG's function. No layer imports from it, so it is left unpatched.
+_HOME = "torch_geometric.utils._softmax"
 
 
 def softmax(
@@ -24,6 +30,42 @@ def softmax(
     return softlight.segment_softmax(
         _floats(src), offsets=offsets, index=_plain(index), num_segments=count, dim=dim
     )
+
+
+def patch() -> list[str]:
+    """Runs PyG's softmax on softlight in every layer, whether it is built already or not.
+
+    Each loaded module that imported PyG's function gets softlight's in its place, the program's own
+    modules too. Those that are imported later get it from `torch_geometric.utils`.
+
+    Returns:
+        The sorted names of the modules that now hold softlight's function.
+    """
+    return _rebind(_patched_softmax)
+
+
+def unpatch() -> None:
+    """Gives PyG's function back to every module that has the patch's."""
+    _rebind(import_module(_HOME).softmax)
+
+
+def _rebind(function: Callable[..., Tensor]) -> list[str]:
+    home = import_module(_HOME)
+    theirs, reached = home.softmax, set()
+    for name, module in sys.modules.copy().items():
+        if not isinstance(module, ModuleType) or module is home or name == __name__:
+            continue
+        names = ModuleType.__getattribute__(module, "__dict__")  # `vars` would load a lazy module
+        for key, value in names.copy().items():
+            if value is theirs or value is _patched_softmax:
+                names[key] = function
+                reached.add(name)
+    return sorted(reached)
+
+
+def _patched_softmax(*arguments: Any, **keywords: Any) -> Tensor:
+    """Not `softmax` itself, so that `unpatch` spares a module that imported that on purpose."""
+    return softmax(*arguments, **keywords)
 
 
 def _plain(index: Any) -> Any:
@@ -74,3 +116,4 @@ def _prepare_scriptable() -> Callable[..., Tensor]:
 # `torch.jit.script` compiles what this returns. Unlike a decorator of torch.jit, the hook costs
 # nothing where PyTorch has no TorchScript.
 softmax.__prepare_scriptable__ = _prepare_scriptable  # type: ignore[attr-defined]
+_patched_softmax.__prepare_scriptable__ = _prepare_scriptable  # type: ignore[attr-defined]
