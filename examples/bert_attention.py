@@ -25,7 +25,8 @@ TEXTS = [
     "Nobody in the village could remember a night when the light had failed.",
     "Rain.",
 ]
-# Of the largest value. Twelve layers amplify f32's roundings; f64 shows that nothing else differs.
+# Relative to the largest value. Twelve layers amplify f32's rounding errors, and f64 shows that
+# nothing else differs.
 TOLERANCES = {torch.float32: 1e-4, torch.float64: 1e-12}
 
 
@@ -45,7 +46,7 @@ def attention(
 
 
 def run(model: Any, batch: Any, implementation: str) -> dict[str, list[Tensor]]:
-    """What the model computes, by kind, in one list entry a layer."""
+    """The hidden states, attention probabilities and gradients, each with an entry a layer."""
     model.set_attn_implementation(implementation)
     output = model(**batch, output_hidden_states=True, output_attentions=True)
     used = output.attentions[-1].grad_fn.name()
@@ -53,7 +54,7 @@ def run(model: Any, batch: Any, implementation: str) -> dict[str, list[Tensor]]:
         sys.exit(f"asked for {implementation} attention, but its gradient is {used}")
     last = output.last_hidden_state
     upstream = torch.randn(last.shape, generator=torch.Generator().manual_seed(0)).to(last)
-    # A key's bias shifts whole rows, so its gradient is only rounding: judge a layer as a whole.
+    # The key bias shifts whole rows, so its gradient is only rounding error. Compare whole layers.
     layers = [list(layer.parameters()) for layer in (model.embeddings, *model.encoder.layer)]
     model.zero_grad()
     last.backward(upstream)

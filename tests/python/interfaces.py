@@ -2,7 +2,7 @@
 
 import argparse
 import contextlib
-import importlib
+import importlib.util
 import inspect
 import pkgutil
 import runpy
@@ -17,8 +17,11 @@ import softlight.distributed
 def signatures():
     """For each public name, its parameters without annotations; "" if it cannot be called."""
     compat = (each.name for each in pkgutil.iter_modules(softlight.compat.__path__))
-    modules = ["softlight", "softlight.torch", "softlight.distributed"]
+    modules = ["softlight", "softlight.torch", "softlight.distributed", "softlight.nn"]
+    modules += ["softlight.decompositions", "softlight.transformers"]
     modules += [f"softlight.compat.{name}" for name in compat if not name.startswith("_")]
+    if importlib.util.find_spec("jax") is None:  # it needs Python 3.11
+        modules.remove("softlight.compat.jax")
     found = {"softlight.__version__": ""}
     for module in map(importlib.import_module, modules):
         for name in module.__all__:

@@ -1,4 +1,4 @@
-"""The package's layout, as docs/architecture.md describes it."""
+"""The package's layout, as docs/internals/architecture.md describes it."""
 
 import ast
 import graphlib
@@ -87,6 +87,7 @@ def private_uses(tree):
             names.add(call.args[1].value if isinstance(call.args[1], ast.Constant) else "")
     own = {each.attr for each in nodes(tree, ast.Attribute) if ast.unparse(each.value) == "self"}
     own |= {each.name for each in nodes(tree, ast.FunctionDef)} | {"_asdict", "_fields", "_replace"}
+    own.add("_attn_implementation")  # Transformers documents it
     return {each for each in paths | names - own if any(map(is_private, each.split(".")))}
 
 

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from effort import EFFORT
+
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 
 pytestmark = pytest.mark.skipif(
-    int(os.environ.get("SOFTLIGHT_TEST_EFFORT", "1")) < 2
-    or os.environ.get("HF_HUB_OFFLINE") == "1",
-    reason="downloads GPT-2 and DistilGPT2, and needs SOFTLIGHT_TEST_EFFORT=2",
+    EFFORT < 2 or os.environ.get("HF_HUB_OFFLINE") == "1",
+    reason="downloads three models, and needs SOFTLIGHT_TEST_EFFORT=2",
 )
 
 
@@ -25,7 +26,9 @@ def output_of(example, *arguments):
 
 
 def test_fine_tuning_gives_pytorchs_losses():
-    assert "softlight and PyTorch agree" in output_of("gpt2_finetune.py", "--steps", "3")
+    output = output_of("finetune.py", "--steps", "2", "--passages", "4")
+    assert "loss: fused" in output
+    assert "softlight and PyTorch agree" in output
 
 
 def test_distilling_gives_pytorchs_losses():
