@@ -1,4 +1,4 @@
-"""The suites `projections` and `divergences`, at small sizes."""
+"""The suites `projections`, `divergences` and `whole-models`, at small sizes."""
 
 import sys
 from dataclasses import replace
@@ -11,7 +11,7 @@ import softlight as sl
 from softlight.bench import timing
 from softlight.bench.results import Outcome
 from softlight.bench.settings import Settings
-from softlight.bench.suites import SUITES, cpu, projections
+from softlight.bench.suites import SUITES, cpu, projections, training, whole_models
 
 LINES = [
     replace(each, shape=(21, 16, 99) if len(each.shape) == 3 else (21, 99))
@@ -25,8 +25,8 @@ def run(device, monkeypatch):
     monkeypatch.setattr(projections, "_REFERENCE_ROWS", 8)
     if device == "cpu":
         monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
-        monkeypatch.setattr(projections, "peak", lambda call, unit: Outcome("ok", figure=0.5))
-    return lambda lines, *peers: list(projections.run(lines, Settings(peers=peers), device))
+        monkeypatch.setattr(training, "peak", lambda call, unit: Outcome("ok", figure=0.5))
+    return lambda lines, *peers: list(training.run(lines, Settings(peers=peers), device))
 
 
 def test_every_line_is_right_and_judged(run):
@@ -67,6 +67,31 @@ def test_liger_runs_where_it_is_installed(run, monkeypatch, installed):
     (line,) = run(LINES[:1], "liger")
     assert list(line.outcomes) == ["softlight", "products", "liger"]
     assert line.outcomes["liger"].status == ("ok" if installed else "missing")
+
+
+def tiny(step):
+    sizes = {"vocab_size": 99, "hidden_size": 16, "intermediate_size": 16, "head_dim": 8}
+    config = dict(step.config) | sizes | {"num_hidden_layers": 2}
+    return replace(step, shape=(2, 9), config=tuple(config.items()))
+
+
+def test_whole_models_are_checked_and_judged(run):
+    lines = run([tiny(each) for each in whole_models.LINES if not each.compiled])
+    assert [line.unit for line in lines] == ["x as fast", "GiB"] * 3
+    for line in lines:
+        assert [each.status for each in line.outcomes.values()] == ["ok"] * 3, line
+    patched, unpatched, _ = (each.seconds for each in lines[0].outcomes.values())
+    assert (lines[0].figure, lines[0].at_most) == (unpatched / patched, False)
+    assert not sl.torch.is_enabled()
+
+
+def test_a_wrong_patch_is_not_measured(run, monkeypatch):
+    def wrong(*arrays, **options):
+        return 2 * sl.cross_entropy(*arrays, **options)
+
+    monkeypatch.setattr("softlight.transformers._deferred.cross_entropy", wrong)
+    (line,) = run([tiny(whole_models.LINES[0])])
+    assert (line.outcomes["softlight"].status, line.figure) == ("wrong", None)
 
 
 def test_the_cpu_line_is_beside_pytorch_alone(monkeypatch):

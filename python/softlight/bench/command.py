@@ -51,8 +51,8 @@ def add_arguments(bench: argparse.ArgumentParser) -> None:
         "suites",
         nargs="*",
         metavar="SUITE",
-        help="gpu, sweep, models, mixed, projections, divergences, sampling, routing, overheads, "
-        "kernels, scaling, memory, switch, switch-cpu or cpu "
+        help="gpu, sweep, models, mixed, projections, divergences, sampling, routing, "
+        "whole-models, overheads, kernels, scaling, memory, switch, switch-cpu or cpu "
         "(default: gpu if there is one, else cpu)",
     )
     bench.add_argument(

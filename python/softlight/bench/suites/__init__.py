@@ -17,6 +17,8 @@ from softlight.bench.suites import (
     scaling,
     shares,
     switch,
+    training,
+    whole_models,
 )
 from softlight.bench.workloads import Workload
 
@@ -61,15 +63,20 @@ SUITES: dict[str, Suite[Any]] = {
     "projections": Suite(
         "GPU: cross-entropy on a Projection of (tokens, hidden, classes), forward and backward",
         lambda _: projections.PROJECTIONS,
-        projections.run,
+        training.run,
     ),
     "divergences": Suite(
-        "GPU: divergences, forward and backward", lambda _: projections.DIVERGENCES, projections.run
+        "GPU: divergences, forward and backward", lambda _: projections.DIVERGENCES, training.run
     ),
     "sampling": Suite(
         "GPU: sample, on the slowest of its inputs", lambda _: sampling.SAMPLING, sampling.run
     ),
     "routing": Suite("GPU: topk_softmax", lambda _: sampling.ROUTING, sampling.run),
+    "whole-models": Suite(
+        "GPU: a training step of Transformers' models, patched",
+        lambda _: whole_models.LINES,
+        training.run,
+    ),
     "overheads": Suite("GPU: overheads", lambda _: overheads.OVERHEADS, overheads.run_overheads),
     "kernels": Suite("GPU: kernels compiled", lambda _: overheads.KERNELS, overheads.run_kernels),
     "scaling": Suite("GPU: sparse calls against each other", lambda _: scaling.LINES, scaling.run),

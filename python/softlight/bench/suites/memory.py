@@ -35,7 +35,7 @@ def run(workloads: Sequence[Workload], settings: Settings) -> Iterator[Line]:
 
 
 def peak(call: Call, unit: int) -> Outcome:
-    gc.collect()  # garbage that went during the call would hide as much
+    gc.collect()  # garbage freed during the call would lower the measured peak
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     try:

@@ -21,7 +21,7 @@ KERNELS = [replace(rows("bf16", 8192), name="kernels bf16 widths 1 to 8192", tar
 
 _NO_ENTRIES = Outcome("failed", reason="no kernel reached the disk cache")
 
-# Each needs another kernel: every schedule, both directions and both forms are among them.
+# Each needs a different kernel. Together they cover every schedule, both directions, and log.
 _FIRST_CALLS = (
     Workload("", "f32", (2048, 1024)),
     Workload("", "bf16", (16384, 197)),
@@ -55,7 +55,7 @@ def run_overheads(
 def first_call_line(
     workload: Workload, calls: Sequence[FirstCall], cold: Sequence[FirstCall]
 ) -> Line:
-    """The median over those of `calls` that needed a kernel of their own in the `cold` run."""
+    """The median time of those `calls` that compiled a new kernel in the `cold` run."""
     line = partial(Line, workload.name, unit="s", target=workload.target, at_most=True)
     faults = [call.outcome for call in calls if call.outcome.status != "ok"]
     times = [

@@ -1,9 +1,8 @@
 """Losses on a Projection, and divergences: forward and backward, in time and in peak memory."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
@@ -14,15 +13,11 @@ from torch.nn import functional
 import softlight as sl
 from softlight.bench.arrays import DTYPES
 from softlight.bench.contests import Contest, Entry, disagreement
-from softlight.bench.measure import timed
 from softlight.bench.peers.pytorch import compile_anew
 from softlight.bench.results import SOFTLIGHT, Line, Outcome
-from softlight.bench.settings import Settings
-from softlight.bench.suites.memory import peak
-from softlight.bench.timing import Call, wall_clock
+from softlight.bench.suites.training import CEILING, PRODUCTS, Training, ratio, with_memory
+from softlight.bench.timing import Call
 
-_GIB = 1 << 30
-_PRODUCTS, _CEILING = "products", "ceiling"
 _REFERENCE_ROWS = 1024
 _LOSS_TOLERANCE, _GRADIENT_TOLERANCE = 2.0**-10, 2.0**-5
 
@@ -30,16 +25,11 @@ _Function = Callable[..., Any]
 
 
 @dataclass(frozen=True)
-class Training(Contest):
-    memory: bool = False  # the line's figure is the peak, and not a time
-
-
-@dataclass(frozen=True)
 class Projected(Training):
     """Mean cross-entropy. The shape is (tokens, hidden, classes)."""
 
-    frozen: bool = False  # the weight
-    alone: bool = False  # with no other column
+    frozen: bool = False  # the weight gets no gradient
+    alone: bool = False  # measure only softlight
 
     def entries(self, device: str) -> dict[str, Entry]:
         tokens, features, classes = self.shape
@@ -51,7 +41,11 @@ class Projected(Training):
         if self.alone:
             return {SOFTLIGHT: entries[SOFTLIGHT]}
         products = Entry(partial(_products, hidden.detach(), weight.detach()))
-        return {SOFTLIGHT: entries[SOFTLIGHT], _PRODUCTS: products} | entries
+        return {SOFTLIGHT: entries[SOFTLIGHT], PRODUCTS: products} | entries
+
+    def time_line(self, outcomes: dict[str, Outcome]) -> Line:
+        figure = ratio(outcomes, SOFTLIGHT, PRODUCTS)
+        return Line(self.name, outcomes, "x products", figure, self.target, at_most=True)
 
 
 @dataclass(frozen=True)
@@ -72,11 +66,7 @@ class Divergence(Training):
             x, y, out = (normal(self.elements * 5 // 3) for _ in range(3))
             return partial(torch.add, x, y, out=out)
 
-        return {SOFTLIGHT: entries[SOFTLIGHT], _CEILING: Entry(ceiling)} | entries
-
-
-def _both(line: Training, gib: float) -> list[Training]:
-    return [line, replace(line, name=f"{line.name} memory", memory=True, target=gib)]
+        return {SOFTLIGHT: entries[SOFTLIGHT], CEILING: Entry(ceiling)} | entries
 
 
 def _projected(shape: tuple[int, ...], target: float, words: str = "", **more: Any) -> Projected:
@@ -89,52 +79,20 @@ def _divergence(kind: Any, milliseconds: float) -> Divergence:
 
 
 PROJECTIONS = [
-    *_both(_projected((16384, 2048, 128256), 1.15), 1.55),
-    *_both(_projected((8192, 4096, 151936), 1.05), 3.55),
-    *_both(_projected((16384, 768, 50257), 1.45), 0.55),
+    *with_memory(_projected((16384, 2048, 128256), 1.15), 1.55),
+    *with_memory(_projected((8192, 4096, 151936), 1.05), 3.55),
+    *with_memory(_projected((16384, 768, 50257), 1.45), 0.55),
     # One chunk, the padded weight, and the gradient of hidden.
     _projected((16384, 768, 50257), 0.3, " frozen memory", memory=True, alone=True, frozen=True),
     # Ten times the tokens add only to the gradient of hidden.
     _projected((163840, 768, 50257), 0.77, " memory", memory=True, alone=True),
 ]
 DIVERGENCES = [
-    *_both(_divergence("kl", 2.7), 1.17),
-    *_both(_divergence("reverse kl", 2.7), 1.17),
-    *_both(_divergence("js", 4.2), 1.17),
+    *with_memory(_divergence("kl", 2.7), 1.17),
+    *with_memory(_divergence("reverse kl", 2.7), 1.17),
+    *with_memory(_divergence("js", 4.2), 1.17),
 ]
 CPU_LINES = [Divergence("kl f32 (64, 50257)", "f32", (64, 50257), target=3.0)]
-
-
-def run(workloads: Sequence[Training], settings: Settings, device: str = "cuda") -> Iterator[Line]:
-    """A workload's time and its memory share one set of inputs and checks."""
-    for _, group in itertools.groupby(
-        workloads, lambda each: replace(each, name="", target=None, memory=False)
-    ):
-        yield from _lines(list(group), settings.peers, device)
-        torch.cuda.empty_cache()
-
-
-def _lines(group: Sequence[Training], peers: Sequence[str] | None, device: str) -> list[Line]:
-    calls = group[0].checked_calls(device, peers)
-    return [(_memory_line if each.memory else _time_line)(each, calls) for each in group]
-
-
-def _time_line(workload: Training, calls: dict[str, Call | Outcome]) -> Line:
-    outcomes = timed(calls, wall_clock)
-    own = outcomes[SOFTLIGHT].seconds
-    unit, one = ("x products", outcomes[_PRODUCTS].seconds) if _PRODUCTS in calls else ("ms", 1e-3)
-    figure = own / one if own and one else None
-    return Line(workload.name, outcomes, unit, figure, workload.target, at_most=True)
-
-
-def _memory_line(workload: Training, calls: dict[str, Call | Outcome]) -> Line:
-    outcomes = {
-        name: call if isinstance(call, Outcome) else peak(call, _GIB)
-        for name, call in calls.items()
-        if name not in (_PRODUCTS, _CEILING)
-    }
-    figure = outcomes[SOFTLIGHT].figure
-    return Line(workload.name, outcomes, "GiB", figure, workload.target, at_most=True)
 
 
 def _normal(workload: Contest, device: str) -> Callable[..., Tensor]:
@@ -203,7 +161,7 @@ def _liger_loss() -> _Function:
 
 
 def _products(hidden: Tensor, weight: Tensor) -> Call:
-    """The classes are padded where rows of logits would start off 16-byte boundaries."""
+    """The three bare matrix products, with the classes padded if rows would be misaligned."""
     if len(weight) % 8:
         weight = functional.pad(weight, (0, 0, 0, -len(weight) % 64))
 

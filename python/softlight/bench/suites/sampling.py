@@ -29,7 +29,7 @@ _INPUTS = {
     "flat, arrays": (1, True),
     "peaked, arrays": (4, True),
 }
-# As shares of the mass: how far the cut and the draw may be from f64's, and a peer's cut.
+# As shares of the mass: how far softlight's cut, its draw and a peer's cut may be from f64's.
 _CUT_MARGIN, _DRAW_MARGIN, _PEER_MARGIN = 1e-4, 1e-3, 0.05
 
 
@@ -37,7 +37,7 @@ _CUT_MARGIN, _DRAW_MARGIN, _PEER_MARGIN = 1e-4, 1e-3, 0.05
 class Sampling(Contest):
     top_k: int | None = None
     top_p: float | None = None
-    one_value: bool = False  # fills the rows, which are timed against flat ones
+    one_value: bool = False  # time rows of one repeated value against flat rows
 
     def entries(self, device: str) -> dict[str, Entry]:
         flat = _logits(self, device)
@@ -75,7 +75,7 @@ class Sampling(Contest):
             scores[:, self.top_k or self.width :].fill_(-math.inf)
             mass = scores.softmax(-1)
             scores.masked_fill_(mass.cumsum(-1) - mass >= self.top_p, -math.inf)
-        # The race that `multinomial` runs, without its checks.
+        # The exponential race that `multinomial` uses, without its checks.
         place = (scores.softmax(-1) / torch.empty_like(scores).exponential_()).argmax(-1)
         return place if order is None else order.gather(-1, place[:, None])[:, 0]
 
@@ -86,7 +86,7 @@ class Sampling(Contest):
         return lambda: draw(sampling.softmax(wide, _TEMPERATURE), **cuts, seed=_SEED, offset=0)
 
     def _fault(self, logits: Tensor, classes: Tensor, *, strict: bool) -> str | None:
-        """softlight must draw f64's class. A peer has other draws and ties, so any kept will do."""
+        """softlight must draw the same class as f64. A peer may draw any class in the cut."""
         if (
             classes.shape != logits.shape[:1]
             or not 0 <= classes.min() <= classes.max() < self.width
@@ -118,7 +118,7 @@ def _draws(mass: Tensor, found: int, uniform: float) -> bool:
 
 
 def _uniform(row: int) -> float:
-    """From Philox4x32-10, with the seed as its key and the row as its counter."""
+    """A row's uniform draw: Philox4x32-10 with the seed as key and the row as counter."""
     (a, b, c, d), (low, high), word = (row, 0, 0, 0), (_SEED, 0), 1 << 32
     for _ in range(10):
         first, second = divmod(0xD2511F53 * a, word), divmod(0xCD9E8D57 * c, word)
@@ -129,7 +129,7 @@ def _uniform(row: int) -> float:
 
 @dataclass(frozen=True)
 class Routing(Contest):
-    """Renormalised over the k."""
+    """`topk_softmax` with `renormalize=True`."""
 
     k: int = 1
 
@@ -175,7 +175,7 @@ _CUTS: dict[str, dict[str, Any]] = {
     "k and p": {"top_k": 50, "top_p": 0.9},
     "p alone": {"top_p": 0.9},
 }
-# For each number of rows, the microseconds of each cut in bf16.
+# For each number of rows, the target in microseconds for each cut, in bf16.
 _TARGETS = {
     1: (8, 15, 16),
     16: (11, 18, 20),

@@ -42,7 +42,7 @@ def run_mixed(
     device: str = "cuda",
     clock: Clock = graph_clock,
 ) -> Iterator[Line]:
-    """`torch.compile` takes seconds a line, so the worst lines gain its outcome at the end."""
+    """`torch.compile` takes seconds for each line, so it runs last and only on the worst lines."""
     asked, lines = settings.peers or (), []
     quick = [name for name in asked if name != COMPILED.name]
     for line in run_table(workloads, replace(settings, peers=quick), device, clock):

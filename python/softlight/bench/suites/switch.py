@@ -27,12 +27,12 @@ _SHAPES = 120
 _CLASSES = (2, 200_000)
 _ELEMENTS = {"cuda": (1 << 25, 1 << 28), "cpu": (1 << 17, 1 << 21)}
 _OPERATIONS = ("softmax", "log_softmax", "cross_entropy")
-# The switch promises nothing of a shorter call, whose time is mostly the host's.
+# A shorter call is mostly host time, and the switch promises nothing for it.
 _SHORTEST_JUDGED_SECONDS = 0.3e-3
 # PyTorch adds up a mean over a channel axis with atomics of the input's type, so its error varies.
 _PYTORCH_RUNS, _PYTORCH_MARGIN = 32, 2
-# glibc keeps freed arrays, and merges them at once. By default, the dozen results after `enable()`
-# each get cold or new pages, whichever kernel writes them.
+# Make glibc keep freed arrays and merge them at once. By default, the first dozen results after
+# `enable()` land on cold or new pages, whichever kernel writes them.
 _MALLOC = {"mmap_threshold": 32 << 20, "trim_threshold": 1 << 30, "tcache_count": 0, "mxfast": 0}
 _STEADY_HEAP = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{k}={v}" for k, v in _MALLOC.items())}
 
@@ -116,7 +116,7 @@ def line(workload: Workload, device: str) -> Line:
 
 @contextmanager
 def on_and_off(call: Call) -> Iterator[dict[str, Call]]:
-    """`call` with the switch on, and off. A turn's first warm-up call throws it."""
+    """`call` with the switch on, and with it off. The warm-up call of a turn flips the switch."""
     enabled = False
 
     def switched(wanted: bool) -> object:
@@ -143,7 +143,7 @@ def _step(case: Case) -> Call:
 
 
 def _fault(case: Case, calls: dict[str, Any]) -> str | None:
-    """What the switch leaves to PyTorch has PyTorch's errors, so those are allowed too."""
+    """The switch leaves some calls to PyTorch, so errors as large as PyTorch's are allowed."""
 
     def results(name: str) -> list[torch.Tensor]:
         found = calls[name]()
