@@ -24,6 +24,15 @@ endif()
 
 find_package(Threads REQUIRED)
 
+# Compiles the targets' files ten at a time. Most of a file's time, in clang-tidy too, goes to the
+# headers that they share.
+function(softlight_unity_build)
+  foreach(target IN LISTS ARGN)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 10)
+    target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  endforeach()
+endfunction()
+
 # Everything, with its internals in reach: for the Python extension, the tests and the tuner.
 add_library(softlight_internal STATIC
   src/core/ambiguity.cpp
@@ -68,4 +77,6 @@ if(SOFTLIGHT_TESTS)
   endforeach()
   add_subdirectory(examples)
   add_subdirectory(tools/tune)
+  softlight_unity_build(softlight_emulation softlight_fuzz softlight_sparse_support
+                        softlight_test_support softlight_tune)
 endif()

@@ -1,4 +1,4 @@
-# Every target works in $(VENV), and installs there the Python packages that are missing.
+# Targets work in $(VENV), and install there the Python packages that are missing.
 PYTHON ?= python3
 VENV ?= .venv
 BUILD ?= build
@@ -17,12 +17,15 @@ export VIRTUAL_ENV := $(abspath $(VENV))
 export PATH := $(VIRTUAL_ENV)/bin:$(OUTER_SCRIPTS):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(JOBS)
 export SOFTLIGHT_TEST_LIBRARY ?= $(abspath $(BUILD))/test/lib/libsoftlight.so
+export WHEEL_TOOLS := $(abspath $(BUILD))/wheel/tools
 
 # Through env, because make itself looks programs up in the PATH that it was started with.
 RUN := env
 INSTALL_MISSING := $(RUN) python tools/install_missing.py
 INSTALL_SOFTLIGHT := $(RUN) python -m pip install . --no-build-isolation --no-deps --no-index \
   --disable-pip-version-check
+CONDA_CREATE := micromamba create --yes --quiet --override-channels --channel conda-forge
+FOR_WHEEL := $(RUN) PATH="$(WHEEL_TOOLS)/bin:$$PATH" CFLAGS= CXXFLAGS= LDFLAGS=
 
 WITH_NVRTC = SOFTLIGHT_NVRTC="$${SOFTLIGHT_NVRTC:-$$(python tools/find_nvrtc.py)}"
 CTEST := $(RUN) ctest --parallel $(JOBS) --output-on-failure --no-tests=error
@@ -37,14 +40,21 @@ NOT_CPU := [Gg]pu|emulated|Api.install
 EVERY_KERNEL := CompilesEverySchedule/sm_90|^DenseKernels|^DivergenceKernels|^SelectionKernels|^SparseKernels.(All|TheUsual)
 
 # The Python tests that also run without libtorch's private symbols.
-WITHOUT_INTERNALS := $(patsubst %,tests/python/test_%.py,torch torch_limits torch_switch saved_tensors)
+WITHOUT_INTERNALS := $(patsubst %,tests/python/test_%.py,torch torch_limits torch_switch \
+  torch_switch_dense saved_tensors)
+# Those that run under the newest PyTorch, which is served without them too.
+UNDER_NEWEST_TORCH := $(patsubst %,tests/python/test_%.py,torch torch_switch torch_switch_dense \
+  autograd losses_autograd transformers)
 
 SOURCE_FOLDERS := include src python tests examples tools
 UNITS = $(shell find $(SOURCE_FOLDERS) -name '*.c' -o -name '*.cpp')
+# What the build compiles, so a unity file stands for those that it includes.
+BUILT_UNITS = $(shell sed -n 's|^ *"file": "\(.*\)",\?$$|\1|p' $(BUILD)/test/compile_commands.json | sort -u | \
+  grep -E $(foreach folder,$(SOURCE_FOLDERS),-e '^$(CURDIR)/$(folder)/') -e /Unity/)
 HEADERS = $(shell find $(SOURCE_FOLDERS) -name '*.h' -o -name '*.hpp' -o -name '*.cuh')
 
 .PHONY: demo test test-build test-compilers test-x86 test-arm sanitize-gpu check-packages lint format clean
-.PHONY: test-without-internals sanitize sanitize-build fuzz races
+.PHONY: test-newest-torch test-without-internals sanitize sanitize-build fuzz races wheel
 .NOTPARALLEL:
 
 demo: $(VENV)/ready
@@ -58,6 +68,13 @@ test: test-build
 
 test-without-internals: test-build
 	SOFTLIGHT_TORCH_INTERNALS=0 $(PYTEST) $(WITHOUT_INTERNALS)
+
+test-newest-torch: test-build $(BUILD)/newest-torch/ready
+	PYTHONPATH=$(abspath $(BUILD))/newest-torch $(PYTEST) $(UNDER_NEWEST_TORCH)
+
+$(BUILD)/newest-torch/ready: | $(VENV)/ready
+	$(RUN) python -m pip install --quiet --disable-pip-version-check --no-compile --upgrade --target $(@D) torch
+	touch $@
 
 test-compilers: test-build $(NVRTC_RELEASES:%=$(BUILD)/nvrtc/%/ready)
 	for release in $(NVRTC_RELEASES); do echo "NVRTC $$release"; \
@@ -114,10 +131,33 @@ sanitize-build: test-build
 	  -DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++
 	$(RUN) cmake --build $(BUILD)/sanitize
 
-# Installs from a wheel, an sdist and git, and with CMake. It is slow, and needs the network.
-check-packages: $(VENV)/ready
+# One wheel for Python 3.12 and later, on x86-64 Linux with glibc 2.28 or later. It needs
+# micromamba, and has its own compiler and Python in $(WHEEL_TOOLS).
+wheel: $(WHEEL_TOOLS)/ready
+	rm -f $(BUILD)/wheel/*.whl dist/*.whl
+	$(FOR_WHEEL) python -m build --wheel --no-isolation --outdir $(BUILD)/wheel \
+	  -Cbuild-dir=$(BUILD)/wheel/cmake -Ccmake.toolchain-file=$(CURDIR)/cmake/manylinux.cmake
+	$(FOR_WHEEL) auditwheel repair --plat manylinux_2_28_x86_64 --only-plat --wheel-dir dist \
+	  $(BUILD)/wheel/*.whl
+
+# libstdc++ 7 is the newest that manylinux_2_28 promises. See cmake/manylinux.cmake.
+$(WHEEL_TOOLS)/oldest/ready:
+	rm -rf $(WHEEL_TOOLS)
+	$(CONDA_CREATE) --prefix $(WHEEL_TOOLS) gxx_impl_linux-64=12 sysroot_linux-64=2.28 python=3.12 pip
+	$(CONDA_CREATE) --prefix $(@D) libstdcxx-ng=7.5
+	touch $@
+
+$(WHEEL_TOOLS)/ready: $(WHEEL_TOOLS)/oldest/ready pyproject.toml
+	$(FOR_WHEEL) python -c 'import sys, tomllib; \
+	  print(*tomllib.load(sys.stdin.buffer)["build-system"]["requires"], sep="\n")' \
+	  < pyproject.toml > $(@D)/requirements.txt
+	$(FOR_WHEEL) python -m pip install --quiet -r $(@D)/requirements.txt auditwheel build cmake ninja patchelf
+	touch $@
+
+# Installs that wheel, and the last commit with pip and with CMake. It is slow, and needs the network.
+check-packages: wheel $(VENV)/ready
 	$(INSTALL_MISSING)
-	$(RUN) python tools/check_packages.py
+	$(RUN) python tools/check_packages.py dist/*.whl $(WHEEL_TOOLS)/bin/python
 
 lint: test-build
 	$(INSTALL_MISSING) lint
@@ -125,7 +165,7 @@ lint: test-build
 	$(RUN) ruff format --check
 	$(RUN) ruff check
 	@echo mypy and clang-tidy; MYPYPATH=$(BUILD)/test/python/stubs python -m mypy & \
-	  printf '%s\n' $(filter-out examples/aoti/%,$(UNITS)) | xargs -n 1 -P $(JOBS) clang-tidy --quiet -p $(BUILD)/test; \
+	  printf '%s\n' $(BUILT_UNITS) | xargs -n 1 -P $(JOBS) clang-tidy --quiet -p $(BUILD)/test; \
 	  tidy=$$?; wait $$! && exit $$tidy
 
 format: $(VENV)/ready
@@ -135,7 +175,8 @@ format: $(VENV)/ready
 	$(RUN) ruff format
 
 clean:
-	rm -rf $(BUILD)/demo $(BUILD)/test $(BUILD)/arm $(BUILD)/sanitize $(BUILD)/nvrtc $(BUILD)/pycache
+	rm -rf $(BUILD)/demo $(BUILD)/test $(BUILD)/arm $(BUILD)/sanitize $(BUILD)/nvrtc $(BUILD)/pycache \
+	  $(BUILD)/newest-torch $(BUILD)/wheel dist
 
 $(VENV)/ready:
 	$(OUTER_PYTHON) tools/make_venv.py $(VENV)

@@ -9,17 +9,6 @@ FetchContent_Declare(GTest
 FetchContent_MakeAvailable(GTest)
 include(GoogleTest)
 
-# Parsing GoogleTest takes a quarter of a test file's time. Only for GCC: clang-tidy passes over its
-# precompiled headers, but stops at those of another Clang.
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  file(GENERATE OUTPUT test_headers.cpp CONTENT "")
-  add_executable(softlight_test_headers ${PROJECT_BINARY_DIR}/test_headers.cpp)
-  target_link_libraries(softlight_test_headers PRIVATE GTest::gtest_main)
-  target_compile_options(softlight_test_headers PRIVATE -O1)
-  target_precompile_headers(softlight_test_headers PRIVATE
-    <gtest/gtest.h> <algorithm> <array> <cmath> <optional> <span> <variant>)
-endif()
-
 # softlight_test(<name> SOURCES <file>... [LIBRARIES <target>...])
 # CTest lists each case by itself, so that one without its GPU shows as skipped.
 function(softlight_test name)
@@ -29,9 +18,7 @@ function(softlight_test name)
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} softlight_internal GTest::gtest_main)
   # Tests take longer to optimise than to run.
   target_compile_options(${name} PRIVATE -O1)
-  if(TARGET softlight_test_headers)
-    target_precompile_headers(${name} REUSE_FROM softlight_test_headers)
-  endif()
+  softlight_unity_build(${name})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
   set(discovery DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
   # Beside other tests, the huge ones would find too little memory and skip.

@@ -4,7 +4,15 @@ include(GNUInstallDirs)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/softlight)
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME softlight)
 
-install(TARGETS softlight EXPORT softlight INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+# A wheel cannot hold a symbolic link, so there -lsoftlight finds a linker script.
+if(SKBUILD)
+  set(skip_link NAMELINK_SKIP)
+  set(script ${PROJECT_BINARY_DIR}/wheel/libsoftlight.so)
+  file(CONFIGURE OUTPUT ${script} CONTENT "INPUT(libsoftlight.so.${PROJECT_VERSION_MAJOR})\n")
+  install(FILES ${script} TYPE LIB)
+endif()
+install(TARGETS softlight EXPORT softlight
+  LIBRARY ${skip_link} INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/softlight DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(EXPORT softlight NAMESPACE softlight:: FILE softlight-targets.cmake
   DESTINATION ${package_folder})

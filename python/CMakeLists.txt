@@ -35,6 +35,7 @@ nanobind_add_module(softlight_python STABLE_ABI NOMINSIZE NB_DOMAIN softlight NB
   extension/sparse.cpp
   extension/tables.cpp)
 target_include_directories(softlight_python PRIVATE extension)
+softlight_unity_build(softlight_python)
 target_compile_options(softlight_python PRIVATE ${SOFTLIGHT_SHORT_COPIES})
 set_target_properties(softlight_python PROPERTIES OUTPUT_NAME _core)
 target_include_directories(softlight_python SYSTEM PRIVATE ${dlpack_folder})
@@ -51,7 +52,8 @@ endforeach()
 foreach(part jax torch)
   add_subdirectory(extension/${part})
 endforeach()
-install(TARGETS softlight_python LIBRARY DESTINATION softlight COMPONENT python)
+# A wheel's install prefix is the package's folder.
+install(TARGETS softlight_python LIBRARY DESTINATION . COMPONENT python)
 
 # The stubs of softlight._core. stubgen imports it from a package that holds nothing else, so that
 # they name it in full. `make lint` reads them there.
@@ -61,4 +63,4 @@ add_custom_command(TARGET softlight_python POST_BUILD COMMAND ${CMAKE_COMMAND} -
   $<TARGET_FILE:softlight_python> ${stubs}/$<TARGET_FILE_NAME:softlight_python>)
 nanobind_add_stub(softlight_stubs MODULE softlight._core RECURSIVE DEPENDS softlight_python
   PYTHON_PATH ${stubs}/.. OUTPUT_PATH ${stubs} OUTPUT ${stubs}/_core/__init__.pyi)
-install(DIRECTORY ${stubs}/_core DESTINATION softlight COMPONENT python)
+install(DIRECTORY ${stubs}/_core DESTINATION . COMPONENT python)

@@ -1,34 +1,45 @@
-"""Installs softlight in each way that a user would, outside the checkout, and runs it there.
+"""Installs softlight as users do, outside the checkout, and runs it: check_packages.py WHEEL PYTHON
 
-It builds four times and downloads two releases each of PyTorch and JAX, so it is no part of CI.
-The `git+file://` install takes the last commit; the others take the files as they are.
+PYTHON is one that the wheel serves. The builds from source take the last commit, this Python and
+the system's compiler. It downloads two releases of PyTorch, so it is no part of CI.
 """
 
-import re
+import os
 import shutil
 import subprocess
 import sys
 import tarfile
 import tempfile
-import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-# The oldest that softlight serves, and the newest.
-OLD_FRAMEWORKS = ["torch==2.10.*", "jax==0.10.0; python_version >= '3.11'"]
-NEW_FRAMEWORKS = ["torch", "jax; python_version >= '3.11'"]
+WHEEL_TAGS = "-cp312-abi3-manylinux_2_28_x86_64.whl"
+EXTRAS = "torch,jax,transformers,onnx"
+OLDEST = ["torch==2.10.*", "jax==0.10.0", "transformers==5.17.*"]
 
-REPORT = """
-import importlib.resources, importlib.util, sys, softlight, torch
+CHECKS = {
+    "numpy": """
+import importlib.resources, sys, numpy, softlight
 assert softlight.__file__.startswith(sys.prefix), softlight.__file__
 assert "class Binder" in (importlib.resources.files(softlight) / "_core/__init__.pyi").read_text()
+assert softlight.softmax(numpy.zeros(4)).tolist() == [0.25] * 4
+""",
+    "jax": """
+import jax, softlight
+assert jax.grad(softlight.logsumexp)(jax.numpy.zeros(4)).tolist() == [0.25] * 4
+""",
+    "torch": """
+import pytest, torch, softlight
 assert torch.func.grad(softlight.logsumexp)(torch.zeros(4)).tolist() == [0.25] * 4
-print("PyTorch", torch.__version__)
-if importlib.util.find_spec("jax"):
-    import jax
-    assert jax.grad(softlight.logsumexp)(jax.numpy.zeros(4)).tolist() == [0.25] * 4
-    print("JAX", jax.__version__)
-"""
+# A C++ exception from libtorch passes through softlight, and one from softlight through libtorch.
+with pytest.raises((RuntimeError, MemoryError), match="allocate"):
+    softlight.softmax(torch.zeros(1).expand(2**50))
+with pytest.raises(IndexError, match="dim"):
+    torch.ops.softlight.softmax.packed_kernel([torch.ones(2)], "x dim=1", [], [2])
+""",
+    "transformers": "import transformers, softlight.transformers",
+    "onnxscript": "import onnxscript, softlight.decompositions",
+}
 
 
 def run(*command: str | Path, folder: Path) -> str:
@@ -41,67 +52,73 @@ def run(*command: str | Path, folder: Path) -> str:
 class Environment:
     """A new virtual environment. Its Python runs isolated, so that it cannot see the checkout."""
 
-    def __init__(self, folder: Path, frameworks: Path | None = None) -> None:
-        venv.create(folder, symlinks=True, with_pip=True)
+    def __init__(self, folder: Path, python: str | Path, *requirements: str) -> None:
+        run(python, "-m", "venv", folder, folder=folder.parent)
         self.folder = folder
-        if frameworks:  # gigabytes, so they are installed once and shared
-            packages = next(folder.glob("lib/python*/site-packages"))
-            (packages / "frameworks.pth").write_text(f"{frameworks}\n")
+        self.python("-m", "pip", "install", "--no-compile", *requirements)
 
     def python(self, *arguments: str | Path) -> str:
         return run(self.folder / "bin" / "python", "-I", *arguments, folder=self.folder)
 
-    def install(self, *arguments: str | Path) -> None:
-        self.python("-m", "pip", "install", "--no-compile", *arguments)
+    def check(self, *packages: str) -> None:
+        """Calls softlight through each of these packages, and from C and C++."""
+        for name in packages:
+            version = self.python("-c", f"{CHECKS[name]}\nprint({name}.__version__)")
+            print(f"{self.folder.name}: ok with {name} {version.strip()}", flush=True)
+        softlight = self.folder / "bin" / "softlight"
+        run(softlight, "info", folder=self.folder)
+        package = run(softlight, "info", "--cmake-dir", folder=self.folder).strip()
+        check_projects(self.folder, f"-DOPTIONS=-Dsoftlight_DIR={package}")
 
 
-def first_example() -> str:
-    samples: list[str] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
-    return samples[0]
+def check_projects(folder: Path, *definitions: str) -> None:
+    places = (f"-DSOURCE={ROOT}", f"-DWORK={folder / 'projects'}")
+    run("cmake", *places, *definitions, "-P", ROOT / "tests/api/install_test.cmake", folder=folder)
+    print(f"{folder.name}: ok with C and C++ projects", flush=True)
 
 
-def check_install(folder: Path, source: str | Path, frameworks: Path) -> None:
-    environment = Environment(folder, frameworks)
-    environment.install(source)
-    environment.python("-c", first_example())
-    run(folder / "bin" / "softlight", "info", folder=folder)
-    print(f"{folder.name}: ok with", ", ".join(environment.python("-c", REPORT).splitlines()))
+def check_wheel(folder: Path, python: Path, wheel: Path, pins: list[str]) -> None:
+    environment = Environment(folder, python, f"{wheel}[{EXTRAS}]", "pytest", *pins)
+    environment.check(*CHECKS)
+    samples = f"{ROOT}/tests/python/test_docs.py::test_samples_run[README.md]"
+    environment.python("-m", "pytest", "--noconftest", "-p", "no:cacheprovider", samples)
+    print(f"{folder.name}: ok with the README's samples", flush=True)
+    shutil.rmtree(folder)  # gigabytes
 
 
-def check_cmake(work: Path, sdist: Path) -> None:
-    """The examples, as a project of their own, against a library that was built from the sdist."""
+def unpacked_sdist(work: Path) -> Path:
+    """It is made from a clone, so a file that git or the sdist lacks fails the build."""
+    run("git", "clone", ROOT, "clone", folder=work)
+    tools = Environment(work / "tools", sys.executable, "build")
+    tools.python("-m", "build", "--sdist", "--outdir", work, work / "clone")
+    (sdist,) = work.glob("*.tar.gz")
     with tarfile.open(sdist) as archive:
         archive.extractall(work, filter="data")
-    source = work / sdist.name.removesuffix(".tar.gz")
-    run("cmake", "-S", source, "-B", source / "build", folder=work)
-    run("cmake", "--build", source / "build", folder=work)
-    run("cmake", "--install", source / "build", "--prefix", work / "prefix", folder=work)
-    shutil.move(source / "examples", work / "project")
-    shutil.rmtree(source)
-    prefix = f"-DCMAKE_PREFIX_PATH={work / 'prefix'}"
-    run("cmake", "-S", "project", "-B", "project/build", prefix, folder=work)
-    run("cmake", "--build", "project/build", folder=work)
-    for program in ("softmax_example", "gradient_example"):
-        run(work / "project" / "build" / program, folder=work)
-    print("cmake: ok")
+    return work / sdist.name.removesuffix(".tar.gz")
 
 
-def main(work: Path) -> None:
-    tools = Environment(work / "tools")
-    tools.install("build")
-    tools.python("-m", "build", "--sdist", "--wheel", "--outdir", work / "dist", ROOT)
-    (wheel,), (sdist,) = (work.glob(f"dist/*{ending}") for ending in (".whl", ".tar.gz"))
-    old, new = work / "old", work / "new"
-    tools.install("--target", old, *OLD_FRAMEWORKS)
-    check_install(work / "wheel-old", wheel, old)
-    shutil.rmtree(old)
-    tools.install("--target", new, *NEW_FRAMEWORKS)
-    check_install(work / "wheel", wheel, new)
-    check_install(work / "sdist", sdist, new)
-    check_install(work / "git", f"git+{ROOT.as_uri()}", new)
-    check_cmake(work, sdist)
+def check_source(work: Path) -> None:
+    source = unpacked_sdist(work)
+    if sys.version_info >= (3, 11):
+        Environment(work / "sdist", sys.executable, f"{source}[jax]").check("numpy", "jax")
+    else:
+        Environment(work / "sdist", sys.executable, str(source)).check("numpy")
+    build = work / "cmake"
+    run("cmake", "-S", source, "-B", build, folder=work)
+    run("cmake", "--build", build, folder=work)
+    check_projects(build, f"-DBUILD={build}", "-DCONFIG=Release")
+
+
+def main(wheel: Path, python: Path) -> None:
+    if not wheel.name.endswith(WHEEL_TAGS):
+        sys.exit(f"{wheel.name} should end in {WHEEL_TAGS}")
+    os.environ["SOFTLIGHT_TEST_EFFORT"] = "2"  # or the README's samples would be skipped
+    with tempfile.TemporaryDirectory(prefix="softlight-packages-") as temporary:
+        work = Path(temporary)
+        check_wheel(work / "wheel-oldest", python, wheel, OLDEST)
+        check_wheel(work / "wheel-newest", python, wheel, [])
+        check_source(work)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(prefix="softlight-packages-") as temporary:
-        main(Path(temporary))
+    main(*(Path(argument).absolute() for argument in sys.argv[1:]))

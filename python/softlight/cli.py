@@ -6,6 +6,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from softlight import __version__, _core, _precompile
@@ -20,7 +21,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if command == "bench":
             return bench.main(options)
-        if command == "info":
+        if command == "info" and options["cmake_dir"]:
+            print(_cmake_dir())
+        elif command == "info":
             _show_info()
         elif command == "cache":
             _show_cache(clear=options["action"] == "clear")
@@ -53,6 +56,14 @@ def _show_info() -> None:
             print(f"{'':{width}}  -> {remedy}")
 
 
+def _cmake_dir() -> Path:
+    # An editable install keeps what was built apart from the Python sources.
+    folder = Path(_core.__file__).parent / "lib" / "cmake" / "softlight"
+    if not folder.is_dir():
+        raise UsageError(f"there is no CMake package at {folder}; install softlight with pip")
+    return folder
+
+
 def _show_cache(clear: bool) -> None:
     with _precompile.refusals_as_usage_errors():
         if clear:
@@ -69,7 +80,12 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="softlight", description="Softmax at memory speed.")
     parser.add_argument("--version", action="version", version=f"softlight {__version__}")
     add = parser.add_subparsers(dest="command", required=True).add_parser
-    add("info", help="show what this machine offers, and how to get what it lacks")
+    info = add("info", help="show what this machine offers, and how to get what it lacks")
+    info.add_argument(
+        "--cmake-dir",
+        action="store_true",
+        help="print only the CMake package's folder, for -Dsoftlight_DIR",
+    )
     bench.add_arguments(
         add("bench", help="measure speed beside the memory ceiling and other libraries")
     )

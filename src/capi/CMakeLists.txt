@@ -10,7 +10,6 @@ target_include_directories(softlight INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURC
 target_compile_features(softlight INTERFACE $<BUILD_INTERFACE:cxx_std_20>)
 target_link_options(softlight PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(softlight PROPERTIES
-  VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
   BUILD_RPATH_USE_ORIGIN ON

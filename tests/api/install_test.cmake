@@ -1,5 +1,6 @@
-# Installs the build, moves the result, and builds and runs the examples against it.
-#   cmake -DSOURCE=<dir> -DBUILD=<dir> -DWORK=<dir> -DCONFIG=<type> -DOPTIONS=<-D...> -P <this>
+# Builds and runs copies of users' projects against an installed softlight.
+#   cmake -DSOURCE=<dir> -DWORK=<dir> [-DBUILD=<dir> -DCONFIG=<type>] -DOPTIONS=<-D...> -P <this>
+# With BUILD, it installs that build and moves the result. Without, OPTIONS must name a package.
 function(run)
   execute_process(COMMAND ${ARGV} OUTPUT_VARIABLE output ERROR_VARIABLE output RESULT_VARIABLE status)
   if(NOT status EQUAL 0)
@@ -9,7 +10,7 @@ function(run)
 endfunction()
 
 function(build source name)
-  run(${CMAKE_COMMAND} -S ${source} -B ${WORK}/${name} -DCMAKE_PREFIX_PATH=${WORK}/moved ${OPTIONS})
+  run(${CMAKE_COMMAND} -S ${WORK}/source/${source} -B ${WORK}/${name} ${OPTIONS})
   run(${CMAKE_COMMAND} --build ${WORK}/${name})
 endfunction()
 
@@ -21,13 +22,20 @@ function(expect_output program expected)
 endfunction()
 
 file(REMOVE_RECURSE ${WORK})
-run(${CMAKE_COMMAND} --install ${BUILD} --config ${CONFIG} --component softlight --prefix ${WORK}/prefix)
-file(RENAME ${WORK}/prefix ${WORK}/moved)
+if(BUILD)
+  run(${CMAKE_COMMAND} --install ${BUILD} --config ${CONFIG} --component softlight --prefix ${WORK}/prefix)
+  file(RENAME ${WORK}/prefix ${WORK}/moved)
+  list(APPEND OPTIONS -DCMAKE_PREFIX_PATH=${WORK}/moved)
+endif()
+file(COPY ${SOURCE}/examples DESTINATION ${WORK}/source)
+file(COPY ${SOURCE}/tests/api DESTINATION ${WORK}/source/tests)
 
-build(${SOURCE}/examples examples)
-build(${SOURCE}/tests/api/c_project c_project)
-foreach(project examples c_project)
-  expect_output(${project}/softmax_example
+build(examples examples)
+build(tests/api/c_project c_project)
+build(tests/api/cpp_project cpp_project)
+expect_output(cpp_project/catch_error "in flight 1\nindex error\nin flight 0\n")
+foreach(program examples/softmax_example c_project/softmax_example c_project/linked_by_name)
+  expect_output(${program}
     "0.1863 0.3072 0.5065  logsumexp 2.1803\n0.1065 0.1065 0.7870  logsumexp 2.2395\n")
 endforeach()
 expect_output(examples/gradient_example

@@ -10,8 +10,6 @@
 namespace softlight::test {
 namespace {
 
-constexpr int arguments = 0;
-
 mock::Context green(int multiprocessors, int largest_cluster, int device = 0) {
   return {.device = device, .multiprocessors = multiprocessors, .largest_cluster = largest_cluster};
 }

@@ -9,8 +9,6 @@ namespace {
 
 using Triple = std::array<unsigned, 3>;
 
-constexpr int arguments = 0;
-
 TEST_F(MockGpu, DescribesEachDevice) {
   with_mocks([](mock::Driver&) {
     const cuda::DeviceInfo& hopper = cuda::system_gpu(0).info();

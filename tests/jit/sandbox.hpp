@@ -61,6 +61,8 @@ mock::Driver& use_mock_driver();
 void* current_context();
 
 cuda::KernelSource small_kernel(const std::string& name = "twice");
+/// What a launch of that kernel is given.
+inline constexpr int arguments = 0;
 
 /// An array for a call that reads none.
 inline View anywhere(DType dtype, const Dims& shape) { return {placeholder(), dtype, shape}; }

@@ -22,3 +22,15 @@ def test_info_says_how_to_get_what_is_missing(monkeypatch, capsys):
     assert (
         capsys.readouterr().out == "version  1.0\nnvrtc    not found\n         -> pip install it\n"
     )
+
+
+def test_cmake_dir_is_beside_the_extension(monkeypatch, capsys, tmp_path):
+    monkeypatch.setattr(cli._core, "__file__", str(tmp_path / "_core.abi3.so"))
+    assert cli.main(["info", "--cmake-dir"]) == 2
+    printed = capsys.readouterr()
+    assert printed.out == ""
+    assert "no CMake package" in printed.err
+
+    (tmp_path / "lib/cmake/softlight").mkdir(parents=True)
+    assert cli.main(["info", "--cmake-dir"]) == 0
+    assert capsys.readouterr().out == f"{tmp_path}/lib/cmake/softlight\n"

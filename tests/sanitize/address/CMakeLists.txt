@@ -32,7 +32,7 @@ add_executable(seeded_fuzz ${softlight_fuzz_objects} ${seeded_fuzz_objects})
 add_executable(fuzz ${softlight_fuzz_objects})
 target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
 foreach(name seeded_fuzz fuzz)
-  target_link_libraries(${name} PRIVATE ${test_libraries} softlight::softlight)
+  target_link_libraries(${name} PRIVATE ${test_libraries} softlight::softlight softlight_internal)
 endforeach()
 set_target_properties(${programs} seeded_fuzz fuzz PROPERTIES LINKER_LANGUAGE CXX)
 
