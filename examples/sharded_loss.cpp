@@ -1,5 +1,6 @@
-// A cross-entropy whose five classes are spread over two ranks. Here one process plays both; with
-// MPI or NCCL, each rank runs one turn of each loop, and an all-gather fills `partials` in between.
+// A cross-entropy whose five classes are sharded over two ranks. Here one process plays both. With
+// MPI or NCCL, each rank runs one iteration of each loop, and an all-gather fills `partials`
+// between the loops.
 #include <array>
 #include <cstdio>
 #include <softlight/loss.hpp>

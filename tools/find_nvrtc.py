@@ -1,4 +1,4 @@
-"""Prints the NVRTC library of this Python's wheels, if any, for programs that are not Python."""
+"""Prints the path of the NVRTC in this Python's wheels, if any, for C and C++ programs to use."""
 
 import importlib.util
 from pathlib import Path

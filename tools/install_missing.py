@@ -16,7 +16,8 @@ from find_nvrtc import find_nvrtc
 
 ROOT = Path(__file__).resolve().parent.parent
 PIP_INSTALL = [sys.executable, "-m", "pip", "install", "--disable-pip-version-check"]
-# Never worth a download: PyTorch has dlpack.h too, and the jaxlib that is installed suits itself.
+# The build needs only headers from these, so they are not downloaded: PyTorch also has dlpack.h,
+# and an installed jaxlib brings its own.
 HEADERS_ONLY = ("apache-tvm-ffi", "jaxlib")
 
 
@@ -45,7 +46,7 @@ def version_of(text: str) -> tuple[int, ...]:
 
 
 def build_tools() -> list[str]:
-    """Those that are not on PATH, or too old there."""
+    """Requirements for the build tools that are missing from PATH, or too old."""
     first_line = (ROOT / "CMakeLists.txt").read_text().partition("\n")[0]
     needed = []
     for tool, least in (("cmake", version_of(first_line)), ("ninja", (1, 10))):

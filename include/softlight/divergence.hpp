@@ -12,6 +12,7 @@ namespace softlight {
 
 enum class Divergence : std::uint8_t { kl, js };
 
+/// The scale and softcap of the teacher's logits.
 struct TargetScores {
   double scale = 1.0;
   std::optional<double> softcap = std::nullopt;
@@ -22,47 +23,51 @@ struct DivergenceOptions {
   /// `dim` is the one class axis. `scale`, `softcap`, `bias`, the temperature, `mask` and `lengths`
   /// act on both arrays. All other options are refused.
   Options scores = {};
-  /// The teacher's own, in place of those in `scores`.
+  /// Replaces the scale and softcap of `scores` for the teacher.
   std::optional<TargetScores> target = std::nullopt;
   /// KL: KL(Q, P) in place of KL(P, Q).
   bool reverse = false;
   /// JS: the teacher's share of the mixture, from 0 to 1. 0 means KL(P, Q), and 1 means KL(Q, P).
   double beta = 0.5;
   Reduction reduction = Reduction::mean;
-  /// Boolean, per row; true counts. Any other row gives 0, and has no gradient.
+  /// Boolean, one per row. A row marked false gives 0 and has no gradient.
   std::optional<ConstView> row_mask = std::nullopt;
 };
 
-/// A forward call has `out`. A backward call has `grad`, and `dx`, `target_dx` or both. A call with
-/// all of these does both in one read and one write; it takes no state and no mean.
+/// A forward call takes `out`. A backward call takes `grad`, and `dx`, `target_dx` or both. Given
+/// `out` as well, a backward call does both passes in one read and one write; it then accepts
+/// neither `state` nor a mean.
 struct DivergenceArrays {
-  /// Of one shape, and of any float types and strides.
+  /// The two have the same shape. Each may have any float type and strides.
   std::optional<ConstView> logits = std::nullopt;
   std::optional<ConstView> target_logits = std::nullopt;
   /// Of any float type: 0-d, or per-row with no reduction.
   std::optional<View> out = std::nullopt;
   /// What a forward call leaves for the backward call: f64, row-major, of shape
-  /// (divergence_state_size). Only a mean's backward call needs it; any other is slower without.
+  /// (divergence_state_size). The backward call of a mean requires it. Other backward calls are
+  /// only slower without it.
   std::optional<View> state = std::nullopt;
   /// The gradient with respect to `out`. Without a mean, it may be 0-d or have a value for each
   /// row.
   std::optional<ConstView> grad = std::nullopt;
-  /// Each may be its input, with the same type and strides.
+  /// The gradients of `logits` and `target_logits`. Each may overwrite its input, if it has the
+  /// same type and strides.
   std::optional<View> dx = std::nullopt;
   std::optional<View> target_dx = std::nullopt;
 };
 
-/// Runs any such call. The named functions below are shorthand for it.
+/// Runs a divergence forward, backward or both. The named functions below are shorthand for it.
 SOFTLIGHT_API void run_divergence(Divergence divergence, const DivergenceArrays& arrays,
                                   const DivergenceOptions& options = {},
                                   const Context& context = {});
 
+/// The bytes of workspace that `run_divergence` needs for the same arguments.
 SOFTLIGHT_API std::size_t divergence_workspace_size(Divergence divergence,
                                                     const DivergenceArrays& arrays,
                                                     const DivergenceOptions& options = {},
                                                     const Context& context = {});
 
-/// For logits of this shape.
+/// The number of elements in `state`, for logits of this shape.
 SOFTLIGHT_API std::int64_t divergence_state_size(const Dims& shape,
                                                  const DivergenceOptions& options = {});
 

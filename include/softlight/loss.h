@@ -30,17 +30,17 @@ typedef struct sl_loss_options {
 
   const sl_view* weight; /* Cross-entropy: of any float type, with one value for each class. */
   double label_smoothing;
-  double z_loss; /* Adds this times logsumexp^2 for each counted row, before the reduction. */
+  double z_loss; /* Adds z_loss * logsumexp^2 to each counted row, before the reduction. */
   int32_t reduction;
 
-  int32_t entropy; /* Log-probabilities: nonzero if the call has an entropy. */
+  int32_t entropy; /* Log-probabilities: nonzero to compute the entropy, or take its gradient. */
 
-  /* A forward call on a shard has two steps with the same arguments. A backward call has one, and
-   * takes only `start` and `total`. */
+  /* On a shard, a forward call takes two steps with the same arguments. A backward call takes one
+   * step, and needs only the shard's `start` and `total`. */
   const sl_shard* shard;
 
-  /* SL_BOOLEAN, per row; true counts. Any other row gives 0, for its lse and entropy too, and has
-   * no gradient. Its classes may be anything. */
+  /* SL_BOOLEAN, one per row. A row marked false gives 0, also for its lse and entropy, and has no
+   * gradient. Its target classes may hold any value. */
   const sl_view* row_mask;
 } sl_loss_options;
 
@@ -52,19 +52,19 @@ typedef struct sl_loss_arrays {
    * Log-probabilities: classes, per-row or with `dim` of any size; NULL for the entropy alone. */
   const sl_view* target;
 
-  /* Forward, of any float type. Cross-entropy: 0-d, or per-row with no reduction.
-   * Log-probabilities: shaped like `target`, and per-row for the entropy. */
+  /* The forward results, of any float type. For cross-entropy, `out` is 0-d, or per-row with no
+   * reduction. For log-probabilities, `out` is shaped like `target` and `entropy` is per-row. */
   const sl_view* out;
   const sl_view* entropy;
 
   /* What a forward call leaves for the backward call, which only reads it: SL_F64, row-major, of
-   * shape (sl_loss_state_size). A forward call can do without. */
+   * shape (sl_loss_state_size). Optional in a forward call. */
   const sl_view* state;
 
   /* Backward: the gradients with respect to `out` and `entropy`. NULL counts as 0. */
   const sl_view* grad;
   const sl_view* grad_entropy;
-  /* Shaped like the logits. It may be the logits themselves, with the same type and strides. */
+  /* The gradient of the logits. It may overwrite them, if it has the same type and strides. */
   const sl_view* dx;
 } sl_loss_arrays;
 
@@ -96,7 +96,7 @@ SL_API sl_status sl_log_probs_backward(const sl_view* grad, const sl_view* logit
                                        const sl_view* dx, const sl_loss_options* options,
                                        const sl_context* context);
 
-/* Runs any of them, with an entropy too. The named functions are shorthand for it. */
+/* Runs any loss. The named functions are shorthand for it, but cannot pass an entropy. */
 SL_API sl_status sl_run_loss(sl_loss loss, const sl_loss_arrays* arrays,
                              const sl_loss_options* options, const sl_context* context);
 
@@ -104,8 +104,8 @@ SL_API sl_status sl_loss_workspace_size(sl_loss loss, const sl_loss_arrays* arra
                                         const sl_loss_options* options, const sl_context* context,
                                         size_t* size);
 
-/* The numbers in `state`, and also in a shard's partial result. Of the arrays it needs only the
- * shapes and types of `logits` and `target`. */
+/* Gives the number of elements in `state`, and in a shard's partial result. Of the arrays it needs
+ * only the shapes and types of `logits` and `target`. */
 SL_API sl_status sl_loss_state_size(sl_loss loss, const sl_loss_arrays* arrays,
                                     const sl_loss_options* options, int64_t* count);
 

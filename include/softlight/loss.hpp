@@ -16,38 +16,38 @@ enum class Loss : std::uint8_t {
   log_probs,
   cross_entropy_backward,
   log_probs_backward,
-  /// Both passes in one read and one write. It takes `out` beside a backward call's arrays, and no
-  /// state. `grad` is 0-d or has a value for each row. A mean is refused: put its factor in `grad`.
+  /// Both passes in one read and one write. Takes `out` and a backward call's arrays, but no
+  /// `state`. `grad` is 0-d or per-row. A mean is refused: put its factor in `grad`.
   cross_entropy_with_gradient,
 };
 
 /// A backward call takes the same options, logits and target as its forward call. The arithmetic is
-/// f64 if one of those is, and only then may `dx` or `grad_bias` be.
+/// f64 if any of these inputs is f64. Only then may `dx` or `grad_bias` be f64.
 struct LossOptions {
   /// `dim` is the one class axis. The score options, `batch_invariant`, `lse`, `grad_lse` and the
   /// summed gradients mean what they do for log_softmax; `accumulate` and dropout are refused.
   /// Log-probabilities also take a temperature of 0, as softmax does; every gradient is then 0.
-  /// `Empty::nan` is PyTorch's way throughout: a mean over no counted row is NaN, and so is a
-  /// weight of 0 on a score of -inf; and a NaN in an ignored row reaches that row's gradient.
+  /// `Empty::nan` follows PyTorch: a mean over no counted rows is NaN, a weight of 0 on a score of
+  /// -inf gives NaN, and a NaN in an ignored row reaches that row's gradient.
   Options scores = {};
   std::int64_t ignore_index = -100;
 
-  /// Cross-entropy. `weight` is of any float type, with one value for each class.
+  /// These four are for cross-entropy. `weight` has one value for each class, of any float type.
   std::optional<ConstView> weight = std::nullopt;
   Reduction reduction = Reduction::mean;
   double label_smoothing = 0.0;
-  /// Adds this times logsumexp^2 for each counted row, before the reduction.
+  /// Adds z_loss * logsumexp^2 to each counted row, before the reduction.
   double z_loss = 0.0;
 
-  /// Log-probabilities: whether the call has an entropy.
+  /// Log-probabilities: also compute each row's entropy, or take its gradient.
   bool entropy = false;
 
-  /// A forward call on a shard has two steps with the same arguments. A backward call has one, and
-  /// takes only `start` and `total`.
+  /// On a shard, a forward call takes two steps with the same arguments. A backward call takes one
+  /// step, and needs only the shard's `start` and `total`.
   std::optional<Shard> shard = std::nullopt;
 
-  /// Boolean, per row; true counts. Any other row gives 0, for its lse and entropy too, and has no
-  /// gradient. Its classes may be anything.
+  /// Boolean, one per row. A row marked false gives 0, also for its lse and entropy, and has no
+  /// gradient. Its target classes may hold any value.
   std::optional<ConstView> row_mask = std::nullopt;
 };
 
@@ -58,33 +58,34 @@ struct LossArrays {
   /// Log-probabilities: classes, per-row or with `dim` of any size; absent for the entropy alone.
   std::optional<ConstView> target = std::nullopt;
 
-  /// Forward, of any float type. Cross-entropy: 0-d, or per-row with no reduction.
-  /// Log-probabilities: shaped like `target`, and per-row for the entropy.
+  /// The forward results, of any float type. For cross-entropy, `out` is 0-d, or per-row with no
+  /// reduction. For log-probabilities, `out` is shaped like `target` and `entropy` is per-row.
   std::optional<View> out = std::nullopt;
   std::optional<View> entropy = std::nullopt;
 
   /// What a forward call leaves for the backward call, which only reads it: f64, row-major, of
-  /// shape (loss_state_size). A forward call can do without. Under 256 classes, with one target a
-  /// row and no shard, a shape of (1) will do for a mean, and else one of (0).
+  /// shape (loss_state_size). Optional in a forward call. With under 256 classes, one target a row
+  /// and no shard, a smaller state is enough: shape (1) for a mean, and (0) otherwise.
   std::optional<View> state = std::nullopt;
 
   /// Backward: the gradients with respect to `out` and `entropy`. An absent one counts as 0.
   std::optional<ConstView> grad = std::nullopt;
   std::optional<ConstView> grad_entropy = std::nullopt;
-  /// Shaped like the logits. It may be the logits themselves, with the same type and strides.
+  /// The gradient of the logits. It may overwrite them, if it has the same type and strides.
   std::optional<View> dx = std::nullopt;
 };
 
-/// Runs any of them. The named functions below are shorthand for it.
+/// Runs any loss. The named functions below are shorthand for it.
 SOFTLIGHT_API void run_loss(Loss loss, const LossArrays& arrays, const LossOptions& options = {},
                             const Context& context = {});
 
+/// The bytes of workspace that `run_loss` needs for the same arguments.
 SOFTLIGHT_API std::size_t loss_workspace_size(Loss loss, const LossArrays& arrays,
                                               const LossOptions& options = {},
                                               const Context& context = {});
 
-/// The numbers in `state`, and also in a shard's partial result. It looks only at the shapes and
-/// types of `logits` and `target`.
+/// The number of elements in `state`, and in a shard's partial result. It depends only on the
+/// options and on the shapes and types of `logits` and `target`.
 SOFTLIGHT_API std::int64_t loss_state_size(Loss loss, const LossArrays& arrays,
                                            const LossOptions& options = {});
 

@@ -33,10 +33,10 @@ class Axes {
   bool all_ = false;
 };
 
-/// What a row gives that includes nothing, or nothing but -inf.
+/// The result for an empty row: one whose elements are all excluded or -inf.
 enum class Empty : std::uint8_t { zero, nan };
 
-/// What becomes of the values of a loss, which has one for each row.
+/// How a loss combines the values of its rows.
 enum class Reduction : std::uint8_t { mean, sum, none };
 
 /// Query i includes the keys from i + diagonal - left to i + diagonal + right.
@@ -45,12 +45,13 @@ struct Window {
   std::int64_t right = 0;
 };
 
+/// The seed and offset of the Philox random number generator.
 struct Philox {
   std::uint64_t seed = 0;
   std::uint64_t offset = 0;
 };
 
-/// What decides which elements dropout keeps. An array is an i64 (seed, offset) on the device, a
+/// Decides which elements dropout keeps. An array is one of: an i64 (seed, offset) on the device, a
 /// boolean mask that broadcasts to x, or a u8 mask of one bit an element (see `dropout_mask`).
 using Seed = std::variant<std::monostate, Philox, ConstView>;
 
@@ -59,12 +60,12 @@ using Seed = std::variant<std::monostate, Philox, ConstView>;
 struct Options {
   Axes dim = -1;
   double scale = 1.0;
-  /// Above 0. Softmax and softmin also take 0, which shares the weight among the maxima.
+  /// Must be above 0. Softmax and softmin also take 0, which gives the maxima equal shares.
   double temperature = 1.0;
   /// Add to the output instead of overwriting it.
   bool accumulate = false;
   Empty empty = Empty::zero;
-  /// Make a row's bits depend on that row's values alone.
+  /// Make a row's result depend, bit for bit, on that row's values alone.
   bool batch_invariant = false;
   /// Forward calls: also write each row's logsumexp here.
   std::optional<View> lse = std::nullopt;
@@ -73,22 +74,23 @@ struct Options {
 
   /// cap(s) = softcap * tanh(s / softcap).
   std::optional<double> softcap = std::nullopt;
-  /// Each of any float type, and broadcast to x.
+  /// Each may have any float type, and broadcasts to x.
   std::array<std::optional<ConstView>, 2> bias = {};
-  /// Per row, in place of `temperature`. A value that `temperature` may not take gives a NaN row.
+  /// One temperature per row, in place of `temperature`. An invalid value gives a row of NaN.
   std::optional<ConstView> row_temperature = std::nullopt;
-  /// One more score in the denominator, taken as it is: one for all rows, or one per row.
+  /// An extra score in the denominator, which is not scaled, capped or divided by the temperature.
+  /// Give one for all rows, or one per row.
   std::optional<double> sink = std::nullopt;
   std::optional<ConstView> row_sink = std::nullopt;
 
-  /// Boolean, broadcast to x; true is included.
+  /// Boolean, broadcast to x. Elements marked false are excluded.
   std::optional<ConstView> mask = std::nullopt;
-  /// Per row, i32 or i64: positions from the length on are excluded.
+  /// One per row, i32 or i64. Positions at or past the length are excluded.
   std::optional<ConstView> lengths = std::nullopt;
   /// With keys j on the last axis and queries i on the one before, includes j <= i + diagonal.
   bool causal = false;
   std::optional<Window> window = std::nullopt;
-  /// By default, keys - queries.
+  /// The offset of `causal` and `window`. By default, the number of keys minus that of queries.
   std::optional<std::int64_t> diagonal = std::nullopt;
 
   /// Softmax and softmin: the chance that an element is dropped. Above 0 it needs a `seed`.
@@ -98,17 +100,16 @@ struct Options {
   std::optional<View> undropped = std::nullopt;
 
   /// Backward calls: also write these gradients, each shaped like its argument and summed over the
-  /// axes that it broadcasts along. `accumulate` does not apply to them. The last two need x; but
-  /// for the sink's, y and `saved_sink_probability` will do.
+  /// axes that it broadcasts along. `accumulate` does not apply to them. `grad_temperature` needs
+  /// x. `grad_sink` needs x, or y and `saved_sink_probability`.
   std::array<std::optional<View>, 2> grad_bias = {};
   std::optional<View> grad_sink = std::nullopt;
   std::optional<View> grad_temperature = std::nullopt;
 
-  /// Softmax and softmin with a sink: also write the sink's share of each row here. Give it the
-  /// arithmetic's type, to keep its digits.
+  /// Softmax and softmin with a sink: also write the sink's probability in each row here. To lose
+  /// no precision, use the type of the arithmetic (f32 or f64).
   std::optional<View> sink_probability = std::nullopt;
-  /// Their backward calls from y, for `grad_sink`: what the forward call wrote to
-  /// `sink_probability`.
+  /// The forward call's `sink_probability`. A backward call from y needs it to write `grad_sink`.
   std::optional<ConstView> saved_sink_probability = std::nullopt;
 };
 
@@ -130,9 +131,9 @@ struct ParallelFor {
   void* user = nullptr;
 };
 
-/// Scratch memory on the GPU, aligned to 16 bytes and valid until the stream has run the call.
-/// Give `data` and `size` (see `workspace_size`), or `allocate`, which is called at most once a
-/// call, only if `size` is too small, and returns null on failure. CPU calls need none.
+/// Scratch memory on the GPU, aligned to 16 bytes and valid until the stream has run the call. Give
+/// `data` and `size` (see `workspace_size`), or `allocate`. A call uses `allocate` at most once,
+/// and only if `size` is too small; it must return null on failure. CPU calls need none.
 struct Workspace {
   void* data = nullptr;
   std::size_t size = 0;
@@ -148,7 +149,7 @@ struct Context {
   Workspace workspace = {};
   /// The most CPU threads to use; 0 means `SOFTLIGHT_NUM_THREADS`, or else every available core.
   int threads = 0;
-  /// Without one, softlight uses its own pool.
+  /// If this is not set, softlight uses its own thread pool.
   ParallelFor parallel_for = {};
 };
 

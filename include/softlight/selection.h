@@ -1,4 +1,4 @@
-/* The C ABI of selection.hpp, which says more: sampling, truncated softmax and top-k softmax. */
+/* The C ABI of sampling, truncated softmax and top-k softmax. selection.hpp has the details. */
 #ifndef SOFTLIGHT_SELECTION_H
 #define SOFTLIGHT_SELECTION_H
 
@@ -24,11 +24,12 @@ enum { SL_MAX_TOPK = 1024 };
 
 typedef struct sl_selection_options {
   size_t size;
-  /* `dim`, `scale`, `softcap`, `bias`, the temperature, `mask` (which may be SL_I32 bits) and
-   * `lengths`. NULL means the defaults. */
+  /* Only `dim`, `scale`, `softcap`, `bias`, the temperature, `mask` (which may be SL_I32 bits) and
+   * `lengths` are allowed. NULL means the defaults. */
   const sl_options* scores;
 
-  int64_t top_k; /* The cut, for all but top-k softmax: numbers, or else per-row arrays. */
+  /* Which elements a row keeps, as numbers or as per-row arrays. Not for top-k softmax. */
+  int64_t top_k;
   double top_p;
   double min_p;
   const sl_view* row_top_k;
@@ -36,9 +37,9 @@ typedef struct sl_selection_options {
   const sl_view* row_min_p;
 
   int32_t log;         /* Nonzero: give logarithms. */
-  int32_t renormalize; /* Top-k softmax: nonzero for the softmax over the k. */
+  int32_t renormalize; /* Top-k softmax: nonzero to normalise over the k chosen elements. */
   sl_seed seed;        /* Sampling: an array is SL_I64, of shape (2) or (rows..., 2). */
-  int64_t log_prob;    /* Sampling: what `out` gets. */
+  int64_t log_prob;    /* Sampling: which log-probability is written to `out`. */
 } sl_selection_options;
 
 typedef struct sl_selection_arrays {
@@ -46,7 +47,7 @@ typedef struct sl_selection_arrays {
   const sl_view* logits;
   const sl_view* indices; /* SL_I32 or SL_I64: one for each row, or k along `dim`. */
   const sl_view* out;     /* Probabilities; for sampling, optional log-probabilities. */
-  const sl_view* lse;     /* Top-k softmax: optional, of each whole row. */
+  const sl_view* lse;     /* Top-k softmax, optional: each whole row's logsumexp. */
   /* For the backward call: SL_F64, row-major, of shape (sl_selection_state_size). */
   const sl_view* state;
   const sl_view* grad; /* Backward: the gradients of `out` and `lse`. NULL counts as 0. */
@@ -61,11 +62,11 @@ typedef struct sl_selection_arrays {
   NULL, NULL, NULL}
 /* clang-format on */
 
-/* In every call, NULL for `options` or `context` means the defaults. None needs a workspace. */
+/* In every call, NULL for `options` or `context` means the defaults. No call needs a workspace. */
 SL_API sl_status sl_run_selection(sl_selection selection, const sl_selection_arrays* arrays,
                                   const sl_selection_options* options, const sl_context* context);
 
-/* Shorthand for it. */
+/* Shorthand for the forward calls of sl_run_selection. */
 SL_API sl_status sl_sample(const sl_view* logits, const sl_view* indices,
                            const sl_selection_options* options, const sl_context* context);
 SL_API sl_status sl_truncated_softmax(const sl_view* logits, const sl_view* out,
@@ -74,7 +75,7 @@ SL_API sl_status sl_truncated_softmax(const sl_view* logits, const sl_view* out,
 SL_API sl_status sl_topk_softmax(const sl_view* x, const sl_view* values, const sl_view* indices,
                                  const sl_selection_options* options, const sl_context* context);
 
-/* It needs only the shape of `logits`, and `dim`. */
+/* Gives the number of elements in `state`. Only the shape of `logits` and `dim` are needed. */
 SL_API sl_status sl_selection_state_size(const sl_view* logits, const sl_selection_options* options,
                                          int64_t* count);
 

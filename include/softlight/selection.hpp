@@ -19,43 +19,45 @@ enum class Selection : std::uint8_t {
 
 inline constexpr std::int64_t max_topk = 1024;
 
-/// What a row keeps. The steps come in this order, after the temperature, and each keeps the first
-/// element at least. A score of -inf is never kept.
+/// Which elements a row keeps. The three steps apply in this order, after the temperature. Each
+/// keeps at least the top-ranked element. A score of -inf is never kept.
 struct Cut {
-  /// The first k. Off at 0 or less.
+  /// Keeps the k top-ranked elements. Off at 0 or less.
   std::int64_t top_k = 0;
-  /// An element if the mass before it is under this share of what `top_k` kept. Off at 1 or more.
+  /// Keeps an element if those ranked before it hold less than this share of the probability that
+  /// `top_k` kept. Off at 1 or more.
   double top_p = 1.0;
-  /// An element if its probability is at least this times the largest.
+  /// Keeps an element if its probability is at least this times the largest.
   double min_p = 0.0;
-  /// Per row, in place of those: i32 or i64, and two of any float type.
+  /// Per-row values, in place of the three above. `row_top_k` is i32 or i64; the others are floats.
   std::optional<ConstView> row_top_k = std::nullopt;
   std::optional<ConstView> row_top_p = std::nullopt;
   std::optional<ConstView> row_min_p = std::nullopt;
 };
 
+/// The distribution under which `sample` reports the log-probability of the class that it drew.
 enum class LogProb : std::uint8_t {
-  processed,  // under truncated_softmax
-  raw,        // under the softmax of the bare logits
+  processed,  // that of truncated_softmax with the same options
+  raw,        // the softmax of the logits, with no options
 };
 
 /// A backward call takes the same options and logits as its forward call.
 struct SelectionOptions {
-  /// `dim` is the one class axis. Beside it, only `scale`, `softcap`, `bias`, the temperature,
-  /// `mask` and `lengths` are allowed. A temperature of 0 keeps the first element alone;
-  /// topk_softmax takes none. `mask` may also be i32, with class j in bit j % 32 of word j / 32
+  /// `dim` is the one class axis. The only other options allowed are `scale`, `softcap`, `bias`,
+  /// the temperature, `mask` and `lengths`. A temperature of 0 keeps only the top-ranked element;
+  /// topk_softmax refuses it. `mask` may also be i32, with class j in bit j % 32 of word j / 32
   /// along `dim`.
   Options scores = {};
-  /// For all but topk_softmax.
+  /// Not for topk_softmax.
   Cut cut = {};
-  /// For all but sample: give logarithms.
+  /// Give log-probabilities. Not for sample.
   bool log = false;
-  /// topk_softmax: the softmax is over the k, and not over the whole row.
+  /// topk_softmax: normalise over the k chosen elements instead of the whole row.
   bool renormalize = false;
-  /// sample: one (seed, offset), or an i64 array of shape (2), or of (rows..., 2) for each row's
-  /// own.
+  /// sample: a Philox, or an i64 array of (seed, offset). Its shape is (2), or (rows..., 2) to give
+  /// each row its own seed.
   Seed seed = {};
-  /// sample: what `out` gets.
+  /// sample: which log-probability is written to `out`.
   LogProb log_prob = LogProb::processed;
 };
 
@@ -65,28 +67,29 @@ struct SelectionArrays {
   /// i32 or i64. sample: per-row, and -1 for a row that has nothing to draw. topk_softmax: shaped
   /// like the logits, but with k along `dim`; its backward call reads them.
   std::optional<View> indices = std::nullopt;
-  /// Of any float type. truncated_softmax: shaped like the logits, and may be them. topk_softmax:
-  /// shaped like `indices`. sample: optional, for the log-probability of each row's class.
+  /// Of any float type. truncated_softmax: shaped like the logits, and may overwrite them.
+  /// topk_softmax: shaped like `indices`. sample: optional, for the log-probability of each row's
+  /// class.
   std::optional<View> out = std::nullopt;
   /// topk_softmax: optional, for the logsumexp of each whole row.
   std::optional<View> lse = std::nullopt;
   /// What a forward call leaves for the backward call: f64, row-major, of shape
-  /// (selection_state_size). A forward call can do without.
+  /// (selection_state_size). Optional in a forward call.
   std::optional<View> state = std::nullopt;
 
-  /// Backward: the gradients with respect to `out` and `lse`, in the types of those. An absent one
-  /// counts as 0. `grad_lse` needs a forward call that wrote `lse`.
+  /// Backward: the gradients with respect to `out` and `lse`, each in its result's type. An absent
+  /// one counts as 0. `grad_lse` needs a forward call that wrote `lse`.
   std::optional<ConstView> grad = std::nullopt;
   std::optional<ConstView> grad_lse = std::nullopt;
-  /// Shaped like the logits. It may be the logits themselves, with the same type and strides.
+  /// The gradient of the logits. It may overwrite them, if it has the same type and strides.
   std::optional<View> dx = std::nullopt;
 };
 
-/// Runs any of them. The named functions below are shorthand for it.
+/// Runs any selection. The named functions below are shorthand for it.
 SOFTLIGHT_API void run_selection(Selection selection, const SelectionArrays& arrays,
                                  const SelectionOptions& options = {}, const Context& context = {});
 
-/// For logits of this shape.
+/// The number of elements in `state`, for logits of this shape.
 SOFTLIGHT_API std::int64_t selection_state_size(const Dims& shape, const Axes& dim = -1);
 
 inline void sample(const ConstView& logits, const View& indices, const SelectionOptions& options,

@@ -38,12 +38,8 @@ enum {
 };
 
 enum { SL_F16 = 0, SL_BF16 = 1, SL_F32 = 2, SL_F64 = 3 };
-enum {
-  SL_BOOLEAN = 4,
-  SL_U8 = 5,
-  SL_I32 = 6,
-  SL_I64 = 7
-}; /* A boolean is a byte, true unless 0. */
+/* A boolean is one byte, and any value but 0 is true. */
+enum { SL_BOOLEAN = 4, SL_U8 = 5, SL_I32 = 6, SL_I64 = 7 };
 enum { SL_EMPTY_ZERO = 0, SL_EMPTY_NAN = 1 };
 enum { SL_REDUCTION_MEAN = 0, SL_REDUCTION_SUM = 1, SL_REDUCTION_NONE = 2 };
 enum { SL_CPU = 0, SL_CUDA = 1 };
@@ -70,7 +66,7 @@ typedef struct sl_philox {
   uint64_t offset;
 } sl_philox;
 
-/* What decides which elements dropout keeps. Set one of the two. */
+/* Decides which elements dropout keeps. Set one of the two members. */
 typedef struct sl_seed {
   const sl_philox* philox;
   /* An SL_I64 (seed, offset) on the device, an SL_BOOLEAN mask that broadcasts to x, or an SL_U8
@@ -78,15 +74,16 @@ typedef struct sl_seed {
   const sl_view* array;
 } sl_seed;
 
-/* The next three structs start with their own size and grow only at the end, by members whose
- * default is zero. The library gives the members that an older caller lacks their defaults, and
- * refuses a newer caller only if it has set a member that the library does not know. */
+/* The next three structs start with their own size, so that callers and libraries of different
+ * releases work together. They grow only at the end, by members whose default is zero. Members that
+ * an older caller lacks get their defaults. A newer caller is refused only if it has set a member
+ * that the library does not know. */
 
 typedef struct sl_options {
   size_t size;
   int64_t dim[SL_MAX_RANK]; /* The axes that make up a row; negative from the last. */
-  int32_t dim_count;        /* How many of them, or SL_ALL_AXES. */
-  int32_t empty;            /* What a row gives that includes nothing, or nothing but -inf. */
+  int32_t dim_count;        /* The number of axes in `dim`, or SL_ALL_AXES. */
+  int32_t empty;            /* The result for a row that is all excluded or -inf. */
   double scale;             /* Scores are (cap(scale * x) + biases) / temperature. */
   double temperature;
   int32_t accumulate;      /* Nonzero: add to the output instead of overwriting it. */
@@ -101,7 +98,7 @@ typedef struct sl_options {
   const double* sink;             /* One more score in the denominator: one for all rows, */
   const sl_view* row_sink;        /* or one per row. */
 
-  const sl_view* mask;    /* SL_BOOLEAN, broadcast to x; true is included. */
+  const sl_view* mask;    /* SL_BOOLEAN, broadcast to x; false is excluded. */
   const sl_view* lengths; /* Per row, SL_I32 or SL_I64: later positions are excluded. */
   int64_t causal;         /* Nonzero: query i includes the keys up to i + diagonal. */
   const sl_window* window;
@@ -116,8 +113,8 @@ typedef struct sl_options {
   const sl_view* grad_sink;
   const sl_view* grad_temperature;
 
-  /* Softmax and softmin with a sink: also write the sink's share of each row. A backward call from
-   * y that is given it back as `saved_sink_probability` can write `grad_sink`. */
+  /* Softmax and softmin with a sink: also write the sink's probability in each row. A backward call
+   * from y needs it, as `saved_sink_probability`, to write `grad_sink`. */
   const sl_view* sink_probability;
   const sl_view* saved_sink_probability;
 } sl_options;
@@ -157,7 +154,7 @@ typedef struct sl_arrays {
   const sl_view* out;
 } sl_arrays;
 
-/* Start from these: `sl_options options = SL_OPTIONS_INIT;` */
+/* Initialise each struct with its macro: `sl_options options = SL_OPTIONS_INIT;` */
 /* clang-format off */
 #define SL_OPTIONS_INIT {sizeof(sl_options), {-1}, 1, SL_EMPTY_ZERO, 1.0, 1.0, 0, 0, NULL, NULL, \
   0.0, {NULL, NULL}, NULL, NULL, NULL, NULL, NULL, 0, NULL, NULL, \
@@ -191,9 +188,9 @@ SL_API sl_status sl_log_softmax_backward(const sl_view* grad, const sl_view* y, 
 SL_API sl_status sl_logsumexp_backward(const sl_view* grad, const sl_view* x, const sl_view* dx,
                                        const sl_options* options, const sl_context* context);
 
-/* The mask that dropout draws for an array of this shape; true is kept. `out` is row-major:
- * SL_BOOLEAN of that shape, or SL_U8 of ceil(elements / 8) bytes, with element e in bit e % 8 of
- * byte e / 8. */
+/* Writes the mask that dropout draws for an array of this shape; true means kept. `out` is
+ * row-major: SL_BOOLEAN of that shape, or SL_U8 of ceil(elements / 8) bytes, with element e in bit
+ * e % 8 of byte e / 8. */
 SL_API sl_status sl_dropout_mask(int32_t rank, const int64_t* shape, double dropout,
                                  const sl_seed* seed, const sl_view* out,
                                  const sl_context* context);
@@ -207,22 +204,23 @@ SL_API sl_status sl_workspace_size(sl_operation operation, const sl_arrays* arra
                                    const sl_options* options, const sl_context* context,
                                    size_t* size);
 
-/* Turns `context` into one in which any call checks its arguments and puts the kernels that it
- * would launch on `gpu` in the disk cache. Such a call launches nothing and touches no array. `gpu`
- * is "sm_90", say; or with its multiprocessors, "sm_90:114"; or a GPU of this machine, "cuda:0". */
+/* Makes `context` one for compiling. A call made with it checks its arguments, and puts the kernels
+ * that it would launch on `gpu` in the disk cache. It launches nothing and touches no array. `gpu`
+ * is an architecture ("sm_90"), an architecture with a number of multiprocessors ("sm_90:114"), or
+ * a GPU of this machine ("cuda:0"). */
 SL_API sl_status sl_prepare(const char* gpu, sl_context* context);
 
-/* An address for an array of such a call: aligned as a GPU's allocations are, far from the last few
- * thousand that were given out, and with no memory behind it. */
+/* A dummy address for an array in a call with that context. No memory lies behind it. It is aligned
+ * like a GPU allocation, and far from the last few thousand placeholders. */
 SL_API void* sl_placeholder(void);
 
-/* The message of this thread's latest failed call, valid until its next; "" before any. */
+/* The message of this thread's last failed call, or "". It is valid until the next failure. */
 SL_API const char* sl_last_error(void);
 
 SL_API const char* sl_version(void);
 
 /* Calls `visit` for each line of `softlight info`; `remedy` is "" when nothing is missing. The
- * strings last until `visit` returns. It starts CUDA where there is one. */
+ * strings last until `visit` returns. Initialises CUDA if it is present. */
 SL_API sl_status sl_info(void (*visit)(void* user, const char* name, const char* value,
                                        const char* remedy),
                          void* user);

@@ -1,5 +1,5 @@
-// The C++ API. Every call checks its arguments before it writes anything, and throws Error.
-// A GPU call is queued on the context's stream; it neither allocates nor synchronises.
+// The C++ API. Every call checks its arguments before it writes anything, and throws Error if they
+// are invalid. A GPU call is queued on the context's stream; it neither allocates nor synchronises.
 #pragma once
 
 #include <cstddef>
@@ -44,8 +44,9 @@ SOFTLIGHT_API std::size_t workspace_size(Operation operation, const Arrays& arra
 /// `shape` reduced over `dim`: the shape of a logsumexp.
 SOFTLIGHT_API Dims reduced_shape(const Dims& shape, const Axes& dim, bool keepdim = false);
 
-/// The mask that dropout draws for an array of `shape`; true is kept. `out` is row-major: boolean
-/// of that shape, or u8 of ceil(elements / 8) bytes, with element e in bit e % 8 of byte e / 8.
+/// Writes the mask that dropout draws for an array of `shape`; true means kept. `out` is row-major:
+/// boolean of that shape, or u8 of ceil(elements / 8) bytes, with element e in bit e % 8 of byte e
+/// / 8.
 SOFTLIGHT_API void dropout_mask(const Dims& shape, double dropout, const Seed& seed,
                                 const View& out, const Context& context = {});
 
@@ -94,7 +95,7 @@ inline void log_softmax_backward(const ConstView& grad, const Saved& saved, cons
   run(Operation::log_softmax_backward, {saved.x, saved.y, grad, dx}, options, context);
 }
 
-/// `grad` holds one value a row. It takes the input, since a rounded logsumexp has lost digits.
+/// `grad` holds one value a row. This takes x and not the result, whose rounding loses precision.
 inline void logsumexp_backward(const ConstView& grad, const ConstView& x, const View& dx,
                                const Options& options = {}, const Context& context = {}) {
   run(Operation::logsumexp_backward, {.x = x, .grad = grad, .out = dx}, options, context);

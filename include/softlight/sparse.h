@@ -1,6 +1,6 @@
 /* The C ABI (C99) of sparse and segment softmax: the calls of sparse.hpp under the same names.
- * Bad contents of a pattern fail on the CPU, before anything is written, and give NaN on the GPU.
- */
+ * Invalid indices or offsets fail on the CPU, before anything is written, and give NaN on the
+ * GPU. */
 #ifndef SOFTLIGHT_SPARSE_H
 #define SOFTLIGHT_SPARSE_H
 
@@ -16,11 +16,13 @@ enum { SL_COO = 0, SL_CSR = 1, SL_CSC = 2, SL_SEGMENT_OFFSETS = 3, SL_SEGMENT_ID
 
 /* Where the entries are. Offsets and indices are SL_I32 or SL_I64.
  *
- *   layout              offsets                 indices                 values
- *   SL_COO                                      (sparse axes, entries)  (entries, dense...)
- *   SL_CSR, SL_CSC      (batch..., lines + 1)   (batch..., entries)     (batch..., entries,
- * dense...) SL_SEGMENT_OFFSETS  (segments + 1)                                  entries along dim
- *   SL_SEGMENT_IDS                              (entries)               entries along dim
+ *   layout              offsets                indices                  values
+ *   SL_COO                                     (sparse axes, entries)   (entries, ...)
+ *   SL_CSR, SL_CSC      (batch..., lines + 1)  (batch..., entries)      (batch..., entries, ...)
+ *   SL_SEGMENT_OFFSETS  (segments + 1)                                  entries along dim
+ *   SL_SEGMENT_IDS                             (entries)                entries along dim
+ *
+ * The last axes of the values are the dense axes. Lines are rows in CSR, and columns in CSC.
  */
 typedef struct sl_pattern {
   size_t size;
@@ -32,7 +34,7 @@ typedef struct sl_pattern {
   /* How many views `indices` points at: 1, or for SL_COO one of shape (entries) for each axis. */
   int32_t index_arrays;
   /* Nonzero: no position is stored twice, and COO entries are in row-major order. A tensor that is
-   * not coalesced goes through sl_coalesce first; a gradient need not. */
+   * not coalesced must go through sl_coalesce first. A gradient's pattern need not. */
   int32_t coalesced;
   const int64_t* segments; /* SL_SEGMENT_IDS: every id is under this. NULL if it is not known. */
   struct {
@@ -47,9 +49,9 @@ typedef struct sl_sparse_options {
   const int64_t* dim; /* NULL is a tensor's last axis, and the first axis for segments. */
   double scale;
   double temperature;
-  int32_t empty; /* What a segment gives whose scores are all -inf. */
-  /* Backward calls on a tensor: `grad` is a dense array of the whole shape, or the values of this
-   * other pattern. What it lacks counts as 0. */
+  int32_t empty; /* The result for a segment whose scores are all -inf. */
+  /* Backward calls on a tensor. With `dense_grad`, `grad` is a dense array of the whole shape. With
+   * `grad_pattern`, it holds the values of that pattern, and missing entries count as 0. */
   int32_t dense_grad;
   const sl_pattern* grad_pattern;
 } sl_sparse_options;
@@ -84,7 +86,7 @@ SL_API sl_status sl_sparse_workspace_size(sl_operation operation, const sl_patte
                                           const sl_arrays* arrays, const sl_sparse_options* options,
                                           const sl_context* context, size_t* size);
 
-/* Makes coalesced COO of any tensor. `out_indices` is (batch and sparse axes, entries) and
+/* Converts any tensor to coalesced COO. `out_indices` is (batch and sparse axes, entries) and
  * `out_values` (entries, dense...), for as many entries as the input has; `out_count`, one SL_I64
  * on the device, gets the number that are in use. */
 SL_API sl_status sl_coalesce(const sl_pattern* pattern, const sl_view* values,

@@ -1,5 +1,5 @@
-// Softmax over the stored entries of a sparse tensor, and within the segments of a dense array.
-// A Pattern says where the entries are; their values are ordinary views. Bad contents of a pattern
+// Softmax over the stored entries of a sparse tensor, and within the segments of a dense array. A
+// Pattern says where the entries are; their values are ordinary views. Invalid indices or offsets
 // throw on the CPU, before anything is written, and give NaN on the GPU.
 #pragma once
 
@@ -46,8 +46,8 @@ struct Pattern {
   static Pattern segment_offsets(const ConstView& offsets) {
     return {.layout = Layout::segment_offsets, .offsets = offsets};
   }
-  /// One id for each entry, in any order, from 0 to before `segments`. A GPU is faster if it knows
-  /// that number.
+  /// One id for each entry, in any order, with 0 <= id < `segments`. A GPU call is faster if
+  /// `segments` is given.
   static Pattern segment_ids(const ConstView& ids,
                              std::optional<std::int64_t> segments = std::nullopt) {
     return {.layout = Layout::segment_ids, .indices = {ids}, .segments = segments};
@@ -58,8 +58,8 @@ struct Pattern {
   std::optional<ConstView> offsets = std::nullopt;
   std::vector<ConstView> indices = {};
   std::optional<std::int64_t> segments = std::nullopt;
-  /// No position is stored twice, and COO entries are in row-major order. A tensor that is not
-  /// coalesced goes through `coalesce` first; a gradient need not.
+  /// Promises that no position is stored twice, and COO entries are in row-major order. A tensor
+  /// that is not coalesced must go through `coalesce` first. A gradient's pattern need not.
   bool coalesced = true;
   std::optional<Groups> groups = std::nullopt;
 };
@@ -70,12 +70,12 @@ struct SparseOptions {
   std::optional<std::int64_t> dim = std::nullopt;
   double scale = 1.0;
   double temperature = 1.0;
-  /// What a segment gives whose scores are all -inf.
+  /// The result for a segment whose scores are all -inf.
   Empty empty = Empty::zero;
 
   /// Backward calls on a tensor. By default `grad` holds one value for each of the call's entries.
-  /// It may instead be the values of another pattern, with the same shape and dense axes, or a
-  /// dense array of the whole shape. What it lacks counts as 0.
+  /// With `grad_pattern`, it holds the values of that pattern, which has the same shape and dense
+  /// axes; missing entries count as 0. With `dense_grad`, it is a dense array of the whole shape.
   std::optional<Pattern> grad_pattern = std::nullopt;
   bool dense_grad = false;
 };
@@ -85,20 +85,21 @@ struct SparseOptions {
 SOFTLIGHT_API void run_sparse(Operation operation, const Pattern& pattern, const Arrays& arrays,
                               const SparseOptions& options = {}, const Context& context = {});
 
+/// The bytes of workspace that `run_sparse` needs for the same arguments.
 SOFTLIGHT_API std::size_t sparse_workspace_size(Operation operation, const Pattern& pattern,
                                                 const Arrays& arrays,
                                                 const SparseOptions& options = {},
                                                 const Context& context = {});
 
-/// The outputs of `coalesce`, with room for as many entries as its input has. Those from `count`
-/// on hold nothing of use.
+/// The outputs of `coalesce`, with room for as many entries as its input has. Only the first
+/// `count` entries are meaningful.
 struct Coalesced {
   View indices;  ///< i32 or i64, (batch and sparse axes, entries)
   View values;   ///< Of any float type, (entries, dense axes...)
   View count;    ///< i64, 0-d
 };
 
-/// Makes coalesced COO of any tensor: sorts its entries and sums the duplicates, with one rounding.
+/// Converts any tensor to coalesced COO: sorts its entries and sums duplicates, rounding once.
 SOFTLIGHT_API void coalesce(const Pattern& pattern, const ConstView& values, const Coalesced& out,
                             const Context& context = {});
 
@@ -106,8 +107,9 @@ SOFTLIGHT_API std::size_t coalesce_workspace_size(const Pattern& pattern, const 
                                                   const Coalesced& out,
                                                   const Context& context = {});
 
+/// The bytes that `prepare_pattern` needs: `memory` for its result, and a workspace.
 struct PreparedSizes {
-  std::size_t memory = 0;  ///< 0 if the entries lie grouped as they are
+  std::size_t memory = 0;  ///< 0 if the entries are grouped already
   std::size_t workspace = 0;
 };
 

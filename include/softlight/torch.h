@@ -9,9 +9,9 @@
 extern "C" {
 #endif
 
-/* Defines the operators in the libtorch that the process has loaded, for the rest of its life.
- * Without libtorch 2.10 or later it gives SL_ERROR_UNAVAILABLE, and may be tried again. It changes
- * nothing if an earlier call or softlight's Python package has defined them. */
+/* Registers the operators with the libtorch that the process has loaded, until the process ends.
+ * Without libtorch 2.10 or later it returns SL_ERROR_UNAVAILABLE, and may be tried again. It does
+ * nothing if an earlier call or softlight's Python package has registered them. */
 SL_API sl_status sl_register_torch_operators(void);
 
 #ifdef __cplusplus

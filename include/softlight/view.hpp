@@ -15,7 +15,7 @@ namespace softlight {
 
 inline constexpr int max_rank = 16;
 
-/// A `boolean` is one byte, true unless 0.
+/// A `boolean` is one byte, and any value but 0 is true.
 enum class DType : std::uint8_t { f16, bf16, f32, f64, boolean, u8, i32, i64 };
 
 /// A shape, strides or a list of axes: up to `max_rank` integers, held in place.

@@ -21,7 +21,7 @@ struct Parameter {
   bool is_axis = false;
 };
 
-/// `dim` and `axis`, where they are not their defaults.
+/// The arguments `dim` and `axis`. Each is null if it was left at its default.
 struct GivenAxes {
   nb::handle dim;
   nb::handle axis;
@@ -29,9 +29,10 @@ struct GivenAxes {
 
 class Binder {
  public:
-  /// `fixed` are the options that the function stands for. `defaults` has its parameters in order,
-  /// of which `positional` may come by position and `required` must be given; the array at `lead`
-  /// picks the library. `libraries` maps each type of array that has been seen to its Eager.
+  /// `fixed` holds the options that the function implies. `defaults` lists its parameters in order:
+  /// the first `positional` may be passed by position, and the first `required` must be passed. The
+  /// array at index `lead` picks the library. `libraries` maps each array type seen so far to its
+  /// Eager.
   Binder(std::string_view family, bool backward, const nb::dict& fixed, const nb::dict& defaults,
          int positional, int required, int lead, nb::dict libraries)
       : family_(family_named(family)),
@@ -68,8 +69,8 @@ class Binder {
     }
   }
 
-  /// Makes the call if all its arrays can be used as they are. Else it returns None, and a front
-  /// end must convert them. A small call is bound by host time, and each Python statement shows.
+  /// Makes the call if all its arrays can be used as they are. Otherwise returns None, and a Python
+  /// front end converts them. This matters because host time dominates a small call.
   [[nodiscard]] nb::object shortcut(nb::handle arguments, nb::handle keywords) const {
     const Py_ssize_t count = PyTuple_Size(arguments.ptr());
     if (count <= lead_ || count > positional_ || !PyDict_Check(keywords.ptr())) return nb::none();
@@ -101,7 +102,7 @@ class Binder {
     return result.is_valid() ? result : nb::none();
   }
 
-  /// The options among `keywords` but for `dtype`, which is the library's to name.
+  /// Parses the options among `keywords`, except `dtype`, which the front end translates.
   [[nodiscard]] nb::dict options(const nb::dict& keywords) const {
     Settings settings = fixed_;
     GivenAxes axes;
@@ -123,10 +124,11 @@ class Binder {
   }
 
  private:
-  /// Whether `value` is no array, and so has been dealt with.
+  /// Parses `value` as an option. Returns false for an array or a dtype, which the caller handles.
   bool take_option(const Parameter& parameter, nb::handle value, Settings& settings,
                    GivenAxes& axes) const {
-    // A number in place of an array is marked as given, so that no front end takes it for one.
+    // Where an array is allowed, even the default number is recorded, so that no front end mistakes
+    // it for an array.
     if (value.is(parameter.fallback) && (parameter.slot < 0 || value.is_none())) return true;
     if (parameter.option < 0) return value.is_none();
     if (parameter.option == 0) {
@@ -154,10 +156,10 @@ class Binder {
       parse_option(family_, 0, "dim", given, settings);
   }
 
-  /// False if the shortcut is closed to this value.
+  /// Adds `value` to the call. Returns false if the shortcut cannot handle it.
   bool take(const Parameter& parameter, nb::handle value, const Eager& eager, BoundCall& call,
             GivenAxes& axes) const {
-    // An array of the library is no number, which is slow to find out in any other way.
+    // Test for an array first, since finding out that a value is not a number is slow.
     const bool is_array = parameter.slot >= 0 && eager.framework.is_own(value);
     if (!is_array && take_option(parameter, value, call.settings, axes)) return true;
     if (parameter.slot < 0) {
@@ -192,7 +194,7 @@ class Binder {
 
 }  // namespace
 
-/// What each call goes through is named by nb::sig alone: nb::arg would close nanobind's fast path.
+/// Methods on the hot path use only nb::sig, since nb::arg would disable nanobind's fast path.
 void bind_binder(const nb::module_& module) {
   nb::class_<Binder>(module, "Binder")
       .def(nb::init<std::string_view, bool, const nb::dict&, const nb::dict&, int, int, int,

@@ -14,7 +14,7 @@ void bind_tables(nanobind::module_ module);
 void bind_torch(nanobind::module_ module);
 
 void watch_for_shutdown();
-/// For a thread that the interpreter is ending. It holds no GIL, and goes with the process.
+/// Blocks forever a thread that the interpreter is ending. The thread must not hold the GIL.
 [[noreturn]] void park_thread();
 
 }  // namespace softlight::python

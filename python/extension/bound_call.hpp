@@ -1,4 +1,4 @@
-// A call of any family on the arrays of any library that has memory to show: all but JAX.
+// A call of any family on arrays whose memory can be read directly: NumPy's, CuPy's or PyTorch's.
 #pragma once
 
 #include "core/family.hpp"
@@ -14,7 +14,7 @@ class BoundCall : public FamilyCall {
   /// `call` is a Call of softlight/_frontends/call.py, whose arrays a front end has made readable.
   BoundCall(const Framework& framework, nb::handle call);
 
-  /// False, unless the array can be used just as it is. `name` is for errors.
+  /// Sets the array and returns true if it can be used as it is. `name` is for error messages.
   [[nodiscard]] bool try_set(int slot, nb::handle array, const char* name);
   void set(int slot, Array array);
 
@@ -29,7 +29,7 @@ class BoundCall : public FamilyCall {
 
   /// After `run`: the outputs that a caller sees.
   [[nodiscard]] Slots visible() const;
-  /// With one more item, if `last` is not null.
+  /// The Python objects in `slots`, followed by `last` if it is not null.
   [[nodiscard]] nb::tuple owners(Slots slots, nb::handle last = {}) const;
   /// The one visible output, or a tuple of them.
   [[nodiscard]] nb::object returned() const;
@@ -47,7 +47,7 @@ class BoundCall : public FamilyCall {
   Slots outputs_;
 };
 
-/// What an eager call is to a library, beyond running: autograd, autocast and the like.
+/// What a library adds to running an eager call, such as autograd and autocast.
 class Eager {
  public:
   explicit Eager(const Framework& framework) : framework(framework) {}
@@ -55,9 +55,10 @@ class Eager {
 
   /// Whether nothing is tracing the thread's calls.
   [[nodiscard]] virtual bool is_open() const { return true; }
-  /// Whether `out` is known to be writable, without a look from Python.
+  /// Whether `out` is known to be writable without asking Python.
   [[nodiscard]] virtual bool may_write(nb::handle out) const { return framework.is_writable(out); }
-  /// What the public call returns; or null, before anything is written, if Python must make it.
+  /// Runs the call and returns its result. Returns null, with nothing written, if Python must make
+  /// the call instead.
   [[nodiscard]] virtual nb::object finish(BoundCall& call) const {
     call.run();
     return call.returned();

@@ -11,7 +11,7 @@
 namespace softlight::python {
 namespace {
 
-/// A shorter call ends within some tens of microseconds; winning the GIL back can take far longer.
+/// A smaller call ends within tens of microseconds, and retaking the GIL can take far longer.
 constexpr double elements_to_release_gil = 1 << 14;
 
 }  // namespace

@@ -44,13 +44,13 @@ class Framework {
   [[nodiscard]] virtual bool is_own(nb::handle value) const {
     return value.type().is(hooks_.array_type);
   }
-  /// Nothing, unless `value` is of that type and can be read as it is.
+  /// A view of `value`, if it has that type and can be read as it is.
   [[nodiscard]] std::optional<Array> plain(nb::handle value, const char* name) const {
     return is_own(value) ? describe(value, name) : std::nullopt;
   }
-  /// For an array that the Python module has checked, or has just made.
+  /// A view of an array that the Python module has checked or has just made. Throws if it has none.
   [[nodiscard]] Array checked(nb::handle value, const char* name) const;
-  /// Nothing, unless `dtype` is the very object that the library has for a float type.
+  /// The float type that `dtype` names, if it is the library's own object for that type.
   [[nodiscard]] std::optional<DType> float_type(nb::handle dtype) const;
 
   /// False if only Python can tell.
@@ -64,8 +64,8 @@ class Framework {
 
   static void check_rank(int rank, const char* name);
 
-  /// Calls `work(context)` for the device of `source`, whose size is that of the work. Under
-  /// `softlight.prepare` it first calls it with a context that launches nothing.
+  /// Calls `work(context)` for the device of `source`, whose size measures the work. Under
+  /// `softlight.prepare`, an earlier call of `work` only compiles its kernels.
   template <class Work>
   void run(const Array& source, const Work& work) const {
     if (cuda::jit::is_preparing() && !compile_only(std::cref(work))) return;
@@ -76,7 +76,7 @@ class Framework {
   using Job = std::function<void(const Context&)>;
 
   virtual void run_job(const Array& source, const Job& job) const = 0;
-  /// Nothing, unless `array` is plain memory of a DType on a device that softlight serves.
+  /// A view of `array`, if it is plain memory of a DType on a device that softlight serves.
   [[nodiscard]] virtual std::optional<Array> describe(nb::handle array, const char* name) const = 0;
 
   [[nodiscard]] const Hooks& hooks() const { return hooks_; }
@@ -85,8 +85,8 @@ class Framework {
   }
   static void run_on_cpu(const Array& source, const Job& job, const Context& context);
 
-  /// Workspace from the library's allocator: its owner and its address. It is let go of as soon as
-  /// the call is queued, so the allocator must hand it out again only to work on the same stream.
+  /// Workspace from the library's allocator, as (owner, address). It is freed as soon as the call
+  /// is queued, so the allocator must reuse it only for work on the same stream.
   using OwnedBytes = std::pair<nb::object, void*>;
   using AllocateBytes = std::function<OwnedBytes(std::size_t size)>;
   static void run_on_gpu(const Array& source, const Job& job, void* stream,

@@ -32,7 +32,7 @@ PyObject* exception_type(ErrorKind kind) {
 }
 
 void translate(const std::exception_ptr& exception, void* /*payload*/) {
-  if (!exception) park_thread();  // no C++ exception, but the unwinding that ends a thread
+  if (!exception) park_thread();  // not a C++ exception: the thread is being ended
   try {
     std::rethrow_exception(exception);
   } catch (const Error& error) {
@@ -40,7 +40,7 @@ void translate(const std::exception_ptr& exception, void* /*payload*/) {
   }
 }
 
-/// NVRTC may have come as a wheel.
+/// Tells the library where to look for an NVRTC that was installed as a wheel.
 void share_python_path() {
   std::vector<std::string> folders;
   for (const nb::handle entry : nb::module_::import_("sys").attr("path")) {
@@ -51,7 +51,7 @@ void share_python_path() {
   cuda::jit::set_python_path(std::move(folders));
 }
 
-/// It may hold a path, whose bytes need not be UTF-8.
+/// Decodes leniently, since the text may hold a path that is not UTF-8.
 nb::object to_text(const std::string& bytes) {
   return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
 }
@@ -88,8 +88,7 @@ void bind_preparing(nb::module_& module) {
   module.def("clear_cache", [] { cuda::jit::DiskCache::from_environment().clear(); });
 }
 
-/// Returns the visible outputs of a Call whose arrays Python has made readable.
-/// Runs a call just as it is, unseen by autograd, and gives even its hidden results.
+/// Runs a Call as it is, unseen by autograd, and returns all outputs by name, hidden ones included.
 nb::dict outputs_of(const Eager& eager, nb::handle given) {
   BoundCall call(eager.framework, given);
   call.run();
@@ -100,6 +99,7 @@ nb::dict outputs_of(const Eager& eager, nb::handle given) {
   return outputs;
 }
 
+/// Runs a Call whose arrays Python has made readable, and returns its visible outputs.
 nb::tuple make_call(const Eager& eager, nb::handle given) {
   BoundCall call(eager.framework, given);
   const nb::object result = eager.finish(call);

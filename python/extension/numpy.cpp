@@ -19,7 +19,7 @@ std::optional<DType> dtype_of(std::string_view format) {
   return std::nullopt;
 }
 
-/// The protocol has no format for bfloat16, so NumPy gives that buffer only if none is asked for.
+/// The buffer protocol has no format for bfloat16, so the buffer is requested without a format.
 bool get_bf16_buffer(nb::handle array, Py_buffer& buffer) {
   PyErr_Clear();
   const nb::object dtype = nb::getattr(array, "dtype", nb::none());

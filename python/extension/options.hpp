@@ -1,5 +1,4 @@
-// Options between Python values and C++ ones. A wrong type is refused here; the C++ API judges the
-// values.
+// Converts options between Python and C++. Types are checked here, and values by the C++ API.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -12,12 +11,12 @@ namespace nb = nanobind;
 
 [[noreturn]] void refuse_type(const char* name, nb::handle value, const char* allowed);
 
-/// A tensor converts to float too, but that would wait for the GPU and lose its gradient.
+/// False for a tensor: converting one to float would wait for the GPU and lose its gradient.
 bool is_number(nb::handle value);
 double parse_number(const char* name, nb::handle value);
 std::int64_t parse_integer(const char* name, nb::handle value, const char* allowed = "an integer");
 Axes parse_axes(nb::handle value);
-/// Nothing for an array, or for a list that is no pair of integers.
+/// Returns nothing for an array, or for a list that is not a pair of integers.
 std::optional<Philox> parse_philox(nb::handle seed);
 
 /// `name` is what the caller called the option.
@@ -27,9 +26,9 @@ void parse_option(const Family& family, int option, const char* name, nb::handle
 /// A number, a word or a tuple of integers.
 nb::object to_python(const OptionField& field, int option, const Settings& settings);
 
-/// `options` has them by their names in the table.
+/// `options` is keyed by the names in the table.
 Settings to_settings(const Family& family, const nb::dict& options);
-/// Those that were given.
+/// The options that were set, keyed by the names in the table.
 nb::dict to_options(const Family& family, const Settings& settings);
 
 /// These refuse a name that the table lacks.

@@ -14,7 +14,8 @@ namespace {
 
 namespace nb = nanobind;
 
-/// For Python's C functions, which throw nothing: only the end of the thread unwinds them.
+/// Calls a Python C function, and parks the thread if it unwinds. These functions throw nothing, so
+/// unwinding means that the thread is being ended.
 template <class Function, class... Arguments>
 auto parked_if_ended(Function* function, Arguments... arguments) {
   struct Guard {
@@ -39,7 +40,7 @@ std::thread::id finalising_thread;
 /// PyTorch's operators, which our calls use, retake the GIL in destructors that may not unwind.
 void on_terminate() {
   if (std::this_thread::get_id() != finalising_thread && !std::current_exception()) {
-    // The interpreter starts to end threads a moment before it says so.
+    // The interpreter starts ending threads a moment before Py_IsInitialized turns false.
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
     if (Py_IsInitialized() == 0) park_thread();
   }

@@ -11,7 +11,7 @@
 namespace softlight::python {
 namespace {
 
-/// Valid while the caller holds `array`, which must be on the device of `source`.
+/// A view of `array`, which must be on the device of `source`. Valid while the caller holds it.
 View view_beside(const Framework& framework, const Array& source, nb::handle array,
                  const char* name) {
   const Array found = framework.checked(array, name);
@@ -63,8 +63,8 @@ bool same_arrays(const Pattern& first, const Pattern& second) {
          std::ranges::equal(first.indices, second.indices, same_view);
 }
 
-/// A forward call on `values`; or, given `grad`, the backward call that has them as x or as y.
-/// `grad_entries` are those of `grad`, or None if it is a dense array of the tensor's whole shape.
+/// A forward call on `values`, or, given `grad`, a backward call with `values` as its x or y.
+/// `grad_entries` is the pattern of `grad`, or None if `grad` is dense with the whole shape.
 nb::any run(const Framework& framework, nb::handle options, nb::handle entries, nb::handle values,
             nb::handle dtype, bool from_x, nb::handle grad_entries, nb::handle grad) {
   SparseOptions parsed = to_sparse_options(options);

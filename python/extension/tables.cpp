@@ -96,8 +96,8 @@ void check(FamilyCall& call, const Outputs& outputs, const nb::dict& arrays) {
   call.family.run(call, cuda::jit::checking_context());
 }
 
-/// Refuses what the call would, and returns (outputs, saved, row axes, folds). `arrays` has
-/// (shape, dtype, device) by name.
+/// Checks a call from its arrays' (shape, dtype, device) alone, which `arrays` holds by name.
+/// Returns (outputs, saved, row axes, folds).
 nb::tuple describe(std::string_view name, bool backward, const nb::dict& options,
                    const nb::dict& arrays, nb::handle wanted) {
   const Family& family = family_named(name);
@@ -117,8 +117,8 @@ nb::tuple describe(std::string_view name, bool backward, const nb::dict& options
                         family.folds(call));
 }
 
-/// The text of a warning for each shape that may be meant in another way. `biases` are the shapes
-/// in a list of biases. With `has_bits`, the mask is of i32.
+/// A warning's text for each ambiguous shape. `biases` holds the shapes in a list of biases, and
+/// `has_bits` says that the mask is packed into i32.
 std::vector<std::string> warnings(std::string_view name, nb::handle dim, const nb::dict& shapes,
                                   nb::handle biases, bool has_bits) {
   FamilyCall call(family_named(name), true);
@@ -130,7 +130,7 @@ std::vector<std::string> warnings(std::string_view name, nb::handle dim, const n
   return ambiguities(call, listed);
 }
 
-/// Refuses what a call would, of a bias that it will see only as part of a sum.
+/// Checks the shape of a bias that the call will see only as part of a sum.
 void check_bias(nb::handle shape, nb::handle like) {
   const ConstView bias(placeholder(), DType::f32, to_dims(shape));
   const ConstView source(placeholder(), DType::f32, to_dims(like));

@@ -1,4 +1,4 @@
-"""Holds a setting of the whole process while a function runs, and only while it does."""
+"""Decorates a function so that a process-wide setting holds only while the function runs."""
 
 import functools
 import inspect
@@ -7,7 +7,7 @@ import types
 from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any, TypeAlias
 
-# It makes the setting, and returns the earlier one.
+# A function that changes the setting and returns its earlier value.
 _Setter: TypeAlias = Callable[[bool], bool]
 
 _lock = threading.RLock()
@@ -15,7 +15,7 @@ _open: list["_Hold"] = []
 
 
 class _Hold:
-    """One call's setting. A generator enters it for each step, and finds it as it left it."""
+    """One call's setting. A generator enters it anew at each step, with the value it last had."""
 
     def __init__(self, setter: _Setter, value: bool) -> None:
         self._setter, self._value = setter, value
@@ -31,13 +31,13 @@ class _Hold:
             del _open[at]
             if at == len(_open):
                 self._value = self._setter(self._earlier)
-            else:  # another thread's call began later, and restores the setting in our stead
+            else:  # a later call in another thread is still running, and will restore the setting
                 _open[at]._earlier = self._earlier
 
 
 @types.coroutine
 def _in_steps(hold: _Hold, steps: Any) -> Generator[Any, Any, Any]:
-    """Runs a generator or an awaitable. While that is suspended, others have their own setting."""
+    """Runs a generator or an awaitable, with the setting released whenever it is suspended."""
     resume, value = steps.send, None
     while True:
         try:
@@ -52,7 +52,7 @@ def _in_steps(hold: _Hold, steps: Any) -> Generator[Any, Any, Any]:
 
 
 def holding(setter: _Setter, value: bool, function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function` with the setting, and of its kind: a generator, a coroutine, both or neither."""
+    """Wraps `function` in the setting. A generator or coroutine function stays one."""
 
     def plain(*arguments: Any, **options: Any) -> Any:
         with _Hold(setter, value):

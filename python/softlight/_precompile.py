@@ -84,7 +84,7 @@ def _check_names(call: str, options: dict[str, Any]) -> None:
 
 
 def _run_script(command: list[str]) -> None:
-    """As `python` would run it."""
+    """Runs a script with the `sys.argv` and `sys.path` that `python` would give it."""
     sys.argv = command
     sys.path.insert(0, str(Path(command[0]).resolve().parent))
     try:
@@ -95,11 +95,11 @@ def _run_script(command: list[str]) -> None:
 
 
 def _infer(call: str, shape: tuple[int, ...], dtype: str, options: dict[str, Any]) -> None:
-    # The memory of x is never touched, so it is never really taken.
+    # x is never touched, so even a huge one takes no physical memory.
     library: Any = np
     if "bfloat16" in (dtype, options.get("dtype")):
         try:
-            importlib.import_module("ml_dtypes")  # which teaches NumPy the type
+            importlib.import_module("ml_dtypes")  # registers bfloat16 with NumPy
         except ImportError:
             require("torch", purpose="without ml_dtypes, bfloat16 ")
             library = importlib.import_module("torch")
@@ -108,7 +108,7 @@ def _infer(call: str, shape: tuple[int, ...], dtype: str, options: dict[str, Any
 
 
 def _train(call: str, shape: tuple[int, ...], dtype: str, options: dict[str, Any]) -> None:
-    """Through autograd, so that it is the same backward call that training makes."""
+    """Goes through autograd, to compile the same backward call that training makes."""
     require("torch", purpose="--backward ")
     torch = importlib.import_module("torch")
     x = torch.empty(shape, dtype=getattr(torch, dtype), requires_grad=True)
@@ -157,7 +157,7 @@ def _option(text: str) -> tuple[str, Any]:
 
 
 def _result_type(given: Any) -> str:
-    """The name that NumPy and PyTorch share, for those of --dtype and for NumPy's others."""
+    """The name that NumPy and PyTorch share for a type spelled as in --dtype or as in NumPy."""
     name = _DTYPES.get(str(given), str(given))
     if name not in _DTYPES.values():
         with contextlib.suppress(TypeError, ValueError, SyntaxError):

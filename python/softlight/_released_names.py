@@ -1,4 +1,4 @@
-"""The modules that pickles of softlight 0.1 name, under those names."""
+"""Registers the module names that softlight 0.1 wrote into pickles, so that these still load."""
 
 import sys
 from types import ModuleType

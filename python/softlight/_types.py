@@ -8,9 +8,9 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
     from typing_extensions import TypeVar
 
-    # The type of a result. Each protocol knows a library by a method, so that none need be
-    # installed, and gives `A` as that method does: a Parameter's result is a Tensor. What matches
-    # no protocol goes to NumPy, and leaves `A` at its default.
+    # `A` is the type of a result. Each protocol recognises a library by one method, so no library
+    # need be installed, and binds `A` to that method's return type: a Parameter gives a Tensor.
+    # Anything else goes to NumPy, and leaves `A` at its default.
     A = TypeVar("A", covariant=True, default=NDArray[Any])
 
     class _Torch(Protocol[A]):
@@ -47,7 +47,7 @@ Yes: TypeAlias = Literal[True]
 No: TypeAlias = Literal[False]
 
 
-# The keywords of the overloads, but for the flags that decide how many results there are.
+# The overloads' keyword options, except the flags that decide how many results there are.
 class _ProjectedScores(TypedDict, total=False):
     scale: float
     softcap: float | None

@@ -1,4 +1,4 @@
-"""Runs PyTorch's own softmax, log_softmax, softmin and cross-entropy on softlight.
+"""Runs PyTorch's own softmax, log_softmax, softmin, logsumexp and cross-entropy on softlight.
 
 Importing this module does not import PyTorch; calling one of its functions does.
 """
@@ -45,10 +45,10 @@ class Switch:
 def enable() -> Switch:
     """From now on, PyTorch's eager calls run on softlight, in every thread of the process.
 
-    That covers softmax, log_softmax and softmin, dense and sparse, cross_entropy, and their
-    backward passes. What softlight does not serve goes to PyTorch's kernel. Use it as a plain call,
-    in a `with` statement or as a decorator. No other thread may be in a PyTorch call while the
-    state changes.
+    That covers softmax, log_softmax and softmin, dense and sparse, the safe and the masked softmax
+    of PyTorch's attention, and cross_entropy, with their backward passes; and logsumexp. What
+    softlight does not serve goes to PyTorch's kernel. Use it as a plain call, in a `with` statement
+    or as a decorator. No other thread may be in a PyTorch call while the state changes.
     """
     return Switch(True)
 

@@ -9,7 +9,8 @@ namespace softlight::c_abi {
 namespace {
 
 static_assert(SL_MAX_RANK == max_rank);
-// An older library reads the bytes that it does not know, and padding need not be zero.
+// `causal` is this wide so that no padding follows it. An older library requires the bytes that it
+// does not know to be zero, and padding need not be.
 static_assert(sizeof(sl_options::causal) == alignof(sl_options));
 
 constexpr std::size_t largest_struct = 4096;

@@ -1,5 +1,5 @@
-// The C ABI's arguments as the C++ API's. What C++ types rule out is checked here; the rest is left
-// to the core.
+// Converts the C ABI's arguments to the C++ API's. It checks only what C++ types would rule out,
+// and leaves the rest to the core.
 #pragma once
 
 #include <span>
@@ -24,7 +24,7 @@ std::optional<View> optional_view(const sl_view* view, const char* name);
 /// `owner` is what the messages put before "rank" and "shape".
 Dims to_shape(std::int32_t rank, const std::int64_t* shape, const char* owner = nullptr);
 
-/// Throws that `name` is NULL, unless it was given.
+/// Throws an error that `name` is NULL, unless `given`.
 void require(bool given, const char* name);
 /// Throws "`name` is `value`; `allowed`".
 [[noreturn]] void refuse(ErrorKind kind, const std::string& name, std::int64_t value,
@@ -39,8 +39,8 @@ bool is_up_to(std::int32_t value, Enum last) {
 void overlay(const void* given, std::span<std::byte> known, const char* name,
              const char* initialiser);
 
-/// The caller's struct, which starts with its size and may be older or newer than ours, laid over
-/// our defaults.
+/// Copies the caller's struct over the defaults in `known`. The struct starts with its size, and
+/// may be from an older or a newer release.
 template <class Struct>
 Struct read_sized(const Struct* given, Struct known, const char* name, const char* initialiser) {
   if (given != nullptr) {

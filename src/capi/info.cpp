@@ -13,7 +13,7 @@ namespace {
 
 namespace jit = cuda::jit;
 
-/// What `describe` returns, or else what it found wrong.
+/// The item's value is what `describe` returns, or the error that it throws.
 template <class Describe>
 InfoItem item(const std::string& name, const Describe& describe) {
   try {

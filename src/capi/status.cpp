@@ -9,7 +9,7 @@
 namespace softlight::c_abi {
 namespace {
 
-// Of a fixed size, so that running out of memory can be reported too.
+// A fixed buffer, so that an out-of-memory error can be reported too.
 thread_local std::array<char, 4096> last_error;
 
 sl_status status_of(ErrorKind kind) {

@@ -1,4 +1,4 @@
-// Exceptions as statuses: none may pass an entry point of the C ABI.
+// Turns exceptions into statuses, since no exception may leave the C ABI.
 #pragma once
 
 #include "softlight/softlight.h"

@@ -5,7 +5,7 @@
 namespace softlight {
 namespace {
 
-/// With ones in front, as NumPy aligns it. `rank` is at least that of `shape`.
+/// `shape` with leading ones, as NumPy aligns it. `rank` is at least the rank of `shape`.
 Dims padded(const Dims& shape, int rank) {
   Dims result;
   for (int axis = shape.size(); axis < rank; ++axis) result.push_back(1);
@@ -60,7 +60,8 @@ class Judge {
          "booleans if you mean 1 for included, and else only the words that hold classes");
   }
 
-  /// Two arrays of one shape are what the list is for, unless they are single numbers.
+  /// Warns of a list of biases that was probably meant as one stacked array. Two arrays of one
+  /// shape are the list's normal use, unless they are 0-d.
   void bias_list(const std::vector<Dims>& given) {
     if (given.size() < 2 || (given.size() == 2 && !given[0].empty())) return;
     if (std::ranges::count(given, given[0]) != std::ssize(given)) return;

@@ -1,4 +1,4 @@
-// Shapes that are legal, but that a caller may well have meant in another way.
+// Warns of shapes that are legal, but probably not what the caller meant.
 #pragma once
 
 #include <string>
@@ -8,8 +8,8 @@
 
 namespace softlight {
 
-/// The text of a warning for each such shape. `biases` are those of the arrays in a list of biases.
-/// Shapes that the call will refuse give nothing.
+/// Returns a warning for each such shape. `biases` holds the shapes in a list of biases. Shapes
+/// that the call will refuse get no warning.
 std::vector<std::string> ambiguities(const FamilyCall& call, const std::vector<Dims>& biases = {});
 
 }  // namespace softlight

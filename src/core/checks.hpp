@@ -27,7 +27,7 @@ struct CheckedView {
   const Dims& shape;
   Strides strides;  // 0 along axes of size 1
   bool empty = false;
-  /// The bytes that it spans, as offsets from `data`: [first_byte, end_byte).
+  /// The bytes that the view spans, as offsets from `data`: [first_byte, end_byte).
   __int128_t first_byte = 0;
   __int128_t end_byte = 0;
 };
@@ -36,7 +36,7 @@ struct CheckedView {
 
 void check_context(const Context& context);
 
-/// The number of elements.
+/// Returns the number of elements.
 std::int64_t check_shape(const char* name, const Dims& shape);
 
 std::string to_string(const Dims& dims);
@@ -45,7 +45,7 @@ std::string to_string(double number);
 /// The axes of an array of `rank` axes that `dim` names. A 0-d array takes 0 or -1 and has none.
 AxisSet resolve_axes(const Axes& dim, int rank);
 
-/// The one axis of the classes, in the array `name` of this shape.
+/// Resolves `dim` to the one class axis of the array `name`, which has this shape.
 int class_axis(const char* name, const Dims& shape, const Axes& dim);
 
 void check_reduction(Reduction reduction);

@@ -67,7 +67,8 @@ void set_numbers(Problem& problem, Operation operation, const Options& options) 
   const bool only_scaled = !options.softcap && !options.row_temperature && !options.bias[0] &&
                            !options.bias[1] && !options.grad_bias[0] && !options.grad_bias[1];
   if (only_scaled) {
-    // Scale and temperature are one factor. What is above 1 of it waits until the maximum is off.
+    // Scale and temperature make one factor. Any part of it above 1 is applied after the maximum is
+    // subtracted, so that it cannot overflow.
     slope = greedy ? 0 : checked_quotient("scale / temperature", scale, options.temperature);
     gain = std::clamp(greedy && scale != 0 ? scale * infinity : slope, -1.0, 1.0);
     sharpness = greedy ? infinity : std::max(std::abs(slope), 1.0);

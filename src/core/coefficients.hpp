@@ -1,4 +1,4 @@
-// Checks the options that are numbers, and turns them into those that the kernels use.
+// Checks the numeric options, and turns them into the coefficients that the kernels use.
 #pragma once
 
 #include "core/maths/unrounded.hpp"
@@ -6,7 +6,7 @@
 
 namespace softlight {
 
-/// With room to spare, since several such numbers meet in one product.
+/// Leaves a margin, since the kernels multiply several such numbers together.
 bool fits_in_f32(double number);
 
 /// Sets `coefficients` and `extras`, and widens `real` if f32 cannot hold them.

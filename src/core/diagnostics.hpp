@@ -17,7 +17,7 @@ void print_plan(const std::string& device, const std::string& work, const std::s
 /// For people: the formula, and for a problem its sizes and operands too.
 std::string to_string(const ops::Recipe& recipe);
 std::string to_string(const Problem& problem);
-/// The same under another `name` than its formula's.
+/// The same, with `name` in place of the formula's name.
 std::string to_string(const Problem& problem, const std::string& name);
 
 std::string describe_total(std::int64_t groups);

@@ -11,7 +11,7 @@ constexpr TypeRange seed_types{DType::boolean, DType::i64, "i64, boolean and u8 
 
 std::int64_t packed_bytes(std::int64_t elements) { return (elements + 7) / 8; }
 
-/// Whatever rounding mode the caller has set.
+/// Does not depend on the caller's rounding mode.
 std::uint32_t round_to_even(double value) {
   const auto below = static_cast<std::uint32_t>(value);
   const double excess = value - below;

@@ -31,7 +31,8 @@ enum class Holds : std::uint8_t {
   anything,  // only the shape counts
 };
 
-/// How an array's shape follows that of the call's first, and so where a batch's axis goes.
+/// How an array's shape follows that of the call's first array. This decides where a batch axis
+/// goes.
 enum class Extent : std::uint8_t {
   whole,      // it has every axis that matters to it
   broadcast,  // to the first array, from the last axis
@@ -61,14 +62,14 @@ struct ArrayField {
   Holds holds;
   Extent extent;
   Gradient gradient = Gradient::none;
-  /// What a caller names it, if not `name`. An option of the same keyword takes numbers instead.
+  /// The caller's name for the array, if not `name`. An option with the same keyword takes numbers.
   std::string_view keyword = {};
 };
 
 enum class Kind : std::uint8_t {
   flag,
   integer,
-  size,  // an integer that a result's shape follows, so that no graph may take it for a symbol
+  size,  // an integer that sets a result's shape, so a graph must not make it symbolic
   number,
   choice,  // one of a few words
   dtype,   // the choice of a float type
@@ -81,7 +82,7 @@ enum class Kind : std::uint8_t {
 struct OptionField {
   std::string_view name;
   Kind kind;
-  /// What a call has that does not give it. None for an option that may be absent.
+  /// The default value. Empty for an option that may be absent.
   std::optional<double> fallback = std::nullopt;
   std::span<const std::string_view> choices = {};
   std::string_view keyword = {};
@@ -91,7 +92,7 @@ inline constexpr int max_arrays = 16;
 inline constexpr int max_options = 21;
 inline constexpr std::array<std::string_view, 4> dtype_choices{"f16", "bf16", "f32", "f64"};
 
-/// An array's slot is its place in the table. That of its gradient follows all of those.
+/// An array's slot is its place in the table. The gradients' slots come after those of all arrays.
 constexpr int gradient_of(int slot) { return slot + max_arrays; }
 inline constexpr int slot_count = gradient_of(max_arrays);
 using Slots = std::bitset<slot_count>;
@@ -108,7 +109,7 @@ struct SlotRange {
 };
 inline SlotRange each_slot(Slots slots) { return {slots.to_ulong()}; }
 
-/// The values of a call's options, by their places in the table. `dim` is the first of them all.
+/// The values of a call's options, by their places in the table. `dim` comes first in every table.
 class Settings {
  public:
   explicit Settings(std::span<const OptionField> fields);
@@ -117,7 +118,7 @@ class Settings {
   [[nodiscard]] bool has(int option) const { return given_[option]; }
   [[nodiscard]] bool flag(int option) const { return integer(option) != 0; }
   [[nodiscard]] double number(int option) const { return std::bit_cast<double>(integer(option)); }
-  /// Also the place of a choice, and either half of a pair.
+  /// Also reads the index of a choice, and either half of a pair.
   [[nodiscard]] std::int64_t integer(int option, int half = 0) const {
     return values_[option][half];
   }
@@ -173,20 +174,21 @@ class Views {
   std::array<Slot, slot_count> slots_;
 };
 
-/// The shape of an array that a call writes, as data, since a tracer's sizes are symbols.
+/// The shape of an array that a call writes. It is a rule and not a list of sizes, since a tracer's
+/// sizes may be symbolic.
 struct Output {
   int slot = 0;
   DType dtype = DType::f32;
-  /// It has the shape of this array, less the axes of `without`.
+  /// The output has the shape of the array in this slot, less the axes of `without`.
   int like = 0;
   AxisSet without = {};
   bool keepdim = false;
-  /// Or else its axes lie in memory as those of `like` do.
+  /// If false, the axes lie in memory in the order of those of `like`.
   bool row_major = false;
 
-  /// With this, it is flat instead: (`each` x that shape's elements + the elements of the array
-  /// `plus` + `extra`) / `divisor`. Only `extra` counts if the axes of `without` have fewer than
-  /// `least_removed` elements.
+  /// If set, the output is flat, of size (`each` x that shape's elements + the elements of the
+  /// array `plus` + `extra`) / `divisor`. Only `extra` counts if the axes of `without` have fewer
+  /// than `least_removed` elements.
   struct Flat {
     std::int64_t each = 1;
     std::optional<int> plus = std::nullopt;
@@ -199,7 +201,7 @@ struct Output {
   std::int64_t kept_size = 1;
 };
 
-/// In the order of their slots.
+/// A call's outputs, in the order of their slots.
 class Outputs {
  public:
   void add(const Output& output) { items_.at(count_++) = output; }
@@ -211,7 +213,7 @@ class Outputs {
   std::size_t count_ = 0;
 };
 
-/// A family's arrays or options. A table that a call has no room for does not compile.
+/// A family's arrays or options. A table too large for a call does not compile.
 template <class Field, int most>
 struct Table : std::span<const Field> {
   template <std::size_t count>
@@ -231,7 +233,7 @@ struct Family {
   Table<ArrayField, max_arrays> arrays;
   Table<OptionField, max_options> options;
 
-  /// What the call writes. An output that the call has already is the caller's `out`.
+  /// Lists what the call writes. An output that is set already is the caller's `out`.
   Outputs (*outputs)(const FamilyCall&);
   /// Checks the call, which has all its outputs by now, and runs it.
   void (*run)(const FamilyCall&, const Context&);
@@ -239,10 +241,11 @@ struct Family {
   Slots (*saved)(const FamilyCall&);
   /// Whether the examples of a batch can be the rows of one call.
   bool (*folds)(const FamilyCall&);
-  /// The numbers that a call on a shard exchanges, unless it takes one step. Null without shards.
+  /// How many numbers a call on a shard exchanges; nothing if it takes one step. Null in a family
+  /// that has no shards.
   std::optional<std::int64_t> (*partial_size)(const FamilyCall&) = nullptr;
 
-  /// -1 if there is none. The gradient of an array has its name after "grad_".
+  /// Returns the slot, or -1. An array's gradient is named "grad_" and then the array's name.
   [[nodiscard]] int find_array(std::string_view array) const;
   [[nodiscard]] int find_option(std::string_view option) const;
   [[nodiscard]] const ArrayField& field(int slot) const { return arrays[slot % max_arrays]; }
@@ -265,7 +268,7 @@ struct FamilyCall {
   [[nodiscard]] Dims shape_of(const Output& output) const;
   /// Refuses the array in `slot` unless it is on the source's device.
   void check_device(int slot, Device device, Device wanted) const;
-  /// Adds the wanted gradients that `run` writes, each like its array, but for that of the first.
+  /// Adds the wanted gradients of all inputs but the first, each shaped like its input.
   void add_gradients(Outputs& outputs) const;
 
   const Family& family;
@@ -288,7 +291,7 @@ consteval int place_of(const std::array<Field, count>& fields, std::string_view 
   throw "the table has no such name";
 }
 
-/// One table after the other.
+/// Concatenates tables.
 template <class Field, std::size_t... counts>
 consteval auto joined(const std::array<Field, counts>&... parts) {
   std::array<Field, (counts + ...)> fields{};

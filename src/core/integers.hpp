@@ -5,7 +5,7 @@
 
 namespace softlight {
 
-/// For a number of 0 or more.
+/// `number` must not be negative.
 constexpr std::int64_t ceil_divide(std::int64_t number, std::int64_t divisor) {
   return (number + divisor - 1) / divisor;
 }

@@ -8,8 +8,8 @@
 
 namespace softlight {
 
-/// Calls `work(context)`, whose workspace `allocate(size)` gives when it is asked for. What that
-/// throws comes out of here unchanged, since callers catch their library's error by name.
+/// Calls `work(context)`, with a workspace that comes from `allocate(size)` on demand. An exception
+/// from `allocate` is rethrown unchanged, since callers catch their own library's error type.
 template <class Work, class Allocate>
 void run_on_demand(Device device, void* stream, const Work& work, const Allocate& allocate) {
   struct Allocation {

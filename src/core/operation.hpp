@@ -14,7 +14,7 @@ inline bool wants_summed_gradients(const Options& options) {
          options.grad_temperature;
 }
 
-/// Refuses what does not suit a call that writes such gradients, or one that is not `backward`.
+/// Checks the options that ask for summed gradients. A call that is not `backward` may have none.
 void check_summed_gradients(const char* call, bool backward, const Options& options);
 
 /// Refuses `sink_probability` and `saved_sink_probability` where they have no meaning.

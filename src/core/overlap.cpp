@@ -110,7 +110,7 @@ bool may_overlap(const CheckedView& left, const CheckedView& right) {
       sum.add(Wide{std::abs(view->strides[axis])} * bytes, view->shape[axis] - 1);
     }
   }
-  // Trying each byte within the two elements apart keeps the steps' common divisor useful.
+  // Try each byte offset within the elements separately, to keep the steps' common divisor large.
   for (int slack = 0; slack <= size_of(left.dtype) + size_of(right.dtype) - 2; ++slack) {
     if (sum.may_reach(distance - slack)) return true;
   }

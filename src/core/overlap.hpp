@@ -1,5 +1,5 @@
-// Refuses outputs that share memory. The answer is exact, so interleaved views (two halves of each
-// row, say) are allowed; only a layout too tangled to settle quickly is refused on suspicion.
+// Refuses outputs that share memory. The test is exact, so interleaved views (two halves of each
+// row, say) are allowed. A layout too complex to decide quickly is refused too.
 #pragma once
 
 #include "core/checks.hpp"

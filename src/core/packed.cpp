@@ -27,7 +27,7 @@ void set_option(PackedCall& rest, std::string_view word, FamilyCall& call) {
   Settings& settings = call.settings;
   if (field.kind == Kind::flag) return settings.set_integer(option, 1);
   if (field.kind == Kind::number) {
-    if (!value.empty()) refuse_word(word);  // only Python spells one, and only for itself
+    if (!value.empty()) refuse_word(word);  // only Python writes a value here, for its own use
     return settings.set_number(option, take_next(rest.numbers, 1, word)[0]);
   }
   if (!field.choices.empty()) {

@@ -39,7 +39,7 @@ void place_arrays(ProblemBuilder& builder, ops::Recipe recipe, const Arrays& arr
   builder.add(ops::side, "undropped", options.undropped, Fit::same);
   if (wants_summed_gradients(options)) place_summed_gradients(builder, options);
   builder.add(ops::grad_sink, "sink_probability", options.sink_probability, Fit::per_row);
-  // It takes the sink's place, once grad_sink has been checked against that.
+  // This replaces the sink as an operand, so it must come after grad_sink is checked against it.
   builder.add(ops::sink, "saved_sink_probability", options.saved_sink_probability, Fit::per_row);
 }
 

@@ -22,7 +22,7 @@ struct Axis {
 class AxisList {
  public:
   AxisList() = default;
-  /// Only the axes in use are copied, which are a small part of the room for them.
+  /// Copies only the axes in use, which are usually few.
   AxisList(const AxisList& other) { *this = other; }
   AxisList& operator=(
       const AxisList& other) {  // NOLINT(bugprone-unhandled-self-assignment): harmless
@@ -48,8 +48,8 @@ class AxisList {
 
 struct Buffer {
   void* data = nullptr;  // written only for the operands that are outputs
-  /// For an operand that is a number and no array: its value at the first element. For an array
-  /// that has no address yet: how far its first element has been moved.
+  /// For an operand that is a counter and not an array: its value at the first element. For an
+  /// array that has no address yet: how far it has been advanced.
   std::int64_t origin = 0;
   DType dtype = DType::f32;
   bool present = false;
@@ -100,9 +100,9 @@ struct Problem {
   bool accumulate = false;       // applies to `out` alone
   bool accumulate_side = false;  // the same for `side`
   bool batch_invariant = false;
-  /// One more batch axis, no part of `rows`, along which `side` alone stands still: it gets the sum
-  /// over the turns, taken in order. `one_turn` spells it out for a back end that has no better
-  /// way.
+  /// One more batch axis, not counted in `rows`, along which only `side` has stride 0. So `side`
+  /// gets the sum over these turns, taken in order. A back end may run them one by one, with
+  /// `one_turn`.
   Axis turns{1, {}};
 
   [[nodiscard]] bool has(ops::Operand operand) const { return buffers[operand].present; }
@@ -113,15 +113,15 @@ struct Problem {
   [[nodiscard]] ops::Operand lead() const { return has(ops::out) ? ops::out : ops::source; }
 };
 
-/// The checked call, with its axes as the caller gave them, but for those of size 1. Throws Error
-/// for any call that is not allowed. With a shard, it is the step that the shard asks for.
+/// Checks a call and returns its problem, with the axes as the caller gave them, less those of size
+/// 1. Throws Error for an invalid call. With a shard, it returns the step that the shard asks for.
 Problem describe(Operation operation, const Arrays& arrays, const Options& options,
                  const Shard* shard = nullptr);
 
 /// Orders and merges the axes, and counts rows and width.
 void simplify(Problem& problem);
 
-/// Both of the above. A call that asks for summed gradients goes through SummedGradients instead.
+/// `describe`, then `simplify`. A call with summed gradients goes through SummedGradients instead.
 Problem make_problem(Operation operation, const Arrays& arrays, const Options& options);
 
 /// Turn `turn` as a problem of its own, which adds to what the earlier turns left in `side`.

@@ -96,7 +96,7 @@ void ProblemBuilder::add_band(const Options& options) {
     lower = diagonal - options.window->left;
     upper = std::min(upper, diagonal + options.window->right + 1);
   }
-  // Beyond these limits a bound means the same for every query.
+  // Beyond these limits a bound acts alike on every query, so it can be clamped.
   const auto limited = [&](__int128_t bound) {
     return static_cast<std::int64_t>(
         std::clamp<__int128_t>(bound - problem_.start, -queries, shape[rank() - 1]));
@@ -116,7 +116,7 @@ void ProblemBuilder::add_dropout(const Options& options) {
       place(ops::keep, view, strides_of(view, Fit::broadcast));
   }
   if (options.dropout == 1)
-    rule = {ops::Dropout::drawn, rule.threshold, {}};  // whatever a mask says
+    rule = {ops::Dropout::drawn, rule.threshold, {}};  // drop all, whatever a mask says
   if (rule.kind == ops::Dropout::byte_mask) return;
   std::int64_t stride = 1;
   for (int axis = rank() - 1; axis >= 0; --axis) {

@@ -57,18 +57,18 @@ class ProblemBuilder {
   void add_scores(const Options& options);
   void add_dropout(const Options& options);
   void add_bias_gradients(const Options& options);
-  /// Refuses a gradient that lacks the shape of its argument, where the call was given that.
+  /// Refuses a gradient whose shape is not that of its argument, if the call has that argument.
   void check_gradient(const CheckedView* gradient, ops::Operand argument) const;
   [[nodiscard]] const CheckedView* view_of(ops::Operand operand) const { return placed_[operand]; }
 
-  /// Refuses overlaps, but for `out` being the very array `in_place` and `side` the very array
-  /// `side_in_place`, and hands over the axes.
+  /// Refuses overlaps, and gives the problem its axes. `out` may be the very same array as
+  /// `in_place`, and `side` as `side_in_place`.
   void finish(ops::Operand in_place, ops::Operand side_in_place = ops::side);
 
  private:
   static constexpr int most_views = 24;
 
-  /// Left as it is until it is used: a call has a microsecond to get to its launch.
+  /// Not initialised until it is used: a call has a microsecond to get to its launch.
   union Slot {
     Slot() {}  // NOLINT(modernize-use-equals-default): that would delete it
     CheckedView view;

@@ -1,5 +1,5 @@
-// The arrays and options that make scores, which every family on rows shares. They follow the
-// first array, and `dim`, in its tables.
+// The arrays and options that make scores, shared by every family on rows. In a family's tables
+// they come right after the first array and after `dim`.
 #pragma once
 
 #include "core/family.hpp"
@@ -42,7 +42,7 @@ inline constexpr auto score_options = std::to_array<OptionField>({
     {"batch_invariant", Kind::flag, 0},
 });
 
-/// Sets `dim`, those options, those arrays and their gradients.
+/// Reads `dim`, the score options, the score arrays and their gradients from `call`.
 void read_scores(const FamilyCall& call, Options& options);
 
 /// From the array in `slot`, or else from the option.

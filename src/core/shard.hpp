@@ -17,8 +17,8 @@ Partials keep_partials(ProblemBuilder& builder, const Shard& shard, std::int64_t
 
 void check_row_major(const CheckedView& view, const Dims& shape);
 
-/// Checks an array of f64 that must be row-major and of this shape. It is a template, since the
-/// builder refers to `view`, which a conversion would make a temporary.
+/// Checks an array of f64 that must be row-major and of this shape. This is a template because the
+/// builder keeps a reference to `view`, and converting it would make a temporary.
 template <class Void>
 void* keep_numbers(ProblemBuilder& builder, const char* name, const BasicView<Void>& view,
                    const Dims& shape, bool written) {
@@ -27,13 +27,13 @@ void* keep_numbers(ProblemBuilder& builder, const char* name, const BasicView<Vo
   return const_cast<void*>(static_cast<const void*>(view.data));
 }
 
-/// The numbers in the records of all rows of `shape`, with `size` in each.
+/// The total size of the records of all rows of `shape`, at `size` numbers a row.
 std::int64_t count_numbers(const Dims& shape, const Axes& dim, std::int64_t size);
 
-/// For a dense operation.
+/// Makes the shard's partial results the `record` operand of a dense operation.
 void place_records(ProblemBuilder& builder, Problem& problem, const Shard& shard);
 
-/// Leaves in a problem what that stage needs.
+/// Sets the stage, and removes the operands that it does not need.
 void enter_stage(Problem& problem, ops::Stage stage);
 
 }  // namespace softlight

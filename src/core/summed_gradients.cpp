@@ -9,7 +9,8 @@
 namespace softlight {
 namespace {
 
-constexpr std::int64_t most_turns = 32;  // additions in a row that the error bounds allow for
+// The longest chain of additions that the error bounds allow.
+constexpr std::int64_t most_turns = 32;
 
 /// A layout is a copy of the pass in which this operand stands for the terms.
 constexpr ops::Operand terms = ops::source;
@@ -23,7 +24,7 @@ bool keeps_row_order(const Problem& problem) {
          (problem.has(ops::grad_sink) || problem.has(ops::grad_temperature));
 }
 
-/// The axes that an operand has a value along, in the order of the pass's output in memory.
+/// The axes along which an operand varies, in the memory order of the pass's output.
 std::vector<Axis*> axes_of(Problem& problem, ops::Operand operand) {
   std::vector<Axis*> axes;
   if (!is_per_row(operand)) {
@@ -101,7 +102,7 @@ void SummedGradients::redirect_bias_gradients(std::int64_t least_terms) {
     return;
   choose_turns(least_terms);
   Problem layout = pass_;
-  // What is left over after the whole turns gets one more place on the axis.
+  // The remainder after the whole turns gets one more place on the axis.
   std::int64_t& size = layout.batch[turn_axis_].size;
   size = size / turns_ + (size % turns_ == 0 ? 0 : 1);
   const std::size_t offset = reserve(layout, ops::side);
@@ -121,7 +122,7 @@ void SummedGradients::choose_turns(std::int64_t least_terms) {
   }
   const std::int64_t most = std::min(longest, most_turns);
   const auto wanted = std::clamp<std::int64_t>(pass_.rows * pass_.width / least_terms, 1, most);
-  // What is left over takes one more pass and more terms, so a divisor nearby is better.
+  // A remainder costs one more pass and more terms, so prefer a nearby divisor.
   turns_ = wanted;
   for (std::int64_t near = wanted - wanted / 3; near <= std::min(most, wanted * 3 / 2); ++near) {
     if (longest % near == 0 && (near <= wanted || longest % turns_ != 0)) turns_ = near;

@@ -1,4 +1,4 @@
-// Spells out a backward call with summed gradients as problems that a back end can run in order.
+// Splits a backward call with summed gradients into problems that a back end can run in order.
 //
 // The backward pass leaves terms in scratch memory: one for each row for a sink or a temperature,
 // and for the biases, sums over a few turns along an axis that they broadcast along. A sum, which
@@ -17,7 +17,7 @@
 namespace softlight {
 
 /// The problem that adds `terms` up into `total`. In each axis, `source` and `lse` stand for those
-/// two, and the sum runs over the axes along which the total stands still.
+/// two, and the sum runs over the axes along which the total has stride 0.
 Problem make_sum(const Buffer& terms, const Buffer& total, std::span<const Axis> axes);
 
 class SummedGradients {
@@ -29,15 +29,15 @@ class SummedGradients {
             call.has(ops::grad_temperature));
   }
 
-  /// `call` is what `describe` gave. Turns leave fewer rows to work on at once, so they leave about
-  /// `least_terms` bias terms.
+  /// `call` is what `describe` gave. More turns mean fewer terms, but fewer rows to work on at
+  /// once. The turns are chosen to leave about `least_terms` bias terms.
   SummedGradients(const Problem& call, std::int64_t least_terms);
 
   /// A multiple of 16.
   [[nodiscard]] std::size_t scratch_bytes() const { return scratch_bytes_; }
 
-  /// Calls `run(problem)` for each, in order; each has at least one row. `scratch` is aligned to 16
-  /// bytes, and on the call's device.
+  /// Calls `run(problem)` for each step, in order. Each has at least one row. `scratch` is aligned
+  /// to 16 bytes, and on the call's device.
   template <class Run>
   void for_each_step(void* scratch, const Run& run) const {
     char* memory = static_cast<char*>(scratch);
@@ -58,8 +58,8 @@ class SummedGradients {
     std::size_t offset;  // of its terms in the scratch memory
   };
 
-  /// It runs `turns` turns, each over `places` indices of the turn axis, after `done_places` whole
-  /// ones.
+  /// Adds a pass of `turns` turns, each over `places` indices of the turn axis. It starts after
+  /// `done_places` whole places.
   void add_pass(std::int64_t turns, std::int64_t places, std::int64_t done_places);
   void redirect_row_gradient(ops::Operand gradient);
   void redirect_bias_gradients(std::int64_t least_terms);

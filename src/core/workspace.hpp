@@ -1,6 +1,5 @@
-// Plans the scratch memory of a call, for every family. It is handed out like a stack, and a call
-// goes through its steps twice: a dry run, which only takes memory and so measures it, and then the
-// real one.
+// Plans the scratch memory of a call, for every family. Memory is handed out like a stack. A call
+// goes through its steps twice: a dry run measures the memory, and the real run uses it.
 #pragma once
 
 #include <algorithm>
@@ -22,7 +21,7 @@ void* acquire_workspace(const Workspace& workspace, std::size_t size);
 /// The same from the heap.
 std::unique_ptr<char[]> allocate_scratch(std::size_t size);
 
-/// For `count` numbers; a multiple of 16. Throws if no memory could hold them.
+/// The bytes for `count` numbers, rounded up to 16. Throws if no memory could hold them.
 std::size_t scratch_bytes_for(std::int64_t count, DType dtype);
 
 /// Pass it by value: what a callee takes is free again once its work, queued in order, is done.
@@ -34,7 +33,7 @@ class Scratch {
   static Scratch measuring(std::size_t& most) { return {never_touched, &most}; }
   static Scratch over(void* memory) { return {static_cast<char*>(memory), nullptr}; }
 
-  /// If so, nothing may be launched, read or written.
+  /// In a dry run nothing may be launched, read or written.
   [[nodiscard]] bool is_dry() const { return most_ != nullptr; }
 
   /// Aligned, never null, and not zeroed.
@@ -67,7 +66,7 @@ std::size_t measure_workspace(Steps&& steps) {
   return size;
 }
 
-/// Runs `work`, and makes an Error of a failed allocation.
+/// Runs `work`, and turns a failed allocation into an Error.
 template <class Work>
 void with_host_memory(const Work& work) {
   try {

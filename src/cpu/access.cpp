@@ -43,7 +43,7 @@ bool suits_streaming(const Problem& problem, const Plan& plan, bool has_distant_
   return run * size >= (takes_short_runs ? tuning::least_run_bytes : tuning::long_run_bytes);
 }
 
-/// Tiles stream well only behind exponentials, unless the row is too long for L2 anyway.
+/// Tiles stream well only while exponentials hide the stores, or if the row is too long for L2.
 bool tiles_can_stream(const Problem& problem, const Plan& plan, const RecipeKernels& recipe) {
   if (plan.lanes == Lanes::across) return true;
   if (problem.recipe.is_loss()) return false;
@@ -52,7 +52,7 @@ bool tiles_can_stream(const Problem& problem, const Plan& plan, const RecipeKern
   return recipe.uses_weights || problem.width > tuning::most_kept_bytes / size_of(problem.real);
 }
 
-/// Such kernels spare 16-bit rows their trips through a buffer.
+/// Converting kernels read and write 16-bit rows in place, with no copy through a buffer.
 TileKernels converting_kernels(const Problem& problem, const Plan& plan,
                                const RecipeKernels& recipe) {
   const DType dtype = problem.buffers[ops::out].dtype;
@@ -76,8 +76,8 @@ Access::Access(const Problem& problem, const Plan& plan, const Kernels& kernels,
       real_size_(size_of(problem.real)),
       along_(plan.lanes == Lanes::along),
       converting_(converting_kernels(problem, plan, kernels.for_recipe(problem.recipe))) {
-  // Lanes across rows walk from line to line. If all fall in one set of L1, a copy pays wherever a
-  // cache line is needed again: for its weights, for a loss's picks, or for the next vector.
+  // With lanes across rows, a kernel steps from line to line. If all lines fall in one set of L1, a
+  // copy pays whenever a cache line is used again: for weights, a loss's picks or the next vector.
   const bool minds_clashes =
       !along_ && plan.tile_width > tuning::cache_ways &&
       (kernels.for_recipe(problem.recipe).uses_weights || problem.has(ops::classes) ||
@@ -192,8 +192,8 @@ PendingStore Access::store_results(const Window& window, Block results, Block sp
   if (streams_) {
     const PendingStore last =
         kernels_.stream(results, lines(window), length(window), in_place(ops::out, window));
-    // The next tile's weights overwrite the results, and trail only a pending store that starts
-    // them.
+    // The next tile's weights overwrite the results. They stay behind a pending store only if that
+    // store begins where the results do.
     const bool one_run = window.panel.rows == 1 || panel_axis_.stride[ops::out] == window.width;
     if (along_ && window.width == problem_.width && one_run) return last;
     kernels_.clear(last);

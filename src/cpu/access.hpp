@@ -30,7 +30,7 @@ class Access {
  public:
   Access(const Problem& problem, const Plan& plan, const Kernels& kernels, bool has_distant_cache);
 
-  /// Panels from `index` on as one: `most` of them, or as many as are left on the panel axis.
+  /// Joins the panels from `index` on into one: `most` of them, or all that are left on the axis.
   [[nodiscard]] Panel panel(std::int64_t index, std::int64_t most = 1) const;
   [[nodiscard]] Window window(const Panel& panel, std::int64_t tile) const;
 
@@ -39,7 +39,7 @@ class Access {
     return direct_[operand] && (along_ || (panel.rows & (kernels_.lanes - 1)) == 0);
   }
 
-  /// Whether the arrays are direct in a type of their own, and so need the `converting` kernels.
+  /// Whether the kernels work in place on arrays of another type, which needs `converting` kernels.
   [[nodiscard]] bool converts() const { return converting_.reduce != nullptr; }
   [[nodiscard]] const TileKernels& converting() const { return converting_; }
 
@@ -73,7 +73,7 @@ class Access {
 
   /// Whether results go to memory past the caches. If so, a thread must end with `Kernels::fence`.
   [[nodiscard]] bool streams() const { return streams_; }
-  /// Whether they should, given a kernel that can keep memory busy meanwhile.
+  /// Whether streaming would pay, given a kernel that keeps memory busy meanwhile.
   [[nodiscard]] bool suits_streaming() const { return suits_streaming_; }
 
   /// Where a per-row operand has the value of one of a panel's rows, in elements.
@@ -87,18 +87,18 @@ class Access {
                                       : static_cast<const std::int64_t*>(buffer.data)[offset];
   }
 
-  /// By `row_mask`.
+  /// Whether `row_mask` keeps the row.
   [[nodiscard]] bool keeps(const Panel& panel, std::int64_t row) const {
     const auto* mask = static_cast<const std::uint8_t*>(problem_.buffers[ops::row_mask].data);
     return mask == nullptr || mask[row_offset(ops::row_mask, panel, row)] != 0;
   }
 
   [[nodiscard]] Region row_values(ops::Operand operand, const Panel& panel) const;
-  /// Move one value for each row, or a run of `count` to as many lines.
+  /// Load and store per-row values: `count` for each row, one to each line of the block.
   void load_row_values(ops::Operand operand, const Panel& panel, Block to, int count = 1) const;
   void store_row_values(ops::Operand operand, const Panel& panel, Block from) const;
 
-  /// The memory of the tile after this one, were the array to go on as it does here.
+  /// Where the next tile lies, if the array goes on with the same strides.
   [[nodiscard]] Prefetch prefetch(ops::Operand operand, const Window& window) const;
 
  private:

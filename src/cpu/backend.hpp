@@ -16,11 +16,11 @@ struct InstructionSet {
   const char* name;  ///< "baseline", "avx2", "avx512" or "neon"
   const Kernels* f32;
   const Kernels* f64;
-  /// Whether the last cache is so far from a core that what it holds is worth fetching ahead.
+  /// Whether the last-level cache is so slow to reach that prefetching from it pays.
   bool has_distant_cache = false;
 };
 
-/// Those that this processor runs, from the narrowest to the widest.
+/// The instruction sets that this processor runs, from the narrowest to the widest.
 std::vector<InstructionSet> supported_instruction_sets();
 
 /// The widest supported one that `cap`, a value of SOFTLIGHT_ISA, allows. Throws for a bad value.
@@ -32,7 +32,7 @@ void run(const Problem& problem, const Context& context);
 /// The same on a given instruction set, whatever SOFTLIGHT_ISA says.
 void run(const Problem& problem, const Context& context, const InstructionSet& set);
 
-/// The groups of rows for which a loss's pass leaves terms in `reduction`.
+/// The number of groups of rows for which a loss's pass leaves terms in `reduction`.
 std::int64_t count_panels(const Problem& problem, const InstructionSet& set);
 
 /// Draws a mask with at least one element.

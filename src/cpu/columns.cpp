@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::array operands{ops::source, ops::grad, ops::out};
 
-/// Of two row axes, the first may be a few neighbouring columns.
+/// The columns that one row spans: with two row axes, the first may be a few neighbouring columns.
 std::int64_t fold_of(const Problem& problem) {
   return problem.row.size() == 1 ? 1 : problem.row[0].size;
 }
@@ -96,7 +96,7 @@ bool Columns::streams() const {
 }
 
 bool Columns::suits_strips() const {
-  // A logarithm is a long chain, and those of many vectors overlap better in a loop of their own.
+  // A logarithm has a long latency, so many of them overlap better in a loop of their own.
   const bool waits = problem_.recipe.formula == ops::Formula::log_softmax &&
                      block_columns_ >= tuning::shared_columns;
   return lines_.size <= tuning::few_lines && fold_ == 1 && !waits;
@@ -187,7 +187,7 @@ void Columns::run_pieces(const Sweep& common, std::int64_t first, std::int64_t l
   const int real_size = size_of(problem_.real);
   const std::int64_t most_columns =
       std::min({sweep.run_columns, block_columns_, (last - first + 1) * piece_columns_});
-  // The last run takes in a rest of less than a vector.
+  // The last run also takes a remainder of less than a vector.
   const std::int64_t pitch = round_up(most_columns, kernels_.lanes) + kernels_.lanes;
   const bool fits = band_lines_ * pitch * real_size <= tuning::most_kept_bytes;
   // Strips go along the lines, and runs go down them.

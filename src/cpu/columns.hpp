@@ -15,8 +15,8 @@ namespace softlight::cpu {
 /// long, it is also cut into *bands* of lines, by the shape alone.
 class Columns {
  public:
-  /// Absent if the problem needs tiles. Those give wide rows other bits, so the choice depends on
-  /// neither addresses nor threads.
+  /// Empty if the problem needs tiles. Tiles round wide rows differently, so this choice must
+  /// depend on neither addresses nor threads.
   static std::optional<Columns> of(const Problem& problem, const Kernels& kernels);
 
   void run(const Context& context, const InstructionSet& set) const;
@@ -28,7 +28,7 @@ class Columns {
   [[nodiscard]] bool suits_strips() const;
   [[nodiscard]] SweptArray array_at(ops::Operand operand, std::int64_t block, std::int64_t line,
                                     std::int64_t column) const;
-  /// From one band's states to the next's.
+  /// The distance from one band's states to the next band's.
   [[nodiscard]] std::int64_t states_pitch() const;
   void run_bands(const Context& context, int threads, Sweep sweep) const;
   /// Gives the finishes of columns [begin, end), counted over all blocks.

@@ -66,7 +66,7 @@ void Draws::decide_run(std::int64_t first, std::int64_t count, std::uint8_t* kep
 }
 
 Region Draws::decide(std::int64_t first, Region numbers, std::uint8_t* buffer) const {
-  // Runs lie the way in which the numbers are consecutive, if there is one.
+  // Draw along the direction in which the element numbers are consecutive, if there is one.
   const bool turned =
       numbers.lines > 1 && (numbers.length == 1 || std::abs(numbers.line_stride) == 1);
   const std::int64_t runs = turned ? numbers.length : numbers.lines;

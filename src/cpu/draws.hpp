@@ -1,4 +1,4 @@
-// Which elements dropout keeps, by their numbers: from a seed or from a packed mask.
+// Decides which elements dropout keeps, from their row-major numbers and a seed or a packed mask.
 #pragma once
 
 #include <cstdint>

@@ -38,7 +38,7 @@ void Elements::prepare() const {
   if (ones_.data != nullptr) job_.kernels.along.fill({1, ones_.pitch, {}, ones_}, {1});
 }
 
-/// Along its row, such a mask's stride leads from word to word.
+/// A bit mask's stride along its row counts words, not elements.
 template <class Real>
 Block Elements::load_mask_bits(const Window& span) const {
   constexpr int bits = 32;
@@ -134,7 +134,7 @@ void Elements::load_class_weights(const Window& span, Tile& tile) {
   tile.included = only_included(ones, included_);
   tile.class_weights = tile.included;
   if (problem_.has(ops::class_weight)) {
-    // Equal lines are loaded once, unless they are then changed where they lie.
+    // Equal lines are loaded once, unless they will be changed in place.
     const Block weights = span_excludes()
                               ? access_.load(ops::class_weight, span, class_weights_)
                               : access_.load_broadcast(ops::class_weight, span, class_weights_);

@@ -24,7 +24,7 @@ class Elements {
     if (has_ranges_) ranges_.load(panel);
   }
 
-  /// Gives the span: the part of the window that needs work. The calls below are about that.
+  /// Returns the span: the part of the window that needs work. The calls below act on that span.
   Window open(const Window& window);
 
   /// These give the array itself where they can, and else `buffer`.
@@ -45,7 +45,7 @@ class Elements {
     return inclusion_.mask.data != nullptr || inclusion_.first != nullptr;
   }
   [[nodiscard]] const Inclusion& inclusion() const { return inclusion_; }
-  /// Of the cap, in a backward call that has one.
+  /// The slopes of the softcap, in a backward call that has one.
   [[nodiscard]] Block slopes() const { return slopes_; }
   /// Whether `conclude` needs `load_source` to have been called.
   [[nodiscard]] bool needs_source() const { return slopes_.data != nullptr; }

@@ -14,7 +14,7 @@ struct Job {
   bool has_distant_cache;
 
   [[nodiscard]] bool along() const { return plan.lanes == Lanes::along; }
-  /// One number of a block that holds a tile.
+  /// The element at (`row`, `position`) of a block that holds a tile.
   template <class Real>
   [[nodiscard]] Real& element(Block block, std::int64_t row, std::int64_t position) const {
     return static_cast<Real*>(

@@ -1,5 +1,6 @@
-// What the schedule asks of an instruction set. This header is compiled for every one of them, so
-// it holds plain data only: the linker would keep one copy of any function, for all to call.
+// The interface between the schedule and the kernels of an instruction set. This header is compiled
+// for every instruction set, so it holds plain data only: the linker would keep one copy of any
+// function, and a processor might not be able to run it.
 #pragma once
 
 #include <cstdint>
@@ -73,7 +74,7 @@ inline constexpr int finish_fields = 6;  ///< At most.
 
 /// Sums are made in groups of this many vectors, to keep the chains of roundings short.
 inline constexpr std::int64_t group_vectors = 16;
-/// With such groups, this keeps every chain of additions to 32.
+/// With such groups, no chain of additions is longer than 32.
 inline constexpr std::int64_t most_strip_vectors = 512;
 
 /// The numbers of a panel. Each pointer is null, or leads to a value for each row.
@@ -118,13 +119,13 @@ struct PipelineArguments {
 
 using Pipeline = void (*)(const PipelineArguments& arguments, const Numbers& numbers);
 
-/// A sweep sums groups of groups, this many deep.
+/// A sweep sums in nested groups, this many levels deep.
 inline constexpr std::int64_t sweep_levels = 3;
 inline constexpr std::int64_t most_swept_lines = group_vectors * group_vectors * group_vectors;
-/// Its formulas use no later field of a state.
+/// A sweep's formulas use only this many fields of a state.
 inline constexpr std::int64_t swept_fields = static_cast<int>(ops::Field::dot) + 1;
 
-/// Its columns are contiguous.
+/// An array of a sweep. Neighbouring columns are contiguous.
 struct SweptArray {
   void* data;
   std::int64_t line_stride;
@@ -173,14 +174,16 @@ struct RecipeKernels {
                       void* to);
   /// Gives the value of each row's excluded elements.
   Fills (*excluded)(Block finishes, std::int64_t rows, const Numbers& numbers, void* to);
-  /// Where it is not null: the pipeline for a type, if any. One that `adjusts` applies the gain and
-  /// the bias. One that `streams` needs rows of whole vectors, aligned to `stream_piece_bytes`.
+  /// Returns the pipeline for a type, or null; the pointer may be null too. A pipeline that
+  /// `adjusts` applies the gain and the bias. One that `streams` needs rows of whole vectors,
+  /// aligned to `stream_piece_bytes`.
   Pipeline (*pipeline)(DType dtype, bool adjusts, bool streams);
   /// The same for rows that lie across the lanes. One that `scales` applies the gain.
   Pipeline (*short_row_pipeline)(DType dtype, bool scales);
   /// The same for rows that lie side by side. It always applies the gain.
   SweepKernel (*sweep)(DType dtype);
-  /// Where it is not null: `along` for a source, gradient and output of a 16-bit type, if any.
+  /// Returns `along` for a source, gradient and output of a 16-bit type, if there is such a kernel.
+  /// The pointer may be null.
   TileKernels (*converting)(DType dtype);
   double padding;     ///< What the source holds for an excluded element.
   bool uses_weights;  ///< `emit` reads the weights, and not the source.
@@ -199,7 +202,7 @@ struct Inclusion {
   const std::int32_t* end = nullptr;
 };
 
-/// What becomes of each element, step by step. A block with no data is left out.
+/// The steps that are applied to each element. A block with no data is skipped.
 struct Adjustment {
   PerRow factor{1};
   Block slopes{};  ///< Another factor.
@@ -225,8 +228,8 @@ struct ElementKernels {
   void (*fill)(const Patch& patch, PerRow values);
 };
 
-/// What a loss that ends its rows in the pass has of a panel: for each row, a number in each line.
-/// A line that the call lacks is null.
+/// A panel's per-row values, for a loss that ends its rows in the pass. Each line has a number for
+/// each row, and is null if the call lacks it.
 struct LossLines {
   ops::Recipe recipe;
   ops::LossNumbers<double> numbers;
@@ -247,7 +250,7 @@ struct LossLines {
   Block pick_factors{};
 };
 
-/// What its picks need to know of a row; see ops::Row::Whole.
+/// What the picks need to know of their row; see ops::Row::Whole.
 struct SettledRow {
   double max, live, fill, shift, ratio, total, rest;
 };
@@ -263,7 +266,7 @@ struct PickLines {
   double* values;  ///< Forward, results; backward, their gradients.
 };
 
-/// These are in f64 whatever the arithmetic, as the per-row step is.
+/// These work in f64 whatever the call's arithmetic, as the per-row step does.
 struct PickKernels {
   void (*values)(const PickLines& lines);
   /// Gives the two numbers of each pick's ops::PickFactor, and adds to the three of an ops::Pulls.
@@ -272,16 +275,16 @@ struct PickKernels {
 };
 
 struct LossKernels {
-  /// Whether any class is neither under `count` nor ignored.
+  /// Whether any class is out of range and not ignored.
   bool (*has_i32_stray)(const Region& classes, std::int64_t count, std::int64_t ignore_index);
   bool (*has_i64_stray)(const Region& classes, std::int64_t count, std::int64_t ignore_index);
   void (*load_i32_targets)(const Region& classes, std::int64_t ignore_index, void* to);
   void (*load_i64_targets)(const Region& classes, std::int64_t ignore_index, void* to);
-  /// For whole rows across the lanes: from their scores to a line of those of their targets,
+  /// For whole rows across the lanes: gathers the scores of their targets into a line.
   void (*pick_across)(const Patch& patch, const void* targets);
-  /// and from the lines of the targets' ops::PickFactor into the gradients.
+  /// For the same rows: applies the lines of the targets' ops::PickFactor to the gradients.
   void (*apply_across)(const Patch& patch, const void* targets);
-  /// From included scores along the lanes to what a record would hold of them.
+  /// Turns included scores along the lanes into the form that a record holds.
   void (*record_along)(const Patch& patch);
   void (*end_rows)(const LossLines& lines, const Numbers& numbers);
 };
@@ -315,7 +318,7 @@ struct Kernels {
   /// Gives 1 for each element that is kept and else 0, up to a multiple of `most_drawn_at_once`.
   void (*draw)(const DropoutKey& dropout_key, std::int64_t first_block, std::int64_t blocks,
                std::uint8_t* kept);
-  /// Takes lines shorter than a vector to be padded to one.
+  /// A line shorter than a vector must be padded to a whole one.
   void (*add)(Block from, std::int64_t lines, std::int64_t length, Block to);
   /// Copies past the caches, and leaves most of the last unbroken run as a pending store. Other
   /// threads see the result only after a `fence`.

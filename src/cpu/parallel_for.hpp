@@ -11,7 +11,7 @@
 
 namespace softlight::cpu {
 
-/// For this many elements, in this many pieces of work.
+/// How many threads to use for this many elements, in this many pieces of work.
 inline int count_threads(const Context& context, std::int64_t elements, std::int64_t pieces) {
   const int asked = context.threads > 0 ? context.threads : threads_from_environment();
   const std::int64_t useful =
@@ -32,7 +32,7 @@ void parallel_for(const Context& context, int threads, std::int64_t count, const
     std::int64_t shares;
     std::atomic<bool> out_of_memory = false;
   };
-  // The caller's threads get one index each, which is all that holds them to `threads`.
+  // Each of the caller's threads gets one index: nothing else limits them to `threads`.
   const ParallelFor& theirs = context.parallel_for;
   const std::int64_t least = std::min<std::int64_t>(threads, count);
   // Grains that do not go evenly among the threads would leave some idle for a long time.

@@ -41,7 +41,7 @@ void for_each_factor(const Job& job, const Window& span, std::int64_t row, const
   });
 }
 
-/// A table of factors has the rows' `kept`, and then their `added`.
+/// A table of factors holds the rows' `kept`, and then their `added`.
 Block added_of(const Job& job, Block table) {
   return job.access.shifted(table, job.plan.panel_rows * table.pitch);
 }

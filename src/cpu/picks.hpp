@@ -1,4 +1,4 @@
-// The picks of a loss that leaves its rows to a per-row step.
+// Records and applies the picks of a loss that has a per-row step.
 #pragma once
 
 #include "cpu/elements.hpp"
@@ -7,7 +7,7 @@
 namespace softlight::cpu {
 
 /// Records the scores of the picks that lie in `window`. `scores` holds `span`, which `elements`
-/// has open. The first window of a row also sees to the picks that lie in none.
+/// has open. The first window of a row also records the picks that lie in no window.
 void record_picks(const Job& job, const Elements& elements, const Window& window,
                   const Window& span, Block scores);
 
@@ -15,15 +15,15 @@ void record_picks(const Job& job, const Elements& elements, const Window& window
 void apply_pick_factors(const Job& job, const Elements& elements, const Window& span,
                         Block gradients);
 
-// Each tile would go through all the picks. Where they are many, a panel has a `table` with a place
-// for every class instead; see Plan::table_lines. Its rows lie along the lanes.
+// Above, each tile goes through all the picks. With many picks, a panel instead has a `table` with
+// a place for every class; see Plan::table_lines. Its rows lie along the lanes.
 
-/// The two halves of `record_picks`: for each tile, and then once.
+/// `record_picks` with a table. Call the first for each tile, and then the second once.
 void tabulate_scores(const Job& job, const Elements& elements, const Window& window,
                      const Window& span, Block scores, Block table);
 void record_tabled_picks(const Job& job, const Panel& panel, Block table);
 
-/// Those of `apply_pick_factors`: once, and then for each tile.
+/// `apply_pick_factors` with a table. Call the first once, and then the second for each tile.
 void tabulate_factors(const Job& job, const Panel& panel, Block table);
 void apply_tabled_factors(const Job& job, const Window& span, Block table, Block gradients);
 

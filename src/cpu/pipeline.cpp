@@ -20,7 +20,7 @@ bool copies_biases(const Job& job) {
   return job.problem.batch[0].stride[ops::bias] != 0 && !job.access.is_direct(ops::bias, {});
 }
 
-/// Tiles would give these rows other bits, so this depends on no address.
+/// Tiles would round these rows differently, so this choice must not depend on addresses.
 bool takes_long_rows(const Problem& problem) {
   return !problem.batch_invariant && problem.batch[0].size >= tuning::least_piped_long_rows &&
          problem.width <= tuning::most_piped_row_bytes / size_of(problem.real) &&
@@ -38,7 +38,7 @@ bool streams(const Job& job) {
          std::ranges::all_of(problem.batch, keeps_alignment);
 }
 
-/// The same position in a later row. Unsigned, so that a guess out of range only wraps around.
+/// The distance to the same position in a later row. Unsigned, so that a bad guess only wraps.
 std::uintptr_t ahead_bytes(const Problem& problem, ops::Operand operand, std::int64_t bytes) {
   const std::int64_t stride = problem.batch[0].stride[operand];
   if (stride == problem.width) return bytes;
@@ -56,7 +56,7 @@ void plan_fetches(const Job& job, PipelineArguments& arguments) {
   arguments.has_distant_cache = job.has_distant_cache;
 }
 
-/// Rows with gaps between them would be fetched in the wrong places, and tiles know better.
+/// Rows with gaps between them are left to tiles, since a pipeline would prefetch the wrong places.
 Pipeline choose_for_short_rows(const Job& job) {
   const Problem& problem = job.problem;
   const Axis& rows = problem.batch[0];

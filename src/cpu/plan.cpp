@@ -12,7 +12,7 @@
 namespace softlight::cpu {
 namespace {
 
-/// The first axis of at least `enough`, or else the longest.
+/// The first axis whose size is at least `enough`, or else the longest.
 int long_axis(const AxisList& axes, std::int64_t enough) {
   const auto length = [enough](const Axis& axis) { return std::min(axis.size, enough); };
   return static_cast<int>(std::ranges::max_element(axes, {}, length) - axes.begin());
@@ -92,7 +92,7 @@ void size_along(Plan& plan, const Problem& problem, int lanes, bool in_columns) 
   if (in_columns && !problem.batch_invariant) {
     plan.tile_width = std::min(plan.tile_width, round_up(elements / plan.panel_rows, lanes));
   }
-  // The last tile takes in a rest of less than a vector.
+  // The last tile also takes a remainder of less than a vector.
   plan.tiles = ceil_divide(problem.width - lanes + 1, plan.tile_width);
 }
 
@@ -147,7 +147,8 @@ Plan make_plan(const Problem& problem, int lanes) {
   Plan plan;
   for (const Axis& axis : problem.row) plan.row.push_back(axis);
   if (!problem.batch_invariant) {
-    // Each run of the first axis is a separate move, so a very short one gives way.
+    // Each run of the first axis is a separate move, so a longer axis goes ahead of a very short
+    // one.
     Axis* first = &plan.row[long_axis(plan.row, 8)];
     std::rotate(plan.row.begin(), first, first + 1);
   }

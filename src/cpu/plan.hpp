@@ -18,26 +18,27 @@ namespace tuning {
 inline constexpr std::int64_t tile_bytes = 16384;
 /// Biases, masks and dropout need room in L1 too, so they get fewer rows to a panel: 5% faster.
 inline constexpr std::int64_t adjusted_panel_bytes = 8192;
-/// A row of many tiles leaves L1 anyway, and with one input it is 5% faster in half as many.
+/// A row of many tiles leaves L1 anyway. With one input, tiles twice as large are 5% faster.
 inline constexpr std::int64_t long_tile_bytes = 32768;
 /// With lanes across the rows, a tile may grow to this if it then holds them whole.
 inline constexpr std::int64_t whole_columns_bytes = 32768;
 /// A pipeline's stages are this far apart, and four such batches share L1. Twice as far is 5%
 /// faster where L1 has 48 KB, and four times 25% slower.
 inline constexpr std::int64_t batch_bytes = 4096;
-/// It converts this much of a bias at a time, and starts afresh for each.
+/// A pipeline converts this much of a bias at a time, and restarts for each such piece.
 inline constexpr std::int64_t piped_bias_bytes = 65536;
-/// How far it fetches ahead. From main memory, half as far is 25% slower.
+/// How far a pipeline prefetches. From main memory, half as far is 25% slower.
 inline constexpr std::int64_t ahead_bytes = 8192;
-/// With a distant cache, that half is 3% faster.
+/// With a distant cache, half as far is 3% faster.
 inline constexpr std::int64_t distant_ahead_bytes = 4096;
-/// How far it fetches an output that is not streamed: 10% faster, and less so at twice as far.
+/// How far a pipeline prefetches an output that is not streamed. That gains 10%, and less at twice
+/// the distance.
 inline constexpr std::int64_t out_ahead_bytes = 2048;
 /// A row this long with a length of its own makes a panel by itself.
 inline constexpr std::int64_t lone_row_bytes = 1024;
 /// So does a row this long that a loss may skip.
 inline constexpr std::int64_t lone_loss_row_bytes = 4096;
-/// The shortest and the preferred run of memory that such a tile takes from a strided array.
+/// The shortest and the preferred run of memory that a tile of columns takes from a strided array.
 inline constexpr std::int64_t least_run_bytes = 256;
 inline constexpr std::int64_t long_run_bytes = 1024;
 /// Rows of fewer vectors than this are transposed, so that no lanes are wasted or folded.
@@ -47,22 +48,22 @@ inline constexpr std::int64_t short_adjusted_row_vectors = 2;
 inline constexpr std::int64_t most_panel_rows = 256;
 inline constexpr std::int64_t most_along_parts = 256;
 inline constexpr std::int64_t most_across_parts = 32;
-/// A sweep down columns takes this much of each line at a time: in a quarter of it, wide columns a
-/// page apart take twice as long.
+/// A sweep down columns takes this much of each line at a time. With a quarter as much, wide
+/// columns a page apart take twice as long.
 inline constexpr std::int64_t sweep_run_bytes = 4096;
-/// The processor can fetch this few lines at once, so they are swept together, and fetched this far
-/// ahead.
+/// The processor can fetch this many lines at once. So up to this many are swept together, and are
+/// prefetched by the distance below.
 inline constexpr std::int64_t few_lines = 16;
 inline constexpr std::int64_t strip_ahead_bytes = 512;
 /// Threads share columns in whole cache lines of any type.
 inline constexpr std::int64_t piece_columns = 32;
-/// Threads that share columns more finely than in strips this wide fight over cache lines. With
-/// fewer strips than is ample, bands of lines make up the second number.
+/// Threads that share columns in narrower strips than this contend for cache lines. Where the
+/// strips are too few to share well, the lines are cut into bands too.
 inline constexpr std::int64_t shared_columns = 256;
 inline constexpr std::int64_t ample_strips = 12;
 inline constexpr std::int64_t banded_strips = 48;
 inline constexpr std::int64_t least_band_lines = 64;
-/// To merge this many of their states is worth a thread.
+/// Merging this many states of bands is worth a thread.
 inline constexpr std::int64_t least_thread_states = 1024;
 /// A row may span this many columns, if it has enough lines to pay for combining them.
 inline constexpr std::int64_t most_folded_columns = 256;
@@ -78,19 +79,19 @@ inline constexpr std::int64_t clashing_stride_bytes = 4096;
 inline constexpr std::int64_t cache_ways = 8;
 /// With its input, an output of this size outgrows a core's share of the last cache.
 inline constexpr std::int64_t least_streamed_bytes = 8 << 20;
-/// To tabulate this many classes costs as much as to look at one pick.
+/// Tabulating this many classes costs as much as looking at one pick.
 inline constexpr std::int64_t classes_as_dear_as_a_pick = 4;
 /// A panel with fewer elements costs more to set up than to compute.
 inline constexpr std::int64_t least_panel_elements = 128;
 /// A thread's share must take longer than waking it does.
 inline constexpr std::int64_t least_thread_elements = 16384;
-/// With this many panels a thread, one more or less matters too little to split any.
+/// With this many panels a thread, an uneven share matters too little to split any panel.
 inline constexpr std::int64_t ample_thread_panels = 8;
 inline constexpr std::int64_t most_threads = 1024;
 }  // namespace tuning
 
-/// A plan depends on neither the thread count nor any address, and so the bits do not. Under
-/// `batch_invariant`, `lanes` and the cuts along a row depend on the width alone.
+/// A plan depends on neither the thread count nor any address, so neither do the results' bits.
+/// Under `batch_invariant`, `lanes` and the cuts along a row depend on the width alone.
 struct Plan {
   Lanes lanes;
   int panel_axis;  ///< The batch axis along which a panel's rows lie.
@@ -100,7 +101,7 @@ struct Plan {
   std::int64_t tiles;
   std::int64_t part_tiles;
   std::int64_t parts;
-  /// Of a panel's table, if a loss has so many picks as to need one.
+  /// The lines of a panel's table of picks; 0 unless a loss has so many picks that it needs one.
   std::int64_t table_lines = 0;
   AxisList row;  ///< The row axes, in the order in which they are walked.
 };
@@ -137,7 +138,7 @@ constexpr std::int64_t round_up(std::int64_t count, std::int64_t unit) {
   return (count + unit - 1) & -unit;
 }
 
-/// The lines and the pitch of a buffer for one tile. The extra vector holds the rest of a row, and
+/// The lines and the pitch of a buffer for one tile. The extra vector holds a row's remainder, and
 /// keeps lines out of each other's cache sets.
 inline std::pair<std::int64_t, std::int64_t> tile_buffer(const Plan& plan, int lanes) {
   if (plan.lanes == Lanes::along)

@@ -18,7 +18,7 @@ namespace {
 /// Calls tend to come in bursts, and waking a sleeper takes as long as a mid-sized call.
 constexpr std::chrono::microseconds spin_time{100};
 /// A thread takes half of what is left of a share at a time, so that others can finish what a slow
-/// one leaves. A bite costs a set-up, so none is smaller than one in this many.
+/// one leaves. Each such bite has a set-up cost, so a share is cut no finer than this.
 constexpr std::int64_t bites_per_share = 8;
 
 void relax() {
@@ -54,7 +54,7 @@ class Signal {
     if (state_ == wanted) return;
     std::unique_lock lock(mutex_);
     ++sleepers_;
-    // Any change ends the sleep, so that an offer taken back still leaves the thread spinning.
+    // Any change ends the sleep, so the thread spins again even if the offer was taken back.
     if (state_ != wanted) changed_.wait(lock);
     --sleepers_;
   }
@@ -108,7 +108,7 @@ class Pool {
   Pool() { seats_.push_back(std::make_unique<Seat>()); }
 
  private:
-  /// Gives the number of threads to use, which is fewer if the system has no more to give.
+  /// Returns the number of threads to use, which is lower if the system cannot start more.
   int grow(int threads) {
     try {
       seats_.reserve(threads);
@@ -170,7 +170,7 @@ Pool& the_pool() {
 
 void run_on_pool(int threads, std::int64_t count, ParallelFor::Body body, void* task) {
   Pool& pool = the_pool();
-  // While another call has the pool its threads hold the cores, so this one works alone.
+  // While another call has the pool, its threads occupy the cores, so this call runs alone.
   if (fork_handler_status == 0 && pool.try_enter()) {
     pool.run_and_leave(threads, count, body, task);
   } else {

@@ -6,15 +6,16 @@
 
 namespace softlight::cpu {
 
-/// Beside a live row they are read anyway, and kernels give them their fate. Only the steps from
-/// there to dx could change it.
+/// Whether skipped rows get an empty range. In a panel with a live row they are normally read
+/// anyway, and the kernels give them their `fate`. That fails only if dx then goes through `chain`
+/// or a softcap, which could change the value.
 bool Ranges::leaves_out_skipped_rows(const Panel& panel) const {
   const Problem& problem = job_.problem;
   if (!may_skip_rows(problem)) return false;
-  if (!problem.recipe.is_loss()) return true;  // other kernels know no fate
+  if (!problem.recipe.is_loss()) return true;  // only a loss's kernels apply `fate`
   const bool chains =
       problem.recipe.is_backward() && (problem.extras.chain != 1 || problem.extras.softcap != 0);
-  // With such steps, one skipped row decides; without, one live row does.
+  // With `chains`, true if any row is skipped. Without, true only if all are.
   for (std::int64_t row = 0; row < panel.rows; ++row) {
     if (skips_row(job_, panel, row) == chains) return chains;
   }
@@ -57,7 +58,7 @@ Window Ranges::narrow(const Window& window) const {
   }
   if (end == 0) return {window.panel, window.begin, 0};
 
-  // The other rows have a say in the span. Only whole groups can go without changing a sum's order.
+  // The span depends on the other rows too. Drop only whole groups, to keep the order of the sums.
   const std::int64_t step = job_.along() ? job_.kernels.lanes : 1;
   const std::int64_t unit = job_.problem.batch_invariant ? step * group_vectors : step;
   first = std::min(first, window.width - step) & -unit;

@@ -1,5 +1,5 @@
-// The positions that `lengths` and the band leave to each row of a panel. A row that a loss skips
-// has none.
+// The positions that `lengths` and the band include in each row of a panel. A row that a loss skips
+// includes none.
 #pragma once
 
 #include <array>
@@ -14,7 +14,8 @@ class Ranges {
   explicit Ranges(const Job& job) : job_(job) {}
 
   void load(const Panel& panel);
-  /// Whether the panel has nothing to leave out. The calls below are for the other panels.
+  /// Whether every row includes all its positions. The calls below are for panels where it is
+  /// false.
   [[nodiscard]] bool are_whole() const { return are_whole_; }
 
   /// The part of a window that holds all that its rows include, which may have no width. With lanes
@@ -32,7 +33,7 @@ class Ranges {
 
   const Job& job_;
   bool are_whole_ = true;
-  // None is zeroed, as most calls have no use for them.
+  // Not zeroed, since most calls do not use these.
   OfRows<std::int64_t> first_;
   OfRows<std::int64_t> end_;
   OfRows<std::int32_t> first_in_span_;

@@ -32,7 +32,8 @@ void load_shard(const Job& job, const Panel& panel, std::int64_t shard, Block st
   }
 }
 
-/// A kernel may count ties where the problem does not. Only a NaN sum then tells of a +inf.
+/// A kernel may count ties apart although the problem's record has no field for them. Adds them to
+/// the sum, which must be NaN to mark a row that holds +inf.
 template <class Real>
 void add_ties_to_sums(const Job& job, const Panel& panel, Block states) {
   const int place = job.problem.recipe.place_of(ops::Field::sum);

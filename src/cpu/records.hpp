@@ -10,7 +10,7 @@
 
 namespace softlight::cpu {
 
-/// Among a row's factors: 1 if it is live.
+/// The place of LossFactors::fate, which is 1 for a live row.
 inline constexpr int fate_place = ops::loss_factor_count - 1;
 
 /// Calls `body` with a 0 of the arithmetic's type.
@@ -25,7 +25,7 @@ Number* record_of(const Job& job, const Panel& panel, std::int64_t row) {
          job.access.row_offset(ops::record, panel, row);
 }
 
-/// `position` may be any number.
+/// Whether `position`, which may be any number, lies in the window.
 inline bool holds(const Window& window, std::uint64_t position) {
   return position - window.begin < static_cast<std::uint64_t>(window.width);
 }

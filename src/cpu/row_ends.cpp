@@ -54,7 +54,7 @@ void RowEnds::for_each_class(const Panel& panel, const Visit& visit) const {
   });
 }
 
-/// They are gathered as they are stored, and converted together.
+/// Gathers the class weights in their stored type, and then converts them together.
 void RowEnds::load_weights(const Panel& panel) const {
   const Buffer& buffer = problem_.buffers[ops::target_weight];
   const std::int64_t stride = problem_.picks.weight_stride;
@@ -155,7 +155,7 @@ void RowEnds::record(const Panel& panel, Block states) const {
   if (!problem_.has(ops::classes)) return;
   const int place = problem_.recipe.field_count();
   for_each_class(panel, [&]<class Real>(Real /*zero*/, std::int64_t row, std::int64_t given) {
-    // Such a score may never have been fetched.
+    // The score of an ignored target may never have been fetched.
     const bool is_ignored = given == problem_.picks.ignore_index || !job_.access.keeps(panel, row);
     record_of<double>(job_, panel, row)[place] =
         is_ignored ? 0 : static_cast<const Real*>(lines_.scores)[row];

@@ -1,4 +1,4 @@
-// A loss that ends its rows in the pass; see ops::Recipe::ends_rows.
+// The per-row work of a loss that ends its rows in the pass; see ops::Recipe::ends_rows.
 #pragma once
 
 #include "cpu/elements.hpp"
@@ -21,7 +21,7 @@ class RowEnds {
 
   /// Takes the targets' scores that lie in `window`. `scores` holds `span`, which is open.
   void fetch_scores(const Window& window, const Window& span, Block scores) const;
-  /// In place of that, in the finish stage.
+  /// Replaces `fetch_scores` in the finish stage.
   void load_recorded_scores(const Panel& panel) const;
 
   /// Writes the per-row outputs, from the states of whole rows.

@@ -1,4 +1,4 @@
-// The operands that have one number for each row of a panel.
+// Loads and stores the operands that have one number for each row of a panel.
 #pragma once
 
 #include "cpu/job.hpp"

@@ -1,4 +1,4 @@
-// Maths and memory for work on one number at a time.
+// Scalar maths and memory access, for code that works on one number at a time.
 #pragma once
 
 #include <array>

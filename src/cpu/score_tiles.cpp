@@ -13,7 +13,7 @@ Fills copy_fills(Block fills, std::int64_t rows, const Numbers& /*numbers*/, voi
   return {.are_emitted = false, .are_zero = fills.data == nullptr};
 }
 
-/// Access would else leave a 16-bit type to the engine's kernels.
+/// In any other stage, Access would leave 16-bit values for the dense kernels to convert.
 Problem in_finish_stage(Problem problem) {
   problem.recipe.stage = ops::Stage::finish;
   return problem;

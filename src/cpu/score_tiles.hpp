@@ -30,7 +30,7 @@ class ScoreJob {
   Job job_;
 };
 
-/// One thread's way to them.
+/// One thread's access to the tiles of a ScoreJob.
 class ScoreTiles {
  public:
   explicit ScoreTiles(const ScoreJob& shared)
@@ -41,7 +41,7 @@ class ScoreTiles {
 
   void lay_out(Layout& layout);
 
-  /// Turns to the panel of that number.
+  /// Moves to panel `index`.
   const Panel& start(std::int64_t index);
   /// The panel's temperatures, and its values of `grad_lse`.
   [[nodiscard]] const Numbers& numbers() const { return rows_.numbers(); }
@@ -54,10 +54,10 @@ class ScoreTiles {
     Prefetch next;  ///< Of the tile after this one.
   };
 
-  /// It holds until the next `load`, which costs nothing if the row has just this one tile.
+  /// The result is valid until the next `load`. Reloading a row's only tile costs nothing.
   const Loaded& load(std::int64_t tile);
 
-  /// These are about the loaded span, from whose start `position` counts.
+  /// These act on the loaded span. `position` counts from its start.
   template <class Real>
   [[nodiscard]] bool includes(std::int64_t row, std::int64_t position) const {
     return elements_.includes<Real>(row, position);
@@ -66,8 +66,8 @@ class ScoreTiles {
 
   /// Where the results of the loaded span go. That may be where its scores are.
   [[nodiscard]] Block results() const;
-  /// Writes the whole window to `out`: for an excluded element its row's number in the line
-  /// `fills`, or else 0; and a gradient times the slope of its cap.
+  /// Writes the whole window to `out`. An excluded element gets its row's value in `fills`, or else
+  /// 0. A gradient is multiplied by the slope of the softcap.
   void store(Block fills = {});
 
  private:

@@ -1,4 +1,4 @@
-// Working memory.
+// The CPU back end's working memory.
 #pragma once
 
 #include <array>

@@ -33,7 +33,7 @@ std::vector<InstructionSet> supported_instruction_sets() {
   __builtin_cpu_init();
   const bool has_distant_cache = __builtin_cpu_is("intel");
   sets.front().has_distant_cache = has_distant_cache;
-  // Every processor with these two has F16C, which Clang 14 cannot ask for.
+  // Every processor with AVX2 and FMA has F16C, which Clang 14 cannot test for.
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return sets;
   sets.push_back({"avx2", &avx2::f32, &avx2::f64, has_distant_cache});
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&

@@ -1,4 +1,4 @@
-// What the machine and the environment allow.
+// The instruction set and the thread count that the machine and the environment allow.
 #pragma once
 
 #include <string_view>
@@ -13,7 +13,7 @@ const InstructionSet& chosen_instruction_set();
 /// What a value of SOFTLIGHT_NUM_THREADS asks for, or 0 if it is empty. Throws for a bad one.
 int parse_thread_count(std::string_view text);
 
-/// The same of the environment, which is read once.
+/// `parse_thread_count` of the environment variable, which is read once.
 int threads_from_environment();
 
 }  // namespace softlight::cpu

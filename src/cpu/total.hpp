@@ -1,4 +1,4 @@
-// The sum or the mean of one value a row, from the terms of groups of rows.
+// Computes the sum or the mean of one value a row, from the terms of groups of rows.
 #pragma once
 
 #include "core/diagnostics.hpp"

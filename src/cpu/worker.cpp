@@ -75,8 +75,8 @@ void Worker::store_rows(const Panel& panel, Block states) {
   rows_.store(panel, states);
 }
 
-/// Where `out` can hold the weights, they need no other room in the cache. In a backward call it
-/// may be the gradient, which is still to be read.
+/// Weights kept in `out` take no extra room in the cache. But in a backward call `out` may be the
+/// gradient, which is still to be read.
 bool Worker::keeps_weights_in_out(const Panel& panel) const {
   return recipe_.uses_weights && plan_.part_tiles == 1 && !problem_.recipe.reads_grad() &&
          access_.is_direct(ops::out, panel) && !access_.converts();
@@ -93,7 +93,7 @@ Worker::Visit Worker::open(const Window& window, std::int64_t index) {
     weights = access_.shifted(kept_weights_, index * kept_tile_size_);
   }
   if (streams_kept_rows_) results = weights;
-  // Weights trail the pending store only if they are written from the start and without gaps.
+  // Weights stay behind the pending store only if they are written from the start and without gaps.
   const bool avoids_pending = plan_.tiles == 1 && span.width < window.width;
   // Rows that are written in place and not streamed fit in the caches, where a fetch only costs;
   // but the finish stage seldom streams.
@@ -192,7 +192,7 @@ void Worker::reduce_tiles(const Panel& panel, std::int64_t begin, std::int64_t e
     load(visit, true);
     Tile& tile = visit.tile;
     tile.pending = take_pending(visit.window.width);
-    if (visit.span.begin != visit.window.begin) {  // The weights would overtake it.
+    if (visit.span.begin != visit.window.begin) {  // The weights would overtake the pending store.
       kernels_.clear(std::exchange(tile.pending, {}));
     }
     if (tile.weights.data != tile.out.data || visit.results.data == results_.data) {
@@ -220,7 +220,7 @@ void Worker::merge_parts(const Panel& panel, const PanelStates& states) {
     (problem_.recipe.is_backward() ? tabulate_factors : record_tabled_picks)(job_, panel,
                                                                              states.picked);
   }
-  // Such records are no states.
+  // The records of this formula hold factors, not states.
   if (problem_.recipe.formula == ops::Formula::loss_grad && !ends_rows) return;
   rows_.load(panel);
   if (ends_rows) ends_.start(panel, states.picked);
@@ -247,7 +247,7 @@ void Worker::merge_parts(const Panel& panel, const PanelStates& states) {
 
 void Worker::emit_part(const Panel& panel, std::int64_t part, const PanelStates& states) {
   start(panel, states.picked);
-  // Weights that found no room are worked out again, to the same bits.
+  // Weights that could not be kept are computed again, with the same bits.
   const bool kept = !has_given_states() && (kept_tile_size_ != 0 || keeps_weights_in_out(panel));
   const bool repeats = recipe_.uses_weights && !kept;
   const Block tile_states =

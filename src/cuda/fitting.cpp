@@ -22,7 +22,7 @@ int round_packs(int packs, int steps) {
   return (packs + grain - 1) / grain * grain;
 }
 
-/// Leaves room for indices a tile past the end, and for strides in bytes of any type.
+/// Whether 32 bits hold the indices, up to a tile past the end, and the strides in bytes.
 bool is_narrow(const Problem& problem) {
   constexpr std::int64_t most_index = std::int64_t{1} << 30;
   constexpr std::int64_t most_stride = std::int64_t{1} << 28;
@@ -36,7 +36,7 @@ bool is_narrow(const Problem& problem) {
 }
 
 /// The quick tanh's error grows with the cap. It stays far under the step of a 16-bit input, and
-/// wider ones leave time for the exact one.
+/// wider inputs take long enough to load to hide the exact tanh.
 bool suits_quick_cap(const Plan& plan, const Problem& problem) {
   constexpr double most_cap = 128;
   constexpr double most_gain = 1e30;  // it is doubled
@@ -76,7 +76,7 @@ Fitting::Fitting(const Problem& problem, const DeviceInfo& device)
     work_.type[operand] = buffer.present ? type_of(buffer.dtype) : Type::absent;
   }
   work_.dropout = problem.dropout.kind;
-  // One kernel takes both kinds of seed, since a call has one eagerly and the other in a graph.
+  // One kernel takes both kinds of seed, so that eager calls and graphs share it.
   if (work_.dropout == ops::Dropout::drawn_from_array) work_.dropout = ops::Dropout::drawn;
   if (problem.has(ops::query)) work_.type[ops::query] = Type::counter;
   if (problem.has(ops::keep) && work_.dropout != ops::Dropout::byte_mask)

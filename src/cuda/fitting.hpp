@@ -13,7 +13,7 @@ namespace softlight::cuda {
 
 Type type_of(DType dtype);
 
-/// Those that a team covers with one pack for each member.
+/// The positions that a team covers with one pack for each member.
 std::int64_t positions_in_a_step(const Problem& problem, const Plan& plan);
 
 class Fitting {
@@ -43,7 +43,7 @@ class Fitting {
   Plan work_;
 };
 
-/// Whether it is the kind of call that the tuner measures.
+/// Whether this is the kind of call that the tuner measures.
 inline bool is_plain(const Fitting& fitting) {
   return !fitting.has_element_options() && !fitting.problem.recipe.is_loss();
 }

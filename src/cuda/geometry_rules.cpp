@@ -1,4 +1,4 @@
-// The numbers here were measured on Hopper, over the lines of `softlight bench mixed`.
+// The numbers here were measured on Hopper, on the workloads of `softlight bench mixed`.
 #include "cuda/geometry_rules.hpp"
 
 #include <algorithm>
@@ -40,7 +40,7 @@ Geometry clustered(Geometry geometry) {
   return geometry;
 }
 
-/// Short rows are taken several in turn, so that a block has enough bytes on their way.
+/// A block takes several short rows in turn, so that it has enough bytes in flight.
 int repeats_for(const Fitting& fitting, int members) {
   const Problem& problem = fitting.problem;
   if (problem.turns.size > 1) return 1;
@@ -102,7 +102,7 @@ bool shares_written_lines(const Fitting& fitting) {
          packing.column_vector < packing.full_vector && problem.batch[0].size > 2 * warp_size;
 }
 
-/// Whether a loss has the registers for twice the elements. That pays, since its rows cost more.
+/// Whether a loss has the registers for twice the elements. That pays, as its per-row work is high.
 bool takes_long_columns(const Fitting& fitting, int vector) {
   const Problem& problem = fitting.problem;
   return problem.recipe.is_loss() && problem.real == DType::f32 && vector == 2 &&
@@ -137,8 +137,8 @@ bool suits_staged_rows(const Fitting& fitting) {
     const bool is_light = packing.element_size > 2 || !fitting.has_element_options();
     return has_packs || !is_light || problem.width * packing.element_size <= 128;
   }
-  // Lone 16-bit elements are too small to keep the memory system busy, unless a range leaves many
-  // unread, or no thread waits for another.
+  // Single 16-bit elements are too small to keep memory busy. They still do well if a range leaves
+  // many unread, or if no thread waits for another.
   return !has_packs && packing.element_size == 2 && !problem.has_range() &&
          problem.recipe.stage != ops::Stage::finish;
 }

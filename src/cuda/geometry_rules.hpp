@@ -1,6 +1,6 @@
 // Geometries for what the tuned tables do not cover: options, losses, and layouts that have no
-// whole packs. Such kernels are short of instructions before they are short of memory's speed, and
-// each row costs a thread some. So a thread takes as many elements of a row as its registers hold.
+// whole packs. Such kernels are limited by instructions, not by bandwidth, and every thread pays a
+// fixed cost for each row. So a thread takes as many elements of a row as its registers hold.
 #pragma once
 
 #include <optional>

@@ -1,5 +1,5 @@
-// All that the CUDA back end asks of a GPU. NVRTC and the driver stand behind it (src/cuda/jit);
-// in tests, so does a host emulation.
+// The interface between the CUDA back end and a GPU. src/cuda/jit implements it with NVRTC and the
+// driver, and the tests with a host emulation.
 #pragma once
 
 #include <cstdint>
@@ -45,7 +45,7 @@ class Gpu {
  public:
   virtual ~Gpu() = default;
   [[nodiscard]] virtual const DeviceInfo& info() const = 0;
-  /// Whether it is there only so that calls can be checked, and its plans mean nothing.
+  /// True for a stand-in that only lets calls be checked. Its plans mean nothing.
   [[nodiscard]] virtual bool only_checks() const { return false; }
   /// Compiles the kernel or reads it from the disk cache. Safe from any thread, and while a stream
   /// is being captured.

@@ -1,4 +1,4 @@
-// A Plan as text.
+// Writes a Plan as text: a kernel's source, or a description for people.
 #pragma once
 
 #include <string>
@@ -11,7 +11,7 @@ namespace softlight::cuda {
 /// The schedule in a few words, for people.
 std::string to_string(const Plan& plan);
 
-/// Its initialiser in C++, for a kernel of a family's own.
+/// The plan as a C++ initialiser, for a family's own kernel.
 std::string to_source(const Plan& plan);
 
 KernelSource kernel_source(const Plan& plan);

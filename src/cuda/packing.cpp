@@ -18,7 +18,7 @@ constexpr int max_vector = pack_bytes / 2;
 /// The largest power of two up to `most` that divides all the numbers that were or-ed into `bits`.
 int common_vector(Bits bits, int most) { return 1 << std::countr_zero(bits | most); }
 
-/// Ors together `measure` of every axis but `skipped`.
+/// The bitwise or of `measure` over every axis but `skipped`.
 template <class Measure>
 Bits fold(const Problem& problem, const Axis& skipped, const Measure& measure) {
   auto bits = static_cast<Bits>(measure(problem.turns));

@@ -19,10 +19,10 @@ struct Packing {
   explicit Packing(const Problem& problem);
 
   int element_size = 0;  // of the widest main operand
-  int full_vector = 1;   // what 16 bytes hold of that
+  int full_vector = 1;   // the elements of that size in 16 bytes
 
-  /// Along a row: the widest packs that fall alike in every main operand, and the widest that also
-  /// start and end with each row.
+  /// Along a row: the widest packs that are aligned alike in every main operand, and the widest
+  /// that also start and end with each row.
   int in_phase_vector = 1;
   int aligned_vector = 1;
   /// Across rows, along the fastest batch axis.

@@ -74,7 +74,7 @@ class Planner {
       return std::nullopt;
     }
     Geometry geometry = staged_rows_geometry(fitting_);
-    // The table parks what registers cannot hold.
+    // The tuned geometries park what registers cannot hold.
     const bool is_long = geometry.cluster > 1 && geometry.members > 256;
     if (is_plain(fitting_) && ((is_tuned && is_short) || is_long)) geometry = staged_geometry();
     geometry.schedule = Schedule::staged;
@@ -94,13 +94,12 @@ class Planner {
     return geometry;
   }
 
-  /// A quarter more elements cost less than twice the threads, each little over half full.
+  /// Holding a quarter more elements costs less than doubling the threads and half filling them.
   [[nodiscard]] Geometry other_rows() const {
     return direct_rows_geometry(fitting_, std::min(most_elements_, 32) * 5 / 4);
   }
 
-  /// A call that makes one pass over its rows has no need to hold them, which only pays while a
-  /// block does it.
+  /// A call that makes one pass need not hold its rows. Holding pays only if one block can do it.
   [[nodiscard]] std::optional<Plan> one_pass() const {
     const ops::Recipe& recipe = problem_.recipe;
     if (recipe.stage == ops::Stage::whole) return std::nullopt;
@@ -123,7 +122,7 @@ class Planner {
     }
     const Geometry direct = direct_columns_geometry(fitting_);
     if (problem_.recipe.stage == ops::Stage::whole || direct.cluster == 1) {
-      // The largest blocks, in a cluster, wait for longer than it takes to read their rows again.
+      // For a cluster of the largest blocks, waiting takes longer than reading the rows again.
       const auto plan = hold(direct);
       if (plan && (plan->threads < max_threads || plan->cluster == 1)) return *plan;
     }

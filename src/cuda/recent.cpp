@@ -13,7 +13,7 @@ constexpr int most_axes = 5;
 /// A plan depends on an address only through its remainder by this.
 constexpr std::uintptr_t alignment = 128;
 
-/// A structured binding, so that an option cannot be added without a thought for this.
+/// A structured binding, so that adding an option breaks the build until it is handled here.
 bool is_plain(const Options& options) {
   const auto& [dim, scale, temperature, accumulate, empty, batch_invariant, lse, grad_lse, softcap,
                bias, row_temperature, sink, row_sink, mask, lengths, causal, window, diagonal,
@@ -28,7 +28,7 @@ bool is_plain(const Options& options) {
 
 std::uintptr_t address_of(const void* data) { return reinterpret_cast<std::uintptr_t>(data); }
 
-/// Of `source`, `grad` and `out`; 0 for an absent one.
+/// The addresses of `source`, `grad` and `out`; 0 for an absent one.
 using Addresses = std::array<std::uintptr_t, ops::main_operand_count>;
 
 /// In bytes from an array's address, modulo 2^64.
@@ -98,11 +98,11 @@ class RecentCalls::Form {
 struct RecentCalls::PlannedCall {
   Form form;
   Problem problem;
-  const Runner* runner = nullptr;  // that the plan is for
+  const Runner* runner = nullptr;  // the one that the plan was made for
   Plan plan = {};
   std::array<Extent, ops::main_operand_count> extents = {};
 
-  /// False if the addresses need a closer look.
+  /// Moves the call to these addresses. Returns false if they need the full overlap check.
   [[nodiscard]] bool move_to(const Addresses& at) {
     const std::uintptr_t out = at[ops::out];
     for (const ops::Operand input : {ops::source, ops::grad}) {

@@ -17,7 +17,7 @@ class RecentCalls {
   ~RecentCalls();
 
   /// Checks and runs a call. Returns false, having done nothing, for one that it does not serve:
-  /// with options on its elements, many axes, or arrays that lie within each other's reach.
+  /// with options on its elements, many axes, or arrays whose address ranges overlap.
   bool run(Operation operation, const Arrays& arrays, const Options& options,
            const Context& context);
 

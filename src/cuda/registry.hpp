@@ -48,7 +48,7 @@ class Registry {
   }
 
  private:
-  /// All but the kernel is fixed before other threads can reach it.
+  /// Every member but the kernel is set before other threads can see the entry.
   struct Entry {
     const void* type = nullptr;
     std::string key;

@@ -119,7 +119,7 @@ void Runner::run(const Problem& problem, const Plan& plan, void* stream, Scratch
 }
 
 void Runner::draw_mask(const MaskProblem& problem, const Context& context) {
-  constexpr int blocks_for_a_multiprocessor = 64;  // enough waves that the last one is no matter
+  constexpr int blocks_for_a_multiprocessor = 64;  // enough waves to hide a partial last one
   const std::int64_t blocks = std::min(
       {ceil_divide(problem.elements, std::int64_t{mask_block_threads} * ops::draws_in_a_block),
        std::int64_t{device_.multiprocessors} * blocks_for_a_multiprocessor, device_.max_grid});

@@ -28,7 +28,8 @@ Four<float> narrow(const Four<double>& numbers) {
 /// Fills in all that does not depend on the launch.
 void describe(const Problem& problem, const Plan& plan, HostArguments& arguments);
 
-/// In as many launches as the device needs. `rows` is `arguments`, or a part of it.
+/// Launches `blocks`, in several grids if the device needs that. `rows` is `arguments`, or a member
+/// of it.
 void launch_in_grids(const Kernel& kernel, std::int64_t blocks, int cluster,
                      const DeviceInfo& device, const void* arguments, HostArguments& rows,
                      void* stream);
@@ -42,7 +43,7 @@ class Runner {
 
   /// `plan` must have been made for this problem. Safe from any thread.
   void run(const Problem& problem, const Plan& plan, const Context& context);
-  /// The same as one step of a call. A dry run only takes the workspace.
+  /// The same, as one step of a larger call. A dry run only takes the workspace.
   void run(const Problem& problem, const Plan& plan, void* stream, Scratch scratch);
 
   static std::size_t workspace_size(const Problem& problem, const Plan& plan);

@@ -32,7 +32,7 @@ bool crowds_banks(const Problem& problem, const Plan& plan, int operand) {
   return bytes % sector_bytes == 0 && plan.members < warp_size;
 }
 
-/// What a range excludes is not read, but in rows that one access to memory holds.
+/// Positions that a range excludes are normally not read, but very short rows are read whole.
 bool takes_whole_rows(const Problem& problem, const Plan& plan, int operand) {
   return !problem.has_range() || problem.width * size_of(plan.type[operand]) <= 2 * sector_bytes ||
          operand == ops::out || operand == ops::side || operand == ops::keep;

@@ -22,7 +22,7 @@ KernelSource total_source() {
           .starts_early = true};
 }
 
-/// That add up `groups`. If there are several, one more launch adds up theirs.
+/// The blocks that add up `groups`. If there are several, one more launch adds up their sums.
 int count_adding_blocks(std::int64_t groups, const DeviceInfo& device) {
   constexpr std::int64_t block_groups = 1024;
   if (groups <= 2 * block_groups) return 1;

@@ -1,4 +1,4 @@
-// The sum or the mean of one value a row, from the terms that a pass leaves for groups of rows.
+// Computes the sum or the mean over rows, from the terms that a pass leaves for groups of rows.
 #pragma once
 
 #include "core/workspace.hpp"
@@ -7,7 +7,7 @@
 
 namespace softlight::cuda {
 
-/// Takes room for the terms of `groups`, which the pass must write to `terms` of the result.
+/// Reserves room for the terms of `groups`. The pass must write them to the result's `terms`.
 TotalArguments plan_total(const ops::LossTotal& total, std::int64_t groups,
                           const DeviceInfo& device, Scratch& scratch);
 

@@ -14,7 +14,7 @@ constexpr int octave_of(std::int64_t size) {
   return size <= 1 ? 0 : static_cast<int>(std::bit_width(static_cast<std::uint64_t>(size - 1)));
 }
 
-/// For one size of element and one number of inputs.
+/// The tuned numbers for one size of element and one number of inputs.
 struct ClassTuning {
   std::array<Geometry, 17> resident;  // by the 16-byte packs in a row
   /// By the elements in a row. The later ones serve `batch_invariant` on odd widths, and may be
@@ -23,8 +23,8 @@ struct ClassTuning {
   std::array<Geometry, 15> columns;  // by the elements in a row
   Geometry split_rows;
   Geometry split_columns;
-  /// Split geometries for rows longer than their tiles, where a call reads and writes no elements,
-  /// and where it is handed the rows' states.
+  /// Split geometries for rows longer than their tiles, in a call of one stage. `summary` only
+  /// reduces the rows, and `finish` is given their states.
   Geometry summary;
   Geometry finish;
   /// Rows that start between packs are staged up to this width, and ragged above it.

@@ -31,7 +31,8 @@ class Engine {
   }
 
   /// The dry run plans a GPU's step, and the real one, which must bring the same steps in the same
-  /// order, uses that plan. It holds for scratch memory at any address that Scratch can give.
+  /// order, uses that plan. The plan is valid for scratch memory at any address that Scratch can
+  /// give.
   const cuda::Plan& plan(const Problem& problem, Scratch scratch) {
     if (!scratch.is_dry()) return plans_[done_++];
     return plans_.emplace_back(cuda::make_plan(problem, runner().device()));

@@ -18,8 +18,8 @@ class Fibers {
     std::vector<int> waiting;
   };
 
-  /// Runs `body` on `count` fibers. The one woken last runs first, so a warp gets as far ahead of
-  /// the others as the barriers let it, which brings out a missing one. Throws on a deadlock or
+  /// Runs `body` on `count` fibers. The fiber woken last runs first, so a warp gets as far ahead of
+  /// the others as the barriers allow, which exposes a missing barrier. Throws on a deadlock or
   /// after `fail`.
   void run(int count, bool last_first, const std::function<void()>& body);
 

@@ -10,7 +10,8 @@ class Machine {
   virtual unsigned block_index() = 0;
   virtual void sync_block() = 0;
   virtual double shuffle_xor(double value, int mask) = 0;
-  /// What the 32 lanes of the warp offer, until this thread's next offer or shuffle.
+  /// Offers `value` to the warp, and returns the values of all 32 lanes. They stay valid until this
+  /// thread's next offer or shuffle.
   virtual const double* offer(double value) = 0;
 
   /// Each returns the place to read or write, once it has checked alignment and bounds.

@@ -48,7 +48,7 @@ def _calls():
 
 @contextlib.contextmanager
 def collectives(count):
-    """Gloo numbers its collectives, whoever asks for them."""
+    """Expects `count` collectives. Gloo's counter sees them all, whoever starts them."""
     counter = dist.group.WORLD._get_sequence_number_for_group
     before = counter()
     yield
@@ -75,7 +75,7 @@ def assert_close(actual, wanted):
 
 
 def check_shards(name, arrays, options, shares):
-    """`shares` are the shards' edges, as parts of the row. The last rank has the first shard."""
+    """`shares` are the shards' edges, as fractions of a row. The last rank has the first shard."""
     results, upstream, gradients = unsharded(name, arrays, options)
     axis = options["dim"] % 3 - 3
     at = dist.get_world_size() - 1 - dist.get_rank()

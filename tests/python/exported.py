@@ -1,10 +1,10 @@
-"""What is recorded of an exported program, and compared later."""
+"""The values that are recorded for an exported program, to be compared later."""
 
 import torch
 
 
 def results_and_gradients(program, inputs):
-    """Its results; then the gradient of each float input, under fixed upstream gradients."""
+    """The program's results, then each float input's gradient under fixed upstream gradients."""
     inputs = [each.detach().requires_grad_(each.is_floating_point()) for each in inputs]
     results = program(*inputs)
     total = sum(

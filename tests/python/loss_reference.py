@@ -213,7 +213,7 @@ def tensors(arrays, device="cpu"):
 
 
 def expected(case):
-    """The results, a random upstream gradient for each, and the gradients that follow by name."""
+    """The results, a random upstream gradient for each, and the inputs' gradients by name."""
     name, arrays, options = CASES[case]
     inputs, wanted = tensors(arrays), differentiable(arrays)
     results = as_tuple(globals()[name](**inputs, **options))
@@ -224,6 +224,6 @@ def expected(case):
 
 
 def assert_all_close(actual, wanted, like=None):
-    """A gradient here sums up to 132 terms, and one that cancels is judged by their size."""
+    """Judges a gradient by the size of its terms, since up to 132 of them may cancel."""
     for found, right in zip(actual, wanted, strict=True):
         assert_close(found, f64(right), terms=8.0, like=like)

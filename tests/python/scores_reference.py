@@ -26,7 +26,7 @@ def kept(shape, p, seed, offset=0):
 
 
 def exact(value):
-    """On the CPU, with floats in f64. Gradients still reach the original."""
+    """`value` as a CPU tensor, with floats in f64. Gradients still reach the original."""
     tensor = torch.as_tensor(value if torch.is_tensor(value) else np.array(value)).cpu()
     return tensor.double() if tensor.is_floating_point() else tensor
 

@@ -1,4 +1,4 @@
-"""The selections by sorting, in PyTorch's f64 on the CPU, along the last axis."""
+"""Sampling, truncation and top-k by sorting along the last axis, in f64 PyTorch on the CPU."""
 
 import functools
 import math
@@ -49,7 +49,7 @@ def topk_softmax(x, k, renormalize=False, log=False, return_lse=False, **options
 
 
 def uniform(rows, seed):
-    """For an integer, a (seed, offset), or one of those pairs for each row."""
+    """Each row's uniform draw. `seed` is an integer, a (seed, offset), or a pair for each row."""
     pairs = (seed, 0) if isinstance(seed, int) else seed
     pairs = np.array(pairs.tolist() if torch.is_tensor(pairs) else pairs, object) % 2**64
     numbers = np.arange(math.prod(rows)) * (pairs.ndim == 1)
@@ -73,7 +73,7 @@ def sample(logits, seed, return_log_prob=None, **options):
 
 _RANDOM = np.random.default_rng(0)
 ROWS, WIDTH = (2, 3), 70
-# Eighths, which every type holds, so that all have the same ties.
+# Multiples of 1/8 are exact in every type, so all types have the same ties.
 X = (_RANDOM.integers(-16, 16, (*ROWS, WIDTH)) / 8).astype(np.float32)
 SEEDS = _RANDOM.integers(-(2**63), 2**63, (*ROWS, 2))
 _MASK = _RANDOM.random(X.shape) < 0.7
@@ -90,7 +90,7 @@ _CUT = {
 }
 _NUMBERS = {"top_k": 20, "top_p": 0.8, "min_p": 0.1, "temperature": 0.7}
 _CAP = {"scale": -1.5, "softcap": 4.0}
-# The function, its arrays but for X, and its other options.
+# Each case is (function, its arrays other than X, its other options).
 CASES = {
     "sample": ("sample", {}, {"seed": (2**63 + 5, 7), "return_log_prob": "raw", **_NUMBERS}),
     "sample, arrays": (

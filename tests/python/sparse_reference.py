@@ -40,7 +40,7 @@ def assert_matches(actual, expected, name="gradient", like=None):
 
 
 def random_mask(shape, sparse_axes, batch_axes=0):
-    """Each batch stores as many entries, and the first has an empty row."""
+    """A pattern with the same number of entries in each batch, and an empty row in the first."""
     batch, plane = shape[:batch_axes], shape[batch_axes : batch_axes + sparse_axes]
     draws = torch.rand(math.prod(batch), *plane)
     draws[0, 1] = -1
@@ -50,7 +50,7 @@ def random_mask(shape, sparse_axes, batch_axes=0):
 
 
 def sparse(dense, stored, layout=COO, dense_axes=0, index_type=torch.int64):
-    """It keeps every value that `stored` marks, zeros too."""
+    """A sparse tensor of every value that `stored` marks, including zeros."""
     marks = stored.flatten(stored.ndim - dense_axes - 1).to(dense.device)
     if layout == COO:
         return torch.sparse_coo_tensor(

@@ -20,11 +20,11 @@ class Accelerator {
   virtual cuda::Gpu& gpu() = 0;
   /// Throws an Error of kind `memory` if there is too little.
   virtual Memory allocate(std::size_t size) = 0;
-  /// In any direction, after all that was queued on the default stream.
+  /// Copies in any direction, after everything that was queued on the default stream.
   virtual void copy(std::byte* to, const std::byte* from, std::size_t size) = 0;
   /// The only memory that later launches may touch. A real GPU cannot check this.
   virtual void confine(const Regions& /*regions*/) {}
-  /// Whether the public API reaches it, as `Device::cuda()`.
+  /// Whether the public API reaches this accelerator, as `Device::cuda()`.
   [[nodiscard]] virtual bool is_real() const = 0;
 };
 

@@ -1,4 +1,4 @@
-// Somewhere to run a call.
+// The interface through which a test runs a call on the CPU, the emulation or a GPU.
 #pragma once
 
 #include <optional>
@@ -12,8 +12,9 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  /// Runs the call and leaves every array, guards and inputs too, as the run left it. Returns how
-  /// it ran, for messages; or nothing if this back end is held to plans that cannot run the call.
+  /// Runs the call, and leaves every array as the run left it, including guards and inputs. Returns
+  /// a description of the run for messages, or nothing if no plan that this back end allows can run
+  /// the call.
   virtual std::optional<std::string> run(const DenseCall& call, HostArrays& arrays) = 0;
 };
 

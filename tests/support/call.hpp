@@ -91,7 +91,7 @@ constexpr bool is_output(Role role) {
 constexpr bool is_element_input(Role role) {
   return role <= Role::grad || role == Role::bias || role == Role::second_bias;
 }
-/// What a summed gradient is the gradient of.
+/// The argument whose summed gradient `role` is, if any.
 std::optional<Role> argument_of(Role role);
 
 struct Operand {
@@ -124,7 +124,7 @@ struct DenseCall {
   Philox philox = {0xf1e2d3c4b5a69788, 0x8123456789abcdef};
   /// Puts NaN and infinities wherever an input's element is excluded.
   bool spoils_excluded = false;
-  /// The turns that a bias's gradient is summed in, where the test and not the library decides.
+  /// How many turns a bias's gradient is summed in, where the test rather than the library decides.
   int turns = 3;
   std::uint64_t seed = 0;
 
@@ -135,22 +135,22 @@ struct DenseCall {
 };
 
 std::string text_of(const DenseCall& call);
-/// What is unusual about an operand.
+/// Writes whatever is unusual about an operand.
 void describe(std::ostream& text, const char* name, const Operand& operand);
 
 /// The arrays of a call. In place, `out` is absent.
 using HostArrays = std::map<Role, HostArray>;
 
-/// The array that stands for `role`: itself, but for `out` in place.
+/// The role whose array holds `role`. They differ only for `out` in an in-place call.
 Role holder_of(const DenseCall& call, Role role);
 
 /// The shape of one of the call's `extras`.
 Shape shape_of(const DenseCall& call, Role role);
 
-/// Inputs filled, outputs poisoned.
+/// The call's arrays, with inputs filled and outputs poisoned.
 HostArrays make_arrays(const DenseCall& call);
 
-/// What the library takes.
+/// A call's arguments in the form that the library takes.
 struct Arguments {
   Operation operation;
   Arrays arrays;

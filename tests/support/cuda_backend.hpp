@@ -10,14 +10,14 @@
 
 namespace softlight::test {
 
-/// Gives nothing if it has no plan for the problem.
+/// Picks a plan for a problem, or returns nothing if it has none.
 using PlanChooser =
     std::function<std::optional<cuda::Plan>(const Problem&, const cuda::DeviceInfo&)>;
 
 class CudaBackend : public Backend {
  public:
   /// With neither a chooser nor a device, calls on a real GPU go through the public API. `device`
-  /// passes the accelerator off as a lesser one, and any kernel beyond its limits throws.
+  /// makes the accelerator pose as a smaller GPU, and any kernel beyond its limits throws.
   explicit CudaBackend(Accelerator& accelerator, PlanChooser chooser = {},
                        const std::optional<cuda::DeviceInfo>& device = std::nullopt);
 

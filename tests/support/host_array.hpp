@@ -25,7 +25,7 @@ class HostArray {
 
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] const Shape& shape() const { return shape_; }
-  /// Everything, guards included; it starts at a multiple of 256 bytes.
+  /// All of the array's memory, guards included. It starts at a multiple of 256 bytes.
   [[nodiscard]] std::span<std::byte> storage() { return std::as_writable_bytes(std::span(pages_)); }
   [[nodiscard]] std::span<const std::byte> storage() const {
     return std::as_bytes(std::span(pages_));
@@ -38,7 +38,7 @@ class HostArray {
   /// The view into a copy of `storage()`, on a GPU say.
   [[nodiscard]] View view_in(std::byte* copy) const;
 
-  /// Whether every byte that is no element still holds poison.
+  /// Whether every byte outside the elements still holds poison.
   [[nodiscard]] bool guards_intact() const;
   /// How many elements still hold poison.
   [[nodiscard]] std::int64_t unwritten() const;

@@ -12,7 +12,8 @@ namespace softlight::test {
 
 std::vector<Problem> problems_of(const SummedGradients& gradients, void* scratch);
 
-/// As the public API makes them, but even a small call sums its bias gradients in several turns.
+/// The passes that the public API would run, except that even a small call sums its bias gradients
+/// in several turns.
 class Passes {
  public:
   explicit Passes(const Arguments& arguments);

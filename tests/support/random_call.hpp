@@ -8,10 +8,10 @@
 
 namespace softlight::test {
 
-/// With no option that needs an array of its own, caps, excludes or drops.
+/// A call without the options that cap, exclude, drop or need an array of their own.
 DenseCall random_call(std::uint64_t seed, std::int64_t most_elements);
 
-/// With a mix of those options too, and of their gradients.
+/// A call with a mix of those options too, and of their gradients.
 DenseCall random_call_with_options(std::uint64_t seed, std::int64_t most_elements);
 
 }  // namespace softlight::test

@@ -1,4 +1,4 @@
-// What the references of whole calls are built from.
+// The building blocks of the references for whole calls.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 
 namespace softlight::test {
 
-/// From the arithmetic's error to that of the stored result.
+/// Turns a bound on the arithmetic's error into a bound on the stored result.
 struct Rounding {
   DType arithmetic;
   DType result;

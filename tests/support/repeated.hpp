@@ -29,7 +29,7 @@ inline std::int64_t repeats_beyond(std::int64_t count, const Shape& shape, bool 
   return rows_grow ? std::int64_t{1} << std::bit_width<std::uint64_t>(whole) : whole + 3;
 }
 
-/// Slabs that each hold one run of elements again and again.
+/// A huge array of slabs, each of which repeats one run of elements.
 class Repeated {
  public:
   /// `pattern` is row-major.
@@ -58,7 +58,8 @@ class Repeated {
   }
   [[nodiscard]] std::span<std::byte> region() const { return {at(0, 0), at(slabs_, 0)}; }
 
-  /// Empty if the copies hold `share` times what is allowed, and 0 where `dropout` drops.
+  /// Returns a fault, or "" if the copies hold `share` times `allowed`, and 0 where `dropout`
+  /// drops.
   [[nodiscard]] std::string judge(const std::vector<Allowed>& allowed, double share = 1,
                                   double dropout = 0, const Philox& seed = {}) const {
     for (const std::int64_t repeat : telling_repeats()) {
@@ -116,7 +117,7 @@ class Repeated {
   Accelerator::Memory memory_;
 };
 
-/// Runs `body`. Gives the error if the GPU has too little memory for it, which is cause to skip.
+/// Runs `body`. Returns the error if the GPU has too little memory, so that the test can skip.
 template <class Body>
 std::string lack_of_memory_in(const Body& body) {
   try {

@@ -10,8 +10,8 @@
 
 namespace softlight::test {
 
-/// Why `open` found its part of CUDA missing; empty if it did not. If `setting` is 1, that is
-/// thrown instead, as an exception that no fixture takes for a reason to skip.
+/// The reason why `open` found its part of CUDA missing, or "" if it found it. If the variable
+/// `setting` is 1, the reason is thrown instead, as an exception that no fixture turns into a skip.
 template <class Open>
 std::string lack_of(const char* setting, const Open& open) {
   try {
@@ -30,7 +30,7 @@ inline std::string lacks_gpu() {
                  [] { jit::find_nvrtc(jit::target_of(jit::driver().device(0))); });
 }
 
-/// For `arch`, or for any if that is 0.
+/// Why NVRTC cannot compile for `arch` (0 means any), or "" if it can.
 inline std::string lacks_nvrtc(int arch = 0) {
   return lack_of("SOFTLIGHT_REQUIRE_NVRTC", [&] { cuda::jit::find_nvrtc({.arch = arch}); });
 }

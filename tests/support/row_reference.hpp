@@ -1,5 +1,5 @@
-// The exact results of one row and their error bounds, as docs/semantics.md states them. It shares
-// no code with the library.
+// The exact results of one row and their error bounds, as docs/reference/semantics.md states them.
+// This shares no code with the library.
 #pragma once
 
 #include <array>

@@ -34,7 +34,7 @@ struct ScoredRows {
     return array;
   }
 
-  /// Draws each option with a chance of one in `odds`.
+  /// Turns each option on with a chance of one in `odds`.
   void draw_options(Random& random, int odds) {
     const auto some_axes = [&] {
       return Shape{random.one_in(2) ? 1 : shape[0], shape[1], random.one_in(2) ? 1 : shape[2]};

@@ -1,4 +1,4 @@
-// Where a family with kernels of its own runs a call: an instruction set, the emulation or a GPU.
+// Runs a family that has its own kernels on an instruction set, the emulation or a GPU.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -37,10 +37,10 @@ class SiteTest : public ::testing::TestWithParam<Target> {
 
   static bool is_cpu() { return GetParam().machine == Machine::cpu; }
   static bool is_emulated() { return GetParam().machine == Machine::emulation; }
-  /// Whether a case of a list is this target's.
+  /// Whether this target runs case number `index` of a list.
   static bool takes(int index) { return index % GetParam().turns == GetParam().turn; }
 
-  /// Each way to cut a row that runs other code, as far as the device allows.
+  /// Each way to cut a row that runs different code, as far as the device allows.
   [[nodiscard]] std::vector<cuda::Spread> spreads() const {
     if (is_cpu()) return {{}};
     std::vector<cuda::Spread> all{{.vector = 1, .members = 1, .parks = true},
@@ -55,7 +55,7 @@ class SiteTest : public ::testing::TestWithParam<Target> {
     return all;
   }
 
-  /// Where the next `run` finds the array.
+  /// Places the array for the next `run`, and returns its view there.
   View place(HostArray& array) {
     placed_.push_back(&array);
     if (is_cpu()) return array.view();
@@ -63,7 +63,7 @@ class SiteTest : public ::testing::TestWithParam<Target> {
     return mirrors_.back().view();
   }
 
-  /// Lets the next `run` touch none of the array, which the emulation checks.
+  /// The same for an array that the next `run` must not touch. The emulation checks that.
   View place_unread(HostArray& array) {
     const View view = place(array);
     if (!is_cpu()) regions_.pop_back();
@@ -88,7 +88,7 @@ class SiteTest : public ::testing::TestWithParam<Target> {
     for (const HostArray* array : std::exchange(placed_, {})) EXPECT_TRUE(array->guards_intact());
   }
 
-  /// Without one, the planner decides.
+  /// The spread to use. Without one, the planner decides.
   std::optional<cuda::Spread> forced;
 
  private:

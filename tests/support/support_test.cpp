@@ -1,4 +1,5 @@
-// The judge itself: it knows the right values, and it catches each kind of fault.
+// Tests the test support: the reference has the right values, and a trial catches each kind of
+// fault.
 #include <gtest/gtest.h>
 
 #include <cmath>
@@ -145,7 +146,7 @@ TEST(Reference, WidensTheBoundByTheRoundingOfTheScores) {
               1e-15);
 }
 
-/// Writes the softmax of [0, 0] into every other element, and then lets `tamper` at x and out.
+/// Writes the softmax of [0, 0] into every other element, then lets `tamper` change x and out.
 class Tampering : public Backend {
  public:
   using Tamper = std::function<void(float* x, float* out)>;

@@ -36,7 +36,7 @@ class Trial {
 
   [[nodiscard]] Outcome run(Backend& backend) const;
   [[nodiscard]] const DenseCall& call() const { return call_; }
-  /// As they are before a run.
+  /// The arrays as they are before a run.
   [[nodiscard]] const HostArrays& arrays() const { return arrays_; }
 
  private:

@@ -1,5 +1,5 @@
-// What the tuner tries. A contest settles one entry of the tuning: each entrant is put in its
-// place, and the planner plans the contest's workloads with it.
+// What the tuner tries. A contest settles one entry of the tuning. Each entrant is a candidate
+// value for that entry, and is timed on the contest's workloads.
 #pragma once
 
 #include <functional>
@@ -18,7 +18,7 @@ struct Contest {
   std::string name;
   std::vector<Workload> workloads;
   std::vector<Entrant> entrants;  // the first changes nothing
-  /// Holds during this contest only.
+  /// A change to the tuning that holds during this contest only.
   std::function<void(cuda::Tuning&)> setting = [](cuda::Tuning&) {};
 };
 

@@ -20,7 +20,7 @@ namespace softlight::tune {
 namespace {
 
 constexpr std::size_t workspace_bytes = std::size_t{1} << 26;
-constexpr double noise = 0.006;  // of a score
+constexpr double noise = 0.006;  // scores this close count as equal
 
 /// Random values from -8 to 0, which serve as scores, gradients and saved outputs alike.
 char* random_array(const Stopwatch& stopwatch, bool is_bf16) {
@@ -38,7 +38,7 @@ char* random_array(const Stopwatch& stopwatch, bool is_bf16) {
   return array;
 }
 
-/// Fills the disk cache on every core. Processes, since NVRTC holds locks across threads.
+/// Fills the disk cache on every core. It forks, since NVRTC's locks would serialise threads.
 void compile_all(const std::map<std::string, cuda::KernelSource>& sources) {
   const cuda::jit::Target target = cuda::jit::target_of(cuda::jit::driver().device(0));
   const unsigned workers = std::max(1U, std::thread::hardware_concurrency());
@@ -55,7 +55,7 @@ void compile_all(const std::map<std::string, cuda::KernelSource>& sources) {
   }
 }
 
-/// The worst workload counts as much as all together: the aim is to have no cliffs.
+/// The worst workload weighs as much as the mean of all, so that no shape is left far behind.
 double score(const std::vector<double>& shares, const std::vector<double>& best) {
   double worst = 1;
   double sum = 0;

@@ -19,7 +19,7 @@ class Judge {
 
   [[nodiscard]] const cuda::DeviceInfo& device() const { return runner_.device(); }
 
-  /// Puts each winner into `tuning`, and its shares into `notes`.
+  /// Puts each winner into `tuning`, and its speeds, as shares of a copy's, into `notes`.
   void settle(const std::vector<Contest>& contests, cuda::Tuning& tuning,
               std::map<std::string, std::string>& notes);
 

@@ -18,7 +18,7 @@ class Stopwatch {
   void upload(char* to, const void* from, std::size_t bytes) const;
   void queue_copy(char* to, const char* from, std::size_t bytes) const;
 
-  /// Microseconds for what `queue_work` puts on the stream: the median of a few runs of `calls`.
+  /// Microseconds for one call of `queue_work`: the median of three replays of `calls` calls each.
   [[nodiscard]] double time(const std::function<void()>& queue_work, int calls) const;
 
  private:

@@ -31,14 +31,14 @@ void for_each_cluster(Geometry geometry, int threads, const cuda::DeviceInfo& de
 Contest resident_contest(const WorkClass& work, int octave, const cuda::DeviceInfo& device) {
   const int top = 1 << octave;
   Contest contest = work.contest("resident " + std::to_string(octave));
-  // The octave's top, and a log form near its bottom, odd where such rows may go ragged.
+  // Softmax at the octave's top, and log-softmax near its bottom, at an odd width for long rows.
   contest.workloads = {work.workload(false, std::int64_t{top} * work.vector()),
                        work.workload(true, (top / 2 + top / 16 + 1) * work.vector() + (top > 64))};
   if (top > 1024)
     contest.workloads.push_back(work.workload(false, top / 16 * 13 * work.vector() + 1));
 
   const auto offer = [&](const Geometry& geometry) {
-    // A cluster earns its exchange only where one block would hold a lot.
+    // A cluster's exchange pays off only if a single block would hold a lot.
     if (geometry.cluster > 1 && top * work.inputs() / geometry.cluster < 1024) return;
     contest.entrants.emplace_back(
         [=](Tuning& tuning) { work.of(tuning).resident[octave] = geometry; });

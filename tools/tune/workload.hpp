@@ -20,8 +20,8 @@ struct Memory {
   const char* ones = nullptr;  // of f32, for the few numbers that a loss has for each row
 };
 
-/// Typical mixes of the options that act on elements; and the passes of a loss, where `backward`
-/// stands for soft targets.
+/// Typical mixes of the elementwise options, then the passes of a loss. For a loss,
+/// `Workload::backward` means soft targets.
 enum class Mix : std::uint8_t {
   plain,
   bias_and_dropout,
@@ -45,7 +45,7 @@ struct Workload {
   bool batch_invariant = false;
 
   [[nodiscard]] Problem problem(const Memory& memory) const;
-  /// The least that must move.
+  /// The least number of bytes that the call must read and write.
   [[nodiscard]] double bytes() const;
   [[nodiscard]] std::string name() const;
 

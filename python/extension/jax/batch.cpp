@@ -52,7 +52,7 @@ View folded(const Buffer& buffer, Extent extent, Sizes batch, int rank) {
   return {buffer.data, buffer.dtype, Dims(Sizes(shape)), Dims(Sizes(strides))};
 }
 
-/// Turns the call for one example into that for all, if it can.
+/// Turns the call on one example into a call on the whole batch, if it can.
 bool fold(FamilyCall& call, std::span<const Buffer> buffers, Sizes batch) {
   const auto extent = [&](const Buffer& buffer) { return call.family.field(buffer.slot).extent; };
   const auto fits = [&](const Buffer& buffer) { return folds(buffer, extent(buffer), batch); };

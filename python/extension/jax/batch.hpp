@@ -15,8 +15,8 @@ struct Buffer {
   std::vector<std::int64_t> shape;
 };
 
-/// Runs `call`, which has no arrays yet, once if its examples can be rows, and else once for each.
-/// `batch` has the size of each enclosing vmap, the outermost first.
+/// Runs `call`, which has no arrays yet: once if the examples can be folded into its rows, and
+/// otherwise once for each example. `batch` has the size of each enclosing vmap, outermost first.
 void run_batch(FamilyCall call, std::span<const Buffer> buffers,
                std::span<const std::int64_t> batch, const Context& context);
 

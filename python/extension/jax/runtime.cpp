@@ -10,7 +10,7 @@
 namespace softlight::python::jax {
 namespace {
 
-/// Takes what a function of XLA's returned.
+/// Whether an XLA function returned no error. Destroys the error if there is one.
 bool succeeded(const XLA_FFI_CallFrame& frame, XLA_FFI_Error* error) {
   if (error == nullptr) return true;
   XLA_FFI_Error_Destroy_Args arguments{XLA_FFI_Error_Destroy_Args_STRUCT_SIZE, nullptr, error};
@@ -30,8 +30,8 @@ struct ExactArithmetic {
   std::fenv_t saved{};
 };
 
-/// XLA may start a task late, or only after the caller has returned. So whoever is there takes the
-/// next index, and the caller waits only for those that were taken.
+/// A parallel loop. XLA may start a helper late, or after the caller has returned. So each running
+/// thread claims the next index, and the caller waits for the indices rather than for the helpers.
 struct Loop {
   Loop(std::int64_t count, ParallelFor::Body body, void* task)
       : count(count), body(body), task(task) {}
@@ -69,7 +69,7 @@ void parallel_for(void* user, std::int64_t count, ParallelFor::Body body, void* 
                                                nullptr, frame.ctx, Loop::help, held};
     if (held == nullptr || !succeeded(frame, frame.api->XLA_FFI_ThreadPool_Schedule(&arguments))) {
       delete held;
-      break;  // those who are there do the rest
+      break;  // the threads already working do the rest
     }
   }
   loop->work();
@@ -105,7 +105,7 @@ void run_on_gpu(const XLA_FFI_CallFrame& frame, const Work& work) {
     succeeded(frame, frame.api->XLA_FFI_DeviceMemory_Free(&arguments));
   };
   std::unique_ptr<void, decltype(release)> workspace(nullptr, release);
-  // The examples of a batch run one after another on one stream, so they share it.
+  // The examples of a batch run one after another on one stream, so they share the workspace.
   const auto allocate = [&](std::size_t size) -> void* {
     constexpr std::size_t alignment = 16;
     if (size <= held) return workspace.get();

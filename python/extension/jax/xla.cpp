@@ -1,5 +1,5 @@
 // softlight._core.jax: the functions that XLA calls, which unpack a call of any family and run it.
-// Only XLA's C header is used, and of that only what every release from jaxlib 0.10 spells alike.
+// They use only the parts of XLA's C header that are the same in every jaxlib from 0.10 on.
 #include <algorithm>
 #include <exception>
 
@@ -18,7 +18,7 @@ DType dtype_of(XLA_FFI_DataType type) {
   constexpr std::array types{XLA_FFI_DataType_F16, XLA_FFI_DataType_BF16, XLA_FFI_DataType_F32,
                              XLA_FFI_DataType_F64, XLA_FFI_DataType_PRED, XLA_FFI_DataType_U8,
                              XLA_FFI_DataType_S32, XLA_FFI_DataType_S64};
-  // It comes in pairs, since JAX allows 64 bits only on request.
+  // An i64 arrives as a pair of u32, since JAX allows 64-bit types only on request.
   if (type == XLA_FFI_DataType_U32) return DType::i64;
   const auto* found = std::ranges::find(types, type);
   if (found != types.end()) return static_cast<DType>(found - types.begin());
@@ -30,7 +30,7 @@ std::string_view text_of(const void* bytes) {
   return {span.ptr, span.len};
 }
 
-/// Those that _frontends/jax/ffi.py gives. It leaves out the empty ones.
+/// The attributes that _frontends/jax/ffi.py passes. Empty ones are absent.
 class Attributes {
  public:
   explicit Attributes(const XLA_FFI_Attrs& all) : all_(all) {}
@@ -62,7 +62,7 @@ Buffer buffer_of(const void* given, const Family& family, int slot) {
   const auto& from = *static_cast<const XLA_FFI_Buffer*>(given);
   Buffer buffer{slot, from.data, dtype_of(from.dtype), {from.dims, from.dims + from.rank}};
   if (from.dtype == XLA_FFI_DataType_U32) buffer.shape.back() /= 2;
-  // Where only the shape counts, a last axis of size 0 saves the memory.
+  // An array that is given only for its shape has an extra last axis of size 0, to save memory.
   if (family.field(slot).holds == Holds::anything) buffer.shape.pop_back();
   return buffer;
 }
@@ -108,7 +108,7 @@ XLA_FFI_Error_Code code_of(ErrorKind kind) {
   }
 }
 
-/// No trait is claimed. In a command buffer, a call would replay on workspace that it had freed.
+/// Claims no traits: replayed from a command buffer, a call would use workspace that it had freed.
 void describe_handler(XLA_FFI_Metadata& metadata) {
   metadata.api_version = {XLA_FFI_Api_Version_STRUCT_SIZE, nullptr, XLA_FFI_API_MAJOR,
                           XLA_FFI_API_MINOR};

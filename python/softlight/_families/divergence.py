@@ -31,23 +31,24 @@ def kl_divergence(
 ) -> A:
     """KL(P, Q) of each row, where P is the softmax of `target_logits` and Q that of `logits`.
 
-    The options from `scale` to `lengths` make scores of both arrays, as they do for `softmax`, and
-    have no gradient. There is no factor of temperature squared. The result is never negative. It
-    is f64 if either array is, and else f32. Autograd differentiates both arrays.
+    The options from `scale` to `lengths` apply to both arrays as in `softmax`, and get no gradient.
+    The result is not multiplied by the temperature squared, and is never negative. It is f64 if
+    either array is, and f32 otherwise. Autograd differentiates both arrays.
 
     Args:
-        logits: The student's: a PyTorch, NumPy, CuPy or JAX array, a list, or a `Projection`.
-        target_logits: The teacher's, of the same shape.
+        logits: The student's logits: a PyTorch, NumPy, CuPy or JAX array, a list, or a
+            `Projection`.
+        target_logits: The teacher's logits, of the same shape.
         dim: The axis of the classes.
         axis: Another name for `dim`.
-        reverse: Give KL(Q, P).
+        reverse: Return KL(Q, P) instead.
         reduction: "mean", "sum" or "none". A mean is over the rows that count, or 0 if none does.
-        row_mask: A boolean for each row; True counts. Any other row gives 0, and is not read.
+        row_mask: A boolean for each row. A row marked False gives 0 and is not read or counted.
         scale: One number, or (student, teacher).
-        softcap: The same, where None means no cap.
-        inplace_backward: Unsafe if something reads `logits` later without autograd's knowledge,
-            as a checkpoint's closure does: it silently gets their gradient instead. The option
-            lets PyTorch's backward pass write that gradient over `logits`.
+        softcap: One number, or (student, teacher). None means no cap.
+        inplace_backward: Let PyTorch's backward pass write the gradient over `logits`. This is
+            unsafe if code reads `logits` later without autograd's knowledge, as a checkpoint's
+            closure does: that code silently reads the gradient instead.
     """
     rows = dim, axis, reduction, row_mask, bias, temperature, mask, lengths, inplace_backward
     others = *_pair("scale", scale), *_pair("softcap", softcap), *rows
@@ -71,10 +72,11 @@ def js_divergence(
     lengths: Array | None = None,
     inplace_backward: bool = False,
 ) -> A:
-    """beta KL(P, M) + (1 - beta) KL(Q, M) of each row, with M = beta P + (1 - beta) Q.
+    """The Jensen-Shannon divergence of each row, beta KL(P, M) + (1 - beta) KL(Q, M).
 
-    As in TRL and Liger, a `beta` of 0 means KL(P, Q) and one of 1 means KL(Q, P), so the value
-    jumps there. All else is as for `kl_divergence`.
+    P is the softmax of `target_logits`, Q that of `logits`, and M = beta P + (1 - beta) Q. As in
+    TRL and Liger, `beta=0` means KL(P, Q) and `beta=1` means KL(Q, P), so the value jumps at both
+    ends. The other arguments are those of `kl_divergence`.
     """
     rows = dim, axis, reduction, row_mask, bias, temperature, mask, lengths, inplace_backward
     others = *_pair("scale", scale), *_pair("softcap", softcap), *rows
@@ -110,4 +112,4 @@ def _divergence(
     lengths: Any = None,
     inplace_backward: bool = False,
 ) -> Any:
-    """Either divergence, with its pairs taken apart."""
+    """The call behind both divergences, with each (student, teacher) pair as two options."""

@@ -6,10 +6,10 @@ from softlight._types import A, Like, Seed
 
 @declares("dropout_mask")
 def dropout_mask(like: Like[A], p: float, seed: Seed, *, packed: bool = False) -> A:
-    """The mask of `softmax(like, dropout=p, seed=seed)`. True is kept.
+    """The mask that `softmax(like, dropout=p, seed=seed)` applies. True marks a kept element.
 
     Args:
-        like: Gives the shape, the library and the device. Its values and strides do not matter.
+        like: An array with the mask's shape, library and device. Its values and strides are unused.
         p: The chance that an element is dropped, from 0 to 1.
         seed: An integer, a `(seed, offset)` pair, or an int64 array of those two.
         packed: Return uint8 bytes on one axis, with element e of the row-major order in bit e % 8

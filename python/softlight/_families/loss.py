@@ -62,30 +62,30 @@ def cross_entropy(
     return_lse: bool = False,
     row_mask: Array | None = None,
 ) -> Any:
-    """What `torch.nn.functional.cross_entropy` means, in one read of the logits.
+    """The loss of `torch.nn.functional.cross_entropy`, computed in one read of the logits.
 
-    The options from `scale` to `diagonal` make scores of the logits, as they do for `softmax`. The
-    result is f64 for f64 logits, and else f32. Autograd differentiates `logits`, probabilities in
+    The options from `scale` to `diagonal` apply to the logits as in `softmax`. The result is f64
+    for f64 logits, and f32 otherwise. Autograd differentiates `logits`, probabilities in
     `target`, `bias`, `temperature` and `sink`.
 
     Args:
         logits: A PyTorch, NumPy, CuPy or JAX array, or a list, with any strides; or a
             `Projection`.
         target: A class for each row, or probabilities shaped like `logits`.
-        dim: The axis of the classes. It is required if `logits` has more than two.
+        dim: The axis of the classes. Required if `logits` has more than two axes.
         axis: Another name for `dim`.
         weight: One factor for each class.
-        ignore_index: A row with this target is not counted, and not read.
+        ignore_index: A row with this target is not counted, and is read only for `return_lse`.
         reduction: "mean", "sum" or "none". A mean over no counted row is 0.
         label_smoothing: The share of the target that is spread over the included classes.
         z_loss: Adds this times `logsumexp ** 2` for each counted row.
-        inplace_backward: Unsafe if something reads the logits later without autograd's knowledge,
-            as a checkpoint's closure does: it silently gets their gradient instead. The option
-            lets PyTorch's backward pass write that gradient over `logits`.
-        batch_invariant: Make a row's bits depend on that row's values alone.
+        inplace_backward: Let PyTorch's backward pass write the gradient over `logits`. This is
+            unsafe if code reads `logits` later without autograd's knowledge, as a checkpoint's
+            closure does: that code silently reads the gradient instead.
+        batch_invariant: Make a row's bits depend only on its values, not on the batch or strides.
         return_lse: Return `(loss, lse)`, with the logsumexp of every row, ignored or not.
-        row_mask: A boolean for each row; True counts. Any other row gives 0, for its lse too, and
-            is not read.
+        row_mask: A boolean for each row. A row marked False is not read or counted, and its loss
+            and lse are 0.
     """
 
 
@@ -126,27 +126,27 @@ def log_probs(
     batch_invariant: bool = False,
     row_mask: Array | None = None,
 ) -> Any:
-    """`log_softmax(logits)` at `index`, and shaped like it, in one read of the logits.
+    """`log_softmax(logits)` gathered at `index`, computed in one read of the logits.
 
-    The options from `scale` to `diagonal` make scores of the logits, as they do for `softmax`.
-    A `temperature` of 0 gives the logarithm of greedy softmax, with a gradient of 0. Results are
-    f64 for f64 logits, and else f32.
+    The result has the shape of `index`. It is f64 for f64 logits, and f32 otherwise. The options
+    from `scale` to `diagonal` apply to the logits as in `softmax`. A `temperature` of 0 gives the
+    logarithm of greedy softmax, with a gradient of 0.
 
     Args:
         logits: A PyTorch, NumPy, CuPy or JAX array, or a list, with any strides; or a
             `Projection`.
-        index: Integers, shaped like `logits` with `dim` removed or of any size. With None, the call
-            returns only the entropy.
+        index: The classes to gather. Its shape is that of `logits`, with the axis `dim` removed or
+            of any size. With None, the call returns only the entropy.
         dim: The axis of the classes.
         axis: Another name for `dim`.
         ignore_index: Where `index` holds this, the result is 0.
         entropy: Return `(log_probs, entropy)`, with the entropy of every row, ignored or not.
-        inplace_backward: Unsafe if something reads the logits later without autograd's knowledge,
-            as a checkpoint's closure does: it silently gets their gradient instead. The option
-            lets PyTorch's backward pass write that gradient over `logits`.
-        batch_invariant: Make a row's bits depend on that row's values alone.
-        row_mask: A boolean for each row; True counts. Any other row gives 0, for its entropy too,
-            and is not read.
+        inplace_backward: Let PyTorch's backward pass write the gradient over `logits`. This is
+            unsafe if code reads `logits` later without autograd's knowledge, as a checkpoint's
+            closure does: that code silently reads the gradient instead.
+        batch_invariant: Make a row's bits depend only on its values, not on the batch or strides.
+        row_mask: A boolean for each row. A row marked False is not read, and its log-probabilities
+            and entropy are 0.
     """
 
 
@@ -188,7 +188,8 @@ def linear_cross_entropy(
 ) -> Any:
     """`cross_entropy` of `Projection(input, linear_weight, linear_bias)`, under PyTorch's names.
 
-    As there, an `ignore_index` of None means -100. All other options are those of `cross_entropy`.
+    As in PyTorch, `ignore_index=None` means -100. `chunk_bytes` goes to `Projection`, and the other
+    options go to `cross_entropy`.
     """
     return cross_entropy(
         Projection(input, linear_weight, linear_bias, chunk_bytes=chunk_bytes),

@@ -1,4 +1,4 @@
-"""The public calls on segments."""
+"""Softmax within segments, which are given by offsets or by an index."""
 
 import functools
 import inspect
@@ -10,9 +10,9 @@ from softlight._types import A, Array, Like
 
 
 class PreparedIndex:
-    """A segment index with its entries grouped once, to give as `index=` in any number of calls.
+    """A segment index whose entries are grouped once. Pass it as `index=` to any number of calls.
 
-    It keeps a copy of `index`, and serves values of that library on that device.
+    It keeps a copy of `index`. The values must be of the same library and on the same device.
     """
 
     def __init__(self, index: Array, num_segments: int | None = None) -> None:
@@ -38,11 +38,11 @@ def segment_softmax(
     """The softmax of `scale * values` within each segment along `dim`.
 
     Args:
-        values: A PyTorch, NumPy, CuPy or JAX array. Its other axes, such as heads, stay apart.
+        values: A PyTorch, NumPy, CuPy or JAX array. Other axes, such as heads, are independent.
         offsets: Segment s runs from `offsets[s]` to before `offsets[s + 1]`. They start at 0 and
             end at the size of `dim`. With them, `index` and `num_segments` are ignored.
         index: The segment of each entry, in any order; or a `PreparedIndex`.
-        num_segments: Every value of `index` is below it. A GPU is faster if it is given.
+        num_segments: A bound above every value of `index`. Giving it makes a GPU call faster.
         dim: The axis of the entries.
         axis: Another name for `dim`.
         log: Return the logarithms.
@@ -64,7 +64,7 @@ def segment_softmax_backward(
     log: bool = False,
     scale: float = 1.0,
 ) -> A:
-    """The gradient of `segment_softmax`, from its output `y` and its options."""
+    """The gradient of `segment_softmax`, given its output `y` and the same options."""
     options = {"dim": dim, "axis": axis, "log": log, "scale": scale}
     return _call(_backward, [grad, y], options | _segments(offsets, index, num_segments))
 
@@ -84,13 +84,13 @@ def _segments(offsets: Any, index: Any, num_segments: int | None) -> dict[str, A
 def _call(function: Any, arrays: list[Any], keywords: dict[str, Any]) -> Any:
     if "offsets" in keywords or "groups" in keywords or keywords["num_segments"] is not None:
         return function(*arrays, **keywords)
-    # A front end may count the segments, which the extension's shortcut would not.
+    # Bypass the extension's shortcut, so that the front end can count the segments.
     signature = function.signature
     return dispatch(signature, dict(zip(signature.positional, arrays, strict=True), **keywords))
 
 
 def _declared(public: Any, **how: Any) -> Any:
-    """The call behind `public`. It takes `groups` too, since a prepared index is taken apart."""
+    """Declares the call behind `public`, with one more parameter: a prepared index's `groups`."""
     own = inspect.signature(public)
     groups = inspect.Parameter("groups", inspect.Parameter.KEYWORD_ONLY, default=None)
     like: Any = functools.wraps(public)(lambda *_arrays, **_options: None)

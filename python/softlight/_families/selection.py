@@ -64,15 +64,16 @@ def sample(
     lengths: Array | None = None,
     return_log_prob: _LogProb | None = None,
 ) -> Any:
-    """Draws one class for each row from `truncated_softmax`, whose options it shares.
+    """Draws one class for each row from `truncated_softmax`, whose filters and scores it shares.
 
-    A row that is empty, holds NaN or +inf, or has a NaN or a negative temperature among its
-    per-row options gives -1.
+    A row gives -1 if it is empty or holds NaN or +inf, if one of its per-row options is NaN, or if
+    its temperature is negative.
 
     Args:
-        seed: An integer, a (seed, offset), or an int64 array of shape (2,). An int64 array of shape
-            (rows..., 2) gives each row its own, and its class is then the same in any batch. JAX
-            also takes a key, or one for each row. PyTorch draws a seed if there is none.
+        seed: An integer, a `(seed, offset)` pair, or an int64 array of shape (2,). An int64 array
+            of shape (rows..., 2) seeds each row separately, so a row draws the same class in any
+            batch. JAX also takes a key, or a key for each row. For a tensor, the default comes from
+            PyTorch's generator.
         return_log_prob: Also return the class's log-probability: "raw" under the softmax of the
             bare logits, "processed" under `truncated_softmax`. It has no gradient.
     """
@@ -96,23 +97,23 @@ def truncated_softmax(
     lengths: Array | None = None,
     dtype: Any = None,
 ) -> A:
-    """The softmax over what the cut keeps of each row, and 0 elsewhere.
+    """The softmax over the elements that `top_k`, `top_p` and `min_p` keep, and 0 elsewhere.
 
-    The options from `scale` to `lengths` make the scores, as they do for `softmax`. Then come the
-    cut's three steps, each a number or a per-row array. Autograd differentiates `logits` alone,
-    with the kept set held fixed.
+    The options from `scale` to `lengths` apply first, as in `softmax`. Then each row is ranked by
+    falling score, ties by rising index, and cut by the three filters. Each filter is a number or a
+    per-row array. Autograd differentiates only `logits`, with the kept set held fixed.
 
     Args:
         logits: A PyTorch, NumPy, CuPy or JAX array, or a list.
         dim: The axis of the classes.
         axis: Another name for `dim`.
-        top_k: Keep exactly the first k. Off at 0 or less.
+        top_k: Keep exactly the k highest-ranked elements. 0 or less turns this filter off.
         top_p: Keep an element if the mass before it is under this share of what `top_k` kept.
         min_p: Keep an element if its probability is at least this times the largest.
         log: Give logarithms, and -inf for what is cut.
-        temperature: 0 keeps the first element alone.
+        temperature: As in `softmax`, but 0 keeps only the highest-ranked element.
         mask: Booleans, or int32 words with class j in bit j % 32 of word j // 32. True includes.
-        dtype: Of the result. By default, that of `logits`.
+        dtype: The type of the result; by default that of `logits`.
     """
 
 
@@ -145,16 +146,17 @@ def topk_softmax(
     dtype: Any = None,
     return_lse: bool = False,
 ) -> Any:
-    """(values, indices) of each row's first k, in rank order, with their softmax values.
+    """The softmax values and the indices of each row's k highest scores, highest first.
 
-    The options from `scale` to `lengths` are as for `truncated_softmax`, but the temperature must
-    be above 0. Where a row includes fewer than k, excluded positions follow, with the value 0.
-    Autograd differentiates the values and the lse by `x` alone.
+    Returns `(values, indices)`. The options from `scale` to `lengths` are as in
+    `truncated_softmax`, but the temperature must be above 0. If a row includes fewer than k
+    elements, excluded positions fill the rest, with the value 0. Autograd differentiates the values
+    and the lse with respect to `x` only.
 
     Args:
-        k: From 1 to 1024, and no more than the classes.
-        renormalize: The softmax is over the k, and not over the whole row.
+        k: From 1 to 1024, and at most the number of classes.
+        renormalize: Take the softmax over the k elements instead of the whole row.
         log: Give logarithms.
-        dtype: Of the values. By default f32, or f64 for f64.
+        dtype: The type of the values; by default f32, or f64 for an f64 `x`.
         return_lse: Also return the logsumexp of each whole row.
     """

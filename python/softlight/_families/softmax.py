@@ -59,31 +59,33 @@ def softmax(
     axes of size 1 broadcast. Autograd differentiates `x`, `bias`, `temperature` and `sink`.
 
     Args:
-        x: An array of PyTorch, JAX, CuPy or NumPy, with any strides; a sparse one; or a list.
+        x: A PyTorch, JAX, CuPy or NumPy array with any strides, a sparse array, or a list.
         dim: The axis of a row, a tuple of axes, or None for all of them.
         axis: Another name for `dim`.
         scale: Any finite number.
         softcap: Makes `cap(s) = softcap * tanh(s / softcap)`.
         bias: An array of any float type that broadcasts to `x`, or a list of such arrays.
-        temperature: A number or a per-row array. Above 0; or 0, which shares the weight among the
-            maxima.
-        sink: A number or a per-row array: one more score in the denominator, taken as it is.
+        temperature: A number or a per-row array, not negative. At 0, a row's maxima share all the
+            weight equally.
+        sink: A number or a per-row array that adds `exp(sink)` to the denominator. It is not
+            scaled, capped or divided by the temperature.
         mask: A boolean array that broadcasts to `x`. True is included.
         lengths: Per-row integers. Positions from the length on are excluded.
         causal: With keys j on the last axis and queries i before it, include j <= i + diagonal.
         window: `(left, right)` includes -left <= j - i - diagonal <= right; w means `(w - 1, 0)`.
-        diagonal: By default keys - queries, the bottom right corner; 0 is the top left.
+        diagonal: Aligns `causal` and `window`. The default, keys - queries, aligns them to the
+            bottom right corner, and 0 to the top left.
         dropout: The chance that a result is set to 0. The others are divided by `1 - dropout`.
         seed: An integer, a `(seed, offset)` pair, an int64 array of those two, or a mask as
             `dropout_mask` gives it. For a tensor, the default comes from PyTorch's generator.
         dtype: The type of the result; by default that of `out`, or else of `x`. CUDA's
             autocast makes the default f32 for a 16-bit `x`, as it does for `torch.softmax`.
-        out: Where to write. It may be `x` itself, but may overlap nothing else.
+        out: The array to write the result to. It may be `x` itself, but may overlap nothing else.
         accumulate: Add to `out` instead of overwriting it.
-        empty: Whether a row that includes nothing, or only -inf, gives zeros or NaN.
-        batch_invariant: Make a row's bits depend on that row's values alone.
+        empty: What a row gives if it includes nothing, or only -inf: "zero" or "nan".
+        batch_invariant: Make a row's bits depend only on its values, not on the batch or strides.
         return_lse: Return `(result, lse)`, with each row's logsumexp from the same pass.
-        return_undropped: Also return the result from before dropout, last, for `softmax_backward`.
+        return_undropped: Append the result from before dropout, which `softmax_backward` can use.
     """
 
 
@@ -167,7 +169,10 @@ def log_softmax(
     batch_invariant: bool = False,
     return_lse: bool = False,
 ) -> Any:
-    """`z - logsumexp(z)`, with the options of `softmax` but for dropout and temperature 0."""
+    """`z - logsumexp(z)` along `dim`, with the scores `z` of `softmax`.
+
+    The options are those of `softmax`, but there is no dropout and `temperature` must be above 0.
+    """
 
 
 @declares("dense", operation="logsumexp")

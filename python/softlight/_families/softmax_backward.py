@@ -34,12 +34,12 @@ def softmax_backward(
     empty: Empty = "zero",
     batch_invariant: bool = False,
 ) -> A:
-    """The gradient of `softmax` with respect to x.
+    """The gradient of `softmax` with respect to `x`, given the gradient `grad` of its output.
 
-    Give the forward call's output `y` or its input `x`, and its options. With `softcap` it must
-    be `x`. With `dropout` it must be `x` or `undropped`, which `return_undropped` gives, and the
-    forward call's `seed` is needed. `dtype` is the type of the result, and `out` may be `grad`
-    itself. For `softmin`, negate `scale`.
+    Pass the forward call's options, and either its output `y` or its input `x`. With `softcap`,
+    pass `x`. With `dropout`, pass the forward call's `seed`, and either `x` or `undropped` (see
+    `return_undropped`). `dtype` is the type of the result, and `out` may be `grad` itself. For the
+    gradient of `softmin`, negate `scale`.
     """
 
 

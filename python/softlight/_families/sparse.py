@@ -8,7 +8,7 @@ from softlight._frontends.dispatch import front_end_of
 from softlight._frontends.patterns import Entries, SparseOptions
 from softlight._types import A, Array, Like
 
-# The module for the sparse arrays of each front end, by the name that pickles have for it.
+# Maps the library names stored in pickles to the modules that handle their sparse arrays.
 _MODULES = {
     "softlight._sparse.torch": "softlight._frontends.torch.sparse",
     "softlight._sparse.scipy": "softlight._frontends.scipy",
@@ -16,11 +16,11 @@ _MODULES = {
 
 
 class PreparedPattern:
-    """The pattern of the sparse array `x`, with its entries grouped for calls along `dim`.
+    """The pattern of the sparse array `x`, with its entries grouped once for calls along `dim`.
 
-    The calls take any array with that layout and those positions, and refuse another. A tensor
-    that shares the indices of `x` is known to fit; any other is compared, which waits for the GPU.
-    Those indices must not be changed in place.
+    The methods accept only arrays with the same layout and positions as `x`. A tensor that shares
+    the indices of `x` is accepted at once; any other is compared with them, which waits for the
+    GPU. Do not change those indices in place.
     """
 
     def __init__(self, x: Array, dim: int = -1) -> None:

@@ -1,1 +1,1 @@
-"""Takes a call of any family to the library of its arrays. No module here knows a family."""
+"""Routes each call to the front end for its arrays' library: PyTorch, JAX, CuPy or NumPy."""

@@ -20,7 +20,7 @@ def warn_of_shapes(call: Call, biases: Sequence[Any]) -> None:
 
 
 def has_bits(arrays: Mapping[str, Any]) -> bool:
-    """Whether the mask is of int32, in any library."""
+    """Whether the mask packs its bits into int32 words."""
     return "mask" in arrays and arrays["mask"].dtype.itemsize == 4
 
 
@@ -32,7 +32,7 @@ def judge(
 
 
 def warn_of_lost_mask(values: Sequence[Any], name: str) -> None:
-    """For a list that NumPy has made an array of."""
+    """Warns if a list holds a masked array, since NumPy drops the mask when converting it."""
     if holds_masked(values):
         _warn(
             f"{name} is a list that holds a masked array, whose mask is ignored; give plain "
@@ -49,7 +49,7 @@ def holds_masked(value: Any) -> bool:
 
 
 def _warn(text: str) -> None:
-    """In the name of the first caller outside the package."""
+    """Attributes the warning to the first caller outside the package."""
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("softlight."):

@@ -1,4 +1,4 @@
-"""Makes a Call of a caller's arguments, for any array library. Dynamo can trace this."""
+"""Builds a Call from a caller's arguments, for any array library. Dynamo can trace this."""
 
 import functools
 import math
@@ -27,17 +27,17 @@ _ALLOWED = {
 class Library(NamedTuple):
     """What binding needs of an array library."""
 
-    # (value, keyword, holds, like): an array that the extension can read, or raises the reason.
+    # Converts (value, keyword, holds, like) to an array that the extension can read, or raises.
     operand: Callable[[Any, str, str, Any], Any]
-    # The same for `out`, which must be written where it is.
+    # The same for `out`, which is written in place.
     writable: Callable[[Any], Any]
     # The extension's name for the library's float type.
     dtype_name: Callable[[Any], str]
     # The sum of two arrays, in f32 or wider.
     add: Callable[[Any, Any], Any]
-    # The array without the axes that it is expanded along, where that changes no result.
+    # Shrinks an array's broadcast axes to size 1, where that changes no result.
     unexpanded: Callable[[Any], Any]
-    # Whether the sizes of the array are known, and may be looked at.
+    # Whether the array's sizes are plain integers rather than a tracer's symbols.
     is_static: Callable[[Any], bool] = lambda _array: True
     warn: Callable[[Call, list[Any]], None] = ambiguity.warn_of_shapes
 
@@ -45,7 +45,7 @@ class Library(NamedTuple):
 def bind(
     library: Library, signature: Signature, given: dict[str, Any], options: dict[str, Any]
 ) -> Call:
-    """`options` are those among `given`, which the extension has parsed."""
+    """`given` holds the arguments by name, and `options` those that the extension has parsed."""
     family, lead = signature.family, signature.lead
     first = signature.arrays[lead]
     like = library.operand(given[lead], lead, family.arrays[first].holds, None)
@@ -89,12 +89,12 @@ def _listed_biases(library: Library, given: Any, like: Any) -> list[Any]:
 
 
 def _holds_only_numbers(values: Sequence[Any]) -> bool:
-    """Such a list is one array, and not a list of them."""
+    """A list of numbers is one bias, not a list of biases."""
     return all(isinstance(value, (int, float, list, tuple, Number, np.generic)) for value in values)
 
 
 def _two_biases(library: Library, biases: list[Any], like: Any) -> list[Any]:
-    """The same sum in two arrays, or fewer."""
+    """Adds biases together until at most two remain, which is as many as a kernel takes."""
     if len(biases) <= 2:
         return biases
     if all(library.is_static(array) for array in (like, *biases)):
@@ -109,9 +109,10 @@ def _two_biases(library: Library, biases: list[Any], like: Any) -> list[Any]:
 
 
 def _cheapest_split(shapes: Sequence[Sequence[int]]) -> list[list[int]]:
-    """Two groups of indices, whose sums are both smaller than x wherever any split allows that.
+    """Splits the biases into the two groups of indices whose sums take the least new memory.
 
-    A small sum lacks an axis, so it is enough to split by each axis, or to set one bias apart.
+    A sum is smaller than x only if it broadcasts along some axis. So it is enough to try one split
+    for each axis, and each bias on its own.
     """
     everyone = range(len(shapes))
     rank = max(map(len, shapes))

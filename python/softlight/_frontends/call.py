@@ -13,7 +13,7 @@ Facts: TypeAlias = tuple[Sequence[int], str, str]
 
 class Call(NamedTuple):
     family: Family
-    # Those that were given: True, numbers, words, and tuples of integers.
+    # Only the options that were given: flags, numbers, strings and tuples of integers.
     options: dict[str, Any]
     arrays: dict[str, Any]
     backward: bool = False
@@ -25,7 +25,7 @@ class Call(NamedTuple):
     def option(self, name: str) -> Any:
         return self.options[name] if name in self.options else self.family.defaults[name]
 
-    # Not by `_replace`, whose result PyTorch 2.11's Dynamo leaves empty at a graph break.
+    # These avoid `_replace`, whose result PyTorch 2.11's Dynamo leaves empty at a graph break.
     def with_options(self, **options: Any) -> "Call":
         own = {**self.options, **options}
         return Call(self.family, own, self.arrays, self.backward, self.wanted, self.shard)
@@ -66,7 +66,7 @@ class Output(NamedTuple):
     kept_size: int
 
     def shape(self, shapes: Mapping[str, Sequence[Any]]) -> tuple[Any, ...]:
-        """From those of the call's arrays, whose sizes may be symbols."""
+        """The output's shape, given the shapes of the call's arrays. Sizes may be symbolic."""
         sizes = enumerate(shapes[self.like])
         if self.keepdim:
             return tuple(self.kept_size if axis in self.without else size for axis, size in sizes)
@@ -91,7 +91,7 @@ class Description(NamedTuple):
 
 
 def describe(call: Call, facts: Mapping[str, Facts]) -> Description:
-    """Runs all the call's checks on arrays without values, and raises what it would."""
+    """Checks a call from its arrays' `facts` alone, and raises what the real call would raise."""
     outputs, *others = _core.describe(
         call.family.name, call.backward, call.options, dict(facts), call.wanted
     )
@@ -104,10 +104,10 @@ def backward_calls(
     """The calls whose results add up to the gradients of `forward.wanted`.
 
     Args:
-        forward: The forward call, with the arrays that it saved in place of its inputs. Of a wanted
-            input that it did not save, it has a stand-in of the same shape and type.
-        dtype: That of its first input.
-        upstream: The gradient of each of its results, or None.
+        forward: The forward call, holding the arrays that it saved instead of its inputs. A wanted
+            input that was not saved has a stand-in of the same shape and type.
+        dtype: The type of the forward call's first input.
+        upstream: The gradient of each of the forward call's results, or None.
         zeros: Makes a gradient of zeros for the result of that name.
     """
     fields = forward.family.arrays

@@ -39,7 +39,7 @@ def declares(
                 result = shortcut(arguments, keywords)
                 if result is not None:
                     return result
-            function(*arguments, **keywords)  # for Python's own errors
+            function(*arguments, **keywords)  # lets Python raise for bad arguments
             return dispatch(signature, dict(zip(signature.positional, arguments), **keywords))  # noqa: B905
 
         # Dynamo limits the graphs of each code object, and profilers go by its name.
@@ -64,7 +64,7 @@ def dispatch(signature: Signature, given: dict[str, Any]) -> Any:
         from softlight._frontends.torch import calls  # Dynamo runs an import statement
 
         return calls.call(signature, given)
-    if signature.backward:  # the gradient of one of SciPy's sparse arrays may be NumPy's
+    if signature.backward:  # a sparse SciPy array may have a dense NumPy gradient
         for saved in (given.get("x"), given.get("y")):
             lead = saved if hasattr(saved, "tocoo") else lead
     return front_end_of(type(lead)).call(signature, given)
@@ -83,7 +83,7 @@ front_end_of: Callable[[type], Any] = functools.cache(_front_end_of)
 
 def _name_for(kind: type) -> str:
     for name, module_name, type_names in _SERVED:
-        # Whoever holds such an array has imported its module already.
+        # If the module is not loaded, no array of its types can exist.
         module = modules.get(module_name)
         if issubclass(kind, tuple(getattr(module, each, ()) for each in type_names)):
             return name

@@ -26,7 +26,7 @@ def call(signature: Signature, given: dict[str, Any]) -> Any:
     bound = bind(library, signature, given, signature.binder.options(given))
     first, *others = eager.call(bound)
     out = given.get("out")
-    if out is not None and out is not first:  # the extension could not address it
+    if out is not None and out is not first:  # the extension wrote to a copy of `out`
         out[...] = first
     return returned([first if out is None else out, *others])
 
@@ -109,7 +109,7 @@ def as_array(value: Any, name: str) -> _Array:
 
 
 def check_kind(value: Any, name: str, kinds: Any, allowed: str) -> None:
-    # A masked array would lose its mask without a word.
+    # A masked array would silently lose its mask.
     if not isinstance(value, kinds) or isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} has type {type(value).__name__}; it must be {allowed}")
 

@@ -20,7 +20,8 @@ def _is_number(value: Any) -> bool:
 
 def pack(call: Call, is_constant: Callable[[Any], bool] = _is_number) -> Packed:
     """Dynamo can trace this."""
-    # torch.export cannot save a list of both symbols and constants, so then the text has these.
+    # torch.export cannot save a list that mixes symbols and constants. If any number is a symbol,
+    # the constants go into the text instead.
     has_symbols = not all(
         is_constant(value)
         for name, value in call.options.items()

@@ -38,7 +38,7 @@ class Entries(NamedTuple):
 def sparse_options(
     signature: Signature, given: dict[str, Any], options: dict[str, Any]
 ) -> SparseOptions:
-    """Those of a dense call's signature, and it refuses the others. Dynamo can trace this."""
+    """Extracts the options that a sparse call takes, and refuses others. Dynamo can trace this."""
     defaults, operation = signature.family.defaults, options["operation"]
     if operation == "logsumexp":
         raise TypeError("x has a sparse or nested layout; logsumexp needs a dense array")
@@ -70,7 +70,7 @@ def _refuse(name: str) -> None:
 
 
 def saved_name(given: dict[str, Any]) -> str:
-    """Which of y and x a backward call has."""
+    """The name of the array that a backward call was given: "y" or "x"."""
     has_y, has_x = given.get("y") is not None, given.get("x") is not None
     if has_y == has_x:
         which = "y and x" if has_y else "neither y nor x"

@@ -1,7 +1,7 @@
-"""Logits that are never stored: what PyTorch and JAX share. Dynamo can trace this.
+"""Projections: logits that are never stored. Shared by PyTorch and JAX; Dynamo can trace this.
 
-A call on a Projection is first *flattened*. Its rows become one axis, and each projected array
-gives way to its hidden states, weight and bias. A chunk of such a call is an ordinary call.
+A call on a Projection is first *flattened*: its rows become one axis, and each Projection is
+replaced by its hidden states, weight and bias. Each chunk of rows is then an ordinary call.
 """
 
 import math
@@ -17,7 +17,7 @@ from softlight._types import A, Array, Like
 
 SIDES = ("logits", "target_logits")
 _PARTS = {"hidden": "whole", "weight": "shared", "bias": "shared"}
-# Leaves f16 room for a gradient of up to 255 above, and keeps probabilities down to 2^-32.
+# Scaled by 2^8, f16 holds gradients of up to 255 and probabilities down to 2^-32.
 _F16_SCALE_BITS = 8
 
 
@@ -25,14 +25,14 @@ class Projection(Generic[A]):
     """Stands for the logits `hidden @ linear_weight.T + linear_bias`, which are never stored.
 
     `cross_entropy`, `log_probs`, `kl_divergence` and `js_divergence` take it in place of logits,
-    and make those a chunk of rows at a time. The classes are the last axis.
+    and compute the logits one chunk of rows at a time. The classes are the last axis.
 
     Args:
         hidden: A PyTorch or JAX array of shape (..., H).
         linear_weight: Of shape (classes, H).
         linear_bias: Of shape (classes,).
-        chunk_bytes: The most memory for one chunk of logits, which has at least one row. By default
-            it is the least that runs at full speed.
+        chunk_bytes: The most memory for one chunk of logits; a chunk always has at least one row.
+            The default is the smallest size that runs at full speed.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class Projection(Generic[A]):
         return *self.hidden.shape[:-1], self.linear_weight.shape[0]
 
     def parts(self) -> dict[str, Any]:
-        """Its arrays, by the names of the parameters."""
+        """The projection's arrays, keyed by the constructor's parameter names."""
         parts = {"hidden": self.hidden, "linear_weight": self.linear_weight}
         return parts if self.linear_bias is None else parts | {"linear_bias": self.linear_bias}
 
@@ -86,7 +86,7 @@ def _check(logits: Projection[Any]) -> None:
 
 
 def _is_integer(value: Any) -> bool:
-    # Dynamo takes a symbol for an int, and cannot look for its attributes.
+    # Dynamo treats a symbolic size as an int, but cannot run `hasattr` on it.
     return isinstance(value, int) or hasattr(value, "__index__")
 
 
@@ -132,7 +132,7 @@ def along_classes(call: Call) -> Call:
 
 
 def flattened(call: Call, sides: Mapping[str, Projection[Any]], library: Library, xp: Any) -> Call:
-    """`call` has passed its checks, and has no reduction. `xp` is the library's namespace."""
+    """Flattens a checked call that has no reduction. `xp` is the array library's namespace."""
     *rows, _ = call.arrays["logits"].shape
     count = math.prod(rows)
     arrays: dict[str, Any] = {}
@@ -215,14 +215,14 @@ def is_by_row(flat: Call, name: str) -> bool:
 
 
 def ordinary(flat: Call, arrays: Mapping[str, Any], wanted: Sequence[str] = ()) -> Call:
-    """The call on a chunk. `arrays` has its logits, and its share of the others."""
+    """The call on one chunk. `arrays` holds the chunk's logits and its part of the other arrays."""
     family = FAMILIES[flat.family.name]
     options = {name: value for name, value in flat.options.items() if name in family.kinds}
     # The gradient of a projection's part comes from that of its logits.
     own = {name if name in family.inputs else name.rpartition("_")[0] for name in wanted}
     return flat._replace(
         family=family,
-        options=options | {"any_width": True},  # so that every row has as much state
+        options=options | {"any_width": True},  # so that every row has the same size of state
         arrays={name: each for name, each in arrays.items() if name in family.arrays},
         wanted=tuple(name for name in family.inputs if name in own),
     )
@@ -231,7 +231,7 @@ def ordinary(flat: Call, arrays: Mapping[str, Any], wanted: Sequence[str] = ()) 
 def plan_chunks(
     flat: Call, sizes: Mapping[str, int], on_gpu: bool, may_spare_sum: bool
 ) -> tuple[int, int]:
-    """(rows in a chunk, classes with their padding). `sizes` has each side's bytes an element."""
+    """(rows in a chunk, padded number of classes). `sizes` holds each side's element size."""
     rows, classes = size_of(flat)
     shared = classes if flat.shard is None else flat.shard.largest_even_size()
 
@@ -245,7 +245,7 @@ def plan_chunks(
 
 
 def f16_gradient_scale(flat: Call, xp: Any, one: Any) -> Any:
-    """The power of two by which a gradient that is made in the forward pass fits f16."""
+    """The power of two that scales a gradient computed in the forward pass into f16's range."""
     options, arrays = flat.family.defaults | flat.options, flat.arrays
     steepest = xp.maximum(abs(one * options["scale"]), abs(one * options.get("target_scale", 0)))
     bound = steepest / options["temperature"]
@@ -261,7 +261,7 @@ def f16_gradient_scale(flat: Call, xp: Any, one: Any) -> Any:
 
 
 def _trains_weighting_side(flat: Call) -> bool:
-    """The gradient of that side of KL holds a log-ratio, which may take all the range of f16."""
+    """Whether P of KL(P, Q) is trained. The log-ratio in its gradient may fill f16's range."""
     if flat.family.name != "divergence":
         return False
     beta = flat.option("beta") if flat.option("operation") == "js" else int(flat.option("reverse"))

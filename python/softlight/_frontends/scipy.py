@@ -22,7 +22,7 @@ _COMPRESSED = {"csr": Layout.csr, "csc": Layout.csc}
 
 def call(signature: Signature, given: dict[str, Any]) -> Any:
     if signature.family.name != "dense":
-        return dense.call(signature, given)  # which says that it takes no such array
+        return dense.call(signature, given)  # raises the error for a sparse array
     options = patterns.sparse_options(signature, given, signature.binder.options(given))
     if not signature.backward:
         return normalise(options, given["x"], given.get("dtype"))
@@ -62,14 +62,14 @@ def _result_type(dtype: Any, x: Any, name: str) -> str:
 
 
 def _stored(x: Any) -> _Stored:
-    """As they lie, duplicates and all. SciPy's flag for COO does not promise any order."""
+    """The entries as stored, with duplicates. SciPy's canonical flag for COO promises no order."""
     if x.format in _COMPRESSED and x.ndim == 2:
         offsets = operand(x.indptr, "offsets", "integers")
         index = operand(x.indices, "index", "integers")
         used = slice(offsets[-1])  # SciPy allows spare room after the last entry
         entries = Entries(_COMPRESSED[x.format], x.shape, offsets, (index[used],), _is_plain(x))
         return entries, operand(x.data[used], "x", "values")
-    if x.format == "dia":  # its own conversion drops the zeros that are stored
+    if x.format == "dia":  # SciPy's conversion would drop stored zeros
         places = np.arange(1, x.data.size + 1).reshape(x.data.shape)
         coo = type(x)((places, x.offsets), shape=x.shape).tocoo()
         values = x.data.ravel()[coo.data - 1]
@@ -81,20 +81,22 @@ def _stored(x: Any) -> _Stored:
 
 
 def _is_plain(x: Any) -> bool:
-    """Whether there is nothing to sort or sum. SciPy would follow bad offsets, so they go as
-    they are, to be refused."""
+    """Whether the entries can skip sorting and summing.
+
+    Bad offsets count as plain, so that the extension refuses them before SciPy follows them.
+    """
     offsets = x.indptr
     sound = offsets[0] == 0 and offsets[-1] <= len(x.indices) and (np.diff(offsets) >= 0).all()
     return not sound or bool(x.has_canonical_format)
 
 
 def _coalesced(x: Any, dtype: str) -> _Stored:
-    """With index arrays of its own, since SciPy changes them in place."""
+    """Sorts the entries and sums duplicates. Indices are copied, as SciPy changes them in place."""
     entries, values = _stored(x)
     if entries.coalesced:
         own = entries.indices[0].copy()
         return entries._replace(offsets=entries.offsets.copy(), indices=(own,)), values
-    # They must be in range even if `softlight.prepare` skips the work.
+    # Zeros keep the indices in range even if `softlight.prepare` skips the work.
     indices = np.zeros((x.ndim, len(values)), _index_type(entries))
     narrow = dtype == "f32" and values.dtype == np.float32
     sums = np.empty(len(values), np.float32 if narrow else np.float64)

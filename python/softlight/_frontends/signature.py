@@ -7,12 +7,16 @@ from typing import Any
 from softlight import _core
 from softlight._frontends.tables import FAMILIES
 
-# For each type of array that has been seen, what lets the extension make a call on it alone.
+# For each array type seen so far, the runner that lets the extension make a call without Python.
 shortcuts: dict[type, _core.Eager] = {}
 
 
 class Signature:
-    """The function stands for the options `fixed`. The array at `lead` picks the library."""
+    """A public function's parameters, bound to its family's table.
+
+    `fixed` holds the options that the function implies. The positional argument at index `lead`
+    picks the array library.
+    """
 
     def __init__(
         self, function: Callable[..., Any], family: str, backward: bool, lead: int, **fixed: Any
@@ -26,7 +30,7 @@ class Signature:
         self.binder = _core.Binder(
             family, backward, fixed, defaults, len(self.positional), required, lead, shortcuts
         )
-        # The names in the table of each parameter that takes an array, and an option.
+        # Map each parameter to the name of its array, its option, or both, in the table.
         found = self.binder.parameters()
         self.arrays = {keyword: array for keyword, array, _ in found if array is not None}
         self.options = {keyword: option for keyword, _, option in found if option is not None}

@@ -6,7 +6,7 @@ from softlight import _core
 
 
 class Field(NamedTuple):
-    """An array of a family. The words are those of the enumerations in C++."""
+    """One array of a family. The values are the names of the C++ enumerators."""
 
     role: str
     holds: str

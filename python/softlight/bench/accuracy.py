@@ -1,4 +1,4 @@
-"""Judges a result against f64, on a sample of rows that holds the first and the last."""
+"""Checks a result against f64, on a sample of rows that includes the first and the last."""
 
 import math
 from abc import ABC, abstractmethod
@@ -22,17 +22,17 @@ _GRADIENTS = ("the gradient of x", "the gradient of the bias")
 
 
 class Reference(ABC):
-    """Where `strict`, results are held to softlight's bounds."""
+    """A case's exact results. `strict` selects softlight's error bounds instead of a peer's."""
 
     # The shape of each of a call's results, by its name.
     shapes: dict[str, Sequence[int]]
 
     @abstractmethod
     def errors(self, *results: Tensor, strict: bool = True) -> _Errors:
-        """Each result's, over its bound."""
+        """Each result's worst error divided by its bound, by name."""
 
     def fault(self, *results: Tensor, strict: bool = True) -> str | None:
-        """What is wrong with a call's results."""
+        """What is wrong with a call's results, or None."""
         if fault := self.plain_fault(*results):
             return fault
         for name, error in self.errors(*results, strict=strict).items():
@@ -41,7 +41,7 @@ class Reference(ABC):
         return None
 
     def plain_fault(self, *results: Tensor) -> str | None:
-        """What shows without exact results, and so is checked on every row."""
+        """A fault that needs no exact results to find, and so is looked for in every row."""
         for (name, shape), result in zip(self.shapes.items(), results, strict=True):
             if result.shape != shape:
                 return f"{name}: its shape is {tuple(result.shape)}, not {tuple(shape)}"
@@ -51,7 +51,7 @@ class Reference(ABC):
 
 
 class PlainReference(Reference):
-    """The exact result of a case with no options. Of a sparse one it has every entry."""
+    """The exact result of a case with no options. A sparse case is checked at every entry."""
 
     def __init__(self, case: Case) -> None:
         workload, self._first = case.workload, case.inputs[0]
@@ -107,7 +107,7 @@ class AttentionReference(Reference):
 
     def errors(self, *results: Tensor, strict: bool = True) -> _Errors:
         case, (y, *gradients) = self._case, map(self._sample, results)
-        # Each library draws its own mask, which its zeros give away.
+        # Each library draws its own dropout mask, so read the mask off the zeros in y.
         kept = (y != 0).double() / (1 - self._dropout) if self._dropout else 1.0
         forward = Expected(*(part * kept for part in self._y))
         errors = _errors(("y",), [y], [forward], case.out.dtype, strict)
@@ -187,11 +187,11 @@ class LossReference(Reference):
         return errors | _errors(_GRADIENTS, gradients, self._gradients, dtype, strict)
 
     def _sample_rows(self, array: Tensor) -> Tensor:
-        """Of an array that is shaped like the target."""
+        """The sampled rows of an array that is shaped like the target."""
         return self._sample(array.reshape(self._target.shape))
 
     def _mean(self) -> tuple[Expected, Tensor]:
-        """It needs every row. Also gives its denominator."""
+        """The mean loss and its denominator. These need every row, not only the sample."""
         workload, sums = self._case.workload, []
         longest = max(workload.batch)
         whole = [slice(None)] * workload.batch.index(longest)
@@ -213,7 +213,7 @@ class LossReference(Reference):
         return Expected(exact / denominator, units / denominator), denominator
 
     def _factors(self, scores: Scores, picked: Tensor) -> tuple[Tensor, Tensor]:
-        """Of each class's log-probability in its row's loss; and each row's weight."""
+        """The factor of each class's log-probability in its row's loss, and each row's weight."""
         smoothing, counted = self._loss.label_smoothing, picked != IGNORE_INDEX
         picked = picked * counted
         ones = scores.values.new_ones(self._case.workload.width)
@@ -224,7 +224,7 @@ class LossReference(Reference):
         return scores.padded(shares * weight * counted), weight[picked] * counted
 
     def _gradient(self, scores: Scores, logs: Expected, picked: Tensor) -> Expected:
-        """Of each row's loss, with respect to its scores."""
+        """The gradient of each row's loss with respect to its scores."""
         factors, weights = self._factors(scores, picked)
         dz = bounds.gradient(-factors, logs.exact, scores.units, log=True)
         if not self._loss.z_loss:
@@ -236,7 +236,7 @@ class LossReference(Reference):
 
 
 def _lse(scores: Scores, logs: Expected) -> Expected:
-    """From each row's first class, which is never excluded."""
+    """Each row's logsumexp, derived from its first class, which is never excluded."""
     log, units = logs.first(1)
     lse = scores.values[..., :1] - log
     return Expected(lse, units + lse.abs())

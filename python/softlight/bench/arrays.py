@@ -40,13 +40,13 @@ class Case:
 
     @property
     def segment_ids(self) -> torch.Tensor:
-        """Of each entry of a sparse case."""
+        """The segment of each entry of a sparse case."""
         if "index" in self.keywords:
             return self.keywords["index"]
         return self.inputs[0].indices()[1 - self.workload.dim]
 
     def included(self) -> torch.Tensor | None:
-        """What the mask, the lengths and causality leave, in a shape that broadcasts to x's."""
+        """Where the mask, lengths and causality include an element. It broadcasts to x."""
         workload, device = self.workload, self.inputs[0].device
         shape, included = workload.shape, self.keywords.get("mask")
         ends = [self.keywords["lengths"]] if "lengths" in self.keywords else []
@@ -128,7 +128,7 @@ class Buffers:
         shape[dim] = max(loss.picks, 1)
         drawn: dict[str, Any] = {"device": self._device, "generator": self._generator("target")}
         target = torch.randint(classes, shape, **drawn)
-        if (included := case.included()) is not None:  # the first class always is
+        if (included := case.included()) is not None:  # the first class is always included
             target *= included.expand(workload.shape).gather(dim, target)
         if loss.ignored:
             target.masked_fill_(torch.rand(shape, **drawn) < loss.ignored, IGNORE_INDEX)
@@ -172,7 +172,7 @@ def _shared(shape: tuple[int, ...], axes: int) -> tuple[int, ...]:
 
 
 def _random_pattern(side: int, sparsity: Sparsity, device: str) -> torch.Tensor:
-    """Sorted (row, column) pairs. One that comes up twice is drawn again."""
+    """Sorted, distinct (row, column) pairs."""
     generator = torch.Generator(device).manual_seed(side)
     places = torch.empty(0, dtype=torch.int64, device=device)
     while missing := sparsity.entries - len(places):

@@ -1,6 +1,6 @@
 """Exact results in f64 with softlight's error bounds around them.
 
-Rows lie along the last axis; or, given an `index`, they are the segments it names on the first.
+Rows lie along the last axis. Given an `index`, they are its segments along the first axis instead.
 """
 
 import math
@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 _Index = Tensor | None
-# Peers promise no bound. This one, relative to the largest result, shows that they did the job.
+# Peers promise no error bound. This one, relative to the largest result, only catches wrong
+# answers.
 _PEER_TOLERANCE = 2.0**-5
 
 
@@ -19,7 +20,7 @@ class Expected(NamedTuple):
     units: Tensor  # the error allowed before the result is rounded, in the arithmetic's eps
 
     def error(self, actual: Tensor, dtype: torch.dtype, *, strict: bool) -> float:
-        """The worst, over its bound: if `strict`, softlight's for a result of type `dtype`."""
+        """The worst error divided by its bound: softlight's if `strict`, and otherwise a peer's."""
         if strict:
             bound = self._bound(dtype)
         else:
@@ -28,7 +29,7 @@ class Expected(NamedTuple):
         return float(error.max().nan_to_num(math.inf, math.inf))
 
     def first(self, count: int) -> "Expected":
-        """Of each row."""
+        """The first `count` elements of each row."""
         return Expected(self.exact[..., :count], self.units[..., :count])
 
     def _bound(self, dtype: torch.dtype) -> Tensor:
@@ -100,7 +101,7 @@ def _gap(scores: Tensor, index: _Index = None) -> Tensor:
 
 
 def _total(terms: Tensor, index: _Index = None, reduction: str = "sum") -> Tensor:
-    """Of each term's row, in a shape that broadcasts to the terms."""
+    """The sum or maximum of each term's row, in a shape that broadcasts to the terms."""
     if index is None:
         return (terms.sum if reduction == "sum" else terms.amax)(-1, keepdim=True)
     results = terms.new_zeros(int(index.max()) + 1, *terms.shape[1:])

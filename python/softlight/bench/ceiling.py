@@ -26,9 +26,9 @@ class Ceilings:
         reads, writes = workload.traffic
         moved = workload.elements * (reads + writes)
         seconds = self._streams(workload.dtype, moved, arrays=3 if reads > writes else 2)
-        if workload.sparsity:  # its reads and writes fit neither kernel, so both compete
+        if workload.sparsity:  # its traffic matches neither kernel, so time both
             seconds |= self._streams(workload.dtype, moved, arrays=2)
-        # A reduction may fall short of the memory's speed, so the addition stays in the contest.
+        # A reduction may run below the memory's speed, so it competes with the addition.
         return seconds if writes else seconds | self._streams(workload.dtype, moved, arrays=1)
 
     def _streams(self, dtype: str, moved: float, arrays: int) -> dict[str, float]:
@@ -52,7 +52,7 @@ class Ceilings:
         return {"sum": x.sum}
 
     def _steady(self, kernels: dict[str, Call]) -> dict[str, float]:
-        """A disturbed run would flatter every line that shares it, so another must confirm it."""
+        """Repeats until two runs agree, since a disturbed one would flatter many lines."""
         best = dict.fromkeys(kernels, math.inf)
         for _ in range(_MOST_RUNS):
             agreed = True

@@ -39,7 +39,7 @@ def draw(suites: Sequence[SavedSuite], path: Path) -> None:
 
 
 def speeds(line: Line) -> dict[str, float]:
-    """Of each library that ran: over the ceiling, or else over the fastest peer."""
+    """Each library's speed as a share of the ceiling's, or else of the fastest peer's."""
     times = times_of(line.outcomes)
     fastest_peer = min((time for name, time in times.items() if name != SOFTLIGHT), default=None)
     unit = line.details.get("ceiling_seconds", fastest_peer)

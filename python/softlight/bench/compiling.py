@@ -20,7 +20,7 @@ from softlight.bench.processes import fresh_processes
 from softlight.bench.results import Outcome
 from softlight.bench.workloads import Workload
 
-# What a process may hold: a line's buffers, its results and a context; or more, for a large line.
+# A process may need this many bytes, or for a large line this many times its largest array.
 _PROCESS_BYTES, _PROCESS_ARRAYS = 4 << 30, 6
 _CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 
@@ -28,7 +28,7 @@ _CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 @dataclass(frozen=True)
 class FirstCall:
     outcome: Outcome
-    new_entries: int  # that the disk cache gained
+    new_entries: int  # the files that the disk cache gained
 
 
 def cache_environment(folder: Path) -> dict[str, str]:
@@ -52,7 +52,7 @@ def call_each_once(
         largest = max(each.elements * DTYPES[each.dtype].itemsize for each in workloads)
         needed = max(_PROCESS_BYTES, _PROCESS_ARRAYS * largest)
         jobs = min(jobs, max(torch.cuda.mem_get_info()[0] // needed, 1))
-    # Neighbours tend to share a kernel, so they stay together; short runs even out the work.
+    # Neighbouring lines often share a kernel, so keep them together. Short runs balance the load.
     size = -(-len(workloads) // (4 * jobs))
     runs = [workloads[start : start + size] for start in range(0, len(workloads), size)]
     with fresh_processes(jobs, environment) as children:
@@ -82,7 +82,7 @@ def compiled_peer_ahead(workloads: Sequence[Workload], device: str, jobs: int) -
     with TemporaryDirectory() as folder, patch.dict(os.environ, dict.fromkeys(_CACHES, folder)):
         environment = {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
         call_each_once(workloads, device, jobs, environment, COMPILED.prepare)
-        # They tuned their kernels on a GPU that they shared, so that is done again.
+        # The processes autotuned while sharing the GPU, so discard their choices.
         for choice in list(Path(folder).rglob("*.best_config")):
             choice.unlink()
         yield

@@ -1,4 +1,4 @@
-"""Lines whose workload brings its own inputs, calls and checks."""
+"""Lines whose workload defines its own inputs, calls and checks."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Entry(NamedTuple):
     """One column of a line: a library, or a yardstick such as the bare products."""
 
     prepare: Callable[[], Call]
-    fault: Callable[[Any], str | None] = lambda _: None  # in the call's result
+    fault: Callable[[Any], str | None] = lambda _: None  # what is wrong with the call's result
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Contest(Workload):
         }
 
     def beside_pytorch(self, peers: Sequence[str] | None) -> dict[str, Call | Outcome]:
-        """The same on the CPU, with no yardstick and no other peer."""
+        """`checked_calls` on the CPU, for softlight and PyTorch only."""
         names = [SOFTLIGHT, *["pytorch"] * (peers is None or "pytorch" in peers)]
         entries = self.entries("cpu")
         return {name: _checked_call(name, entries[name]) for name in names}

@@ -102,7 +102,7 @@ def _figure(line: Line, form: str | None = None) -> str:
 
 
 def _two_digits(share: float) -> str:
-    """With no exponent, however small."""
+    """Two significant digits, with no exponent however small the share is."""
     return f"{share:.{1 - int(f'{share:.1e}'.partition('e')[2])}f}"
 
 

@@ -10,10 +10,10 @@ from softlight.bench.workloads import Attention, Loss, Sparsity, Workload, log_u
 MIXED_ELEMENTS = 1 << 26
 _WIDTHS = (2, 65536)
 _MOST_OPTIONS = 3
-# A ceiling leaves out what is broadcast, so that must be small beside the input.
+# The ceiling ignores broadcast arrays, so they must be this many times smaller than the input.
 _LEAST_SHARING = 32
 
-# Each option's forms, by their names in a line's.
+# The forms of each option, as (word in the line's name, fields to set).
 _Options = dict[str, list[tuple[str, dict[str, Any]]]]
 _SCORE_OPTIONS: _Options = {
     "scale": [("scale", {"scale": 0.125})],

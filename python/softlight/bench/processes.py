@@ -1,4 +1,4 @@
-"""Fresh processes, for what is settled once in a process: thread pools and loaded kernels.
+"""Fresh processes, to reset what a process sets up only once: thread pools and loaded kernels.
 
 PyTorch is not imported here, so that a child is pinned before PyTorch counts the cores.
 """
@@ -34,7 +34,7 @@ def fresh_processes(
 
 
 def _enter(cores: Sequence[int]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent deals with it
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
     if cores:
         os.sched_setaffinity(0, cores)
 

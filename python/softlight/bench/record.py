@@ -1,4 +1,4 @@
-"""Results as JSON, saved as they come in, so that a run that is killed leaves them too."""
+"""Saves results as JSON while they come in, so that a killed run still leaves some."""
 
 import json
 import time

@@ -12,7 +12,7 @@ class Outcome:
     """How one library did on one line."""
 
     status: Literal["ok", "missing", "refused", "failed", "wrong"]
-    seconds: float | None = None  # a call
+    seconds: float | None = None  # per call
     reason: str = ""
     figure: float | None = None  # in the line's unit, where the line measures no time
 

@@ -12,7 +12,7 @@ from softlight._usage import UsageError
 from softlight.bench.results import SOFTLIGHT, Line, Outcome
 from softlight.bench.settings import Settings
 
-# It rises when a file could no longer be read as before. New keys leave it as it is.
+# Raise this when older code could no longer read a file. Adding keys does not count.
 FORMAT = 1
 
 
@@ -29,7 +29,7 @@ class SavedSuite:
 
 
 def load(settings: Settings) -> list[SavedSuite]:
-    """The chosen lines. A later file's replace an earlier one's from the same hardware."""
+    """The selected lines. On the same hardware, a later file's line replaces an earlier one's."""
     suites: dict[tuple[str, bool, str], SavedSuite] = {}
     for path in settings.saved:
         for key, line in _read(path):
@@ -42,7 +42,7 @@ def load(settings: Settings) -> list[SavedSuite]:
 
 def _read(path: Path) -> list[tuple[tuple[str, bool, str], Line]]:
     try:
-        # As bytes, so that the locale has no say, and an editor's byte order mark does no harm.
+        # Read bytes, so that the locale does not matter and a byte order mark is accepted.
         document = json.loads(path.read_bytes())
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
@@ -73,7 +73,7 @@ def _line(saved: "_Part", suite: str) -> Line:
     libraries.part(SOFTLIGHT)
     outcomes = {name: _outcome(each) for name, each in libraries.parts()}
     timed = any(outcome.seconds for outcome in outcomes.values())
-    # The reports divide with these.
+    # The reports divide by these.
     for name, needed_by in (("ceiling_seconds", ("gpu", "models")), ("elements", ("cpu",))):
         if name in details.values or (timed and suite in needed_by):
             details.take(name, _POSITIVE)
@@ -108,7 +108,7 @@ def _between(least: float, most: float) -> Callable[[Any], bool]:
 
 
 def _is_text(value: Any) -> bool:
-    """JSON can spell half a surrogate pair, which no file can hold."""
+    """JSON can encode half a surrogate pair, which cannot be written as UTF-8."""
     return isinstance(value, str) and not re.search("[\ud800-\udfff]", value)
 
 
@@ -126,7 +126,7 @@ _DURATION = _Kind("a finite number from 0 up", lambda value: value == 0 or _POSI
 
 @dataclass(frozen=True)
 class _Part:
-    """An object or a list within a file. It knows its place, so a refusal can name it."""
+    """A JSON object or list that knows its place in the file, so that errors can name it."""
 
     path: Path
     place: str

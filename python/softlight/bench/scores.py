@@ -1,4 +1,4 @@
-"""The exact scores of some of a case's rows, and the way from their gradient to the inputs'."""
+"""The exact scores of some of a case's rows, and the chain rule from them back to the inputs."""
 
 import math
 from collections.abc import Callable
@@ -20,15 +20,16 @@ _SAMPLE_ROWS = (4, 1024)
 
 
 def take_rows(workload: Workload, rows: tuple[slice | Tensor, ...], array: Tensor) -> Tensor:
-    """In f64, with each row along the last axis."""
+    """The selected rows of `array` in f64, each along the last axis."""
     count = len(workload.dims)
     moved = array.detach().movedim(workload.dims, tuple(range(-count, 0)))
     return moved[rows].flatten(-count).double()
 
 
 def sampler(case: Case) -> Rows:
-    """Of drawn rows, with the first and the last. The axes that share a pair bias stay whole, since
-    its gradient sums over them.
+    """A function that takes a random sample of rows, including the first and the last.
+
+    The axes that share a pair bias stay whole, since its gradient sums over them.
     """
     workload = case.workload
     shared = workload.attention.shared_axes if workload.attention else 0

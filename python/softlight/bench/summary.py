@@ -1,4 +1,4 @@
-"""A sweep in a few numbers."""
+"""Summarises a sweep by its median and its worst line."""
 
 import statistics
 from collections.abc import Callable, Sequence
@@ -35,7 +35,7 @@ def spreads(lines: Sequence[Line]) -> dict[str, Spread]:
 def table(
     lines: Sequence[Line], figure: Callable[[float], str], quote: str = ""
 ) -> list[list[str]]:
-    """The heads, and a row for each spread. `quote` goes around what names lines."""
+    """The header row, then a row for each spread. `quote` surrounds the names of lines."""
     rows = [["workloads", "lines", "median", "worst", "worst line", "under target"]]
     for name, each in spreads(lines).items():
         kind, worst = name if name == ALL else quote + name + quote, quote + each.worst_line + quote

@@ -47,7 +47,8 @@ def _gpu_seconds(stopwatch: Callable[[Call], float], calls: Mapping[str, Call]) 
                 seconds[name] = _seconds_if_slow(call) or stopwatch(call)
         except Exception as error:
             seconds[name] = error
-        # What a graph allocated stays reserved, and of no use to the next, until this.
+        # A graph's memory stays reserved, and useless to the next graph, until the cache is
+        # emptied.
         if torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > _IDLE_POOL_BYTES:
             torch.cuda.empty_cache()
     return seconds
@@ -149,7 +150,7 @@ def host_clock(calls: Mapping[str, Call], settle: Call = wait_until_idle) -> Tim
 
 
 def wall_clock(calls: Mapping[str, Call]) -> Times:
-    """For long GPU calls, under which the GPU's speed drifts: they take turns, in either order."""
+    """A clock for long GPU calls. They take turns in alternating order, as GPU speed drifts."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
     errors: dict[str, Exception] = {}
     for name in [*calls, *reversed(list(calls))] * (_WALL_ROUNDS // 2):
@@ -173,7 +174,7 @@ def _waited_seconds(call: Call, count: int) -> float:
 
 
 def paired_turns(calls: Mapping[str, Call], device: str) -> dict[str, list[float]]:
-    """Each call's seconds in each round, which is short, so that drift falls on all alike."""
+    """Each call's seconds in each round. Rounds are short, so drift affects all calls alike."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
     turn = _gpu_turn if device == "cuda" else _host_turn
     order, spent, rounds = list(calls), 0.0, 0
@@ -188,7 +189,7 @@ def paired_turns(calls: Mapping[str, Call], device: str) -> dict[str, list[float
 
 
 def _gpu_turn(call: Call, count: int) -> float:
-    call()  # it warms up, and keeps the GPU busy while the others are queued
+    call()  # warms up, and keeps the GPU busy while the timed calls are queued
     return _event_seconds(partial(_one_run, call, count), 1) / count
 
 

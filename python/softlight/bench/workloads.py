@@ -87,7 +87,7 @@ class Workload:
 
     @property
     def elements(self) -> int:
-        """Those that are stored."""
+        """The number of stored elements."""
         if self.sparsity:
             return self.sparsity.entries * math.prod(self.shape[2:])
         return math.prod(self.shape)
@@ -150,7 +150,7 @@ class Workload:
         options = self.attention or Attention()
         if math.prod(self.shape[self.dim :]) * self._element_bytes <= _FETCH_BYTES:
             return 1.0
-        # Each option cuts an evenly spread share off a row's end, and the longer cut counts.
+        # Each option cuts a uniformly distributed share off a row's end, and the longer cut counts.
         causal = self.shape[-2] / self.shape[-1] if options.causal else 0
         lengths = 0.5 * options.lengths
         spread = [(step + 0.5) / 32 for step in range(32)]

@@ -1,8 +1,8 @@
 """What Apex's and Megatron's `FusedScaleMaskSoftmax` share.
 
-Each has two routes. The fused one ignores `mask_func`, and if causal the mask too; the other
-applies `mask_func`. So the route can decide the result, and a mask takes the route that it took
-there, although softlight's kernels serve every shape.
+Both have two routes, whose results can differ. The fused route ignores `mask_func`, and also the
+mask if attention is causal. The unfused route applies `mask_func`. A masked call therefore takes
+the route that it takes in the original library, although softlight's kernels serve every shape.
 """
 
 from collections.abc import Callable
@@ -61,7 +61,7 @@ class ScaleMaskSoftmax(torch.nn.Module):
         return (b * np if causal else sq) % rows_in_a_block == 0
 
     def forward_fused_softmax(self, input: Tensor, mask: Tensor | None) -> Tensor:
-        """One kernel. If causal, it ignores `mask`."""
+        """The fused route, in one kernel. Causal attention ignores `mask`."""
         scale, dtype = 1.0 if self.scale is None else self.scale, self._fused_dtype(input)
         if self._is_causal():
             return _scaled.causal(input, scale, dtype)
@@ -75,7 +75,7 @@ class ScaleMaskSoftmax(torch.nn.Module):
         return None
 
     def _is_causal(self) -> bool:
-        return self.attn_mask_type.name == "causal"  # the old library's own enum serves too
+        return self.attn_mask_type.name == "causal"  # by name, to accept the original's enum too
 
     def _fuses(self, input: Tensor, mask: Tensor | None) -> bool:
         if input.ndim != 4:
@@ -98,7 +98,7 @@ class ScaleMaskSoftmax(torch.nn.Module):
 def softmax_with_offset(
     scores: Tensor, offset: Tensor | float | None, dtype: torch.dtype | None = None
 ) -> Tensor:
-    """As `torch.softmax`, with one more score in the denominator: a number, or one a head."""
+    """`torch.softmax` with `exp(offset)` added to the denominator. `offset` may vary by head."""
     sink: Any = offset
     if isinstance(offset, Tensor):
         joint = torch.promote_types(scores.dtype, offset.dtype)

@@ -8,14 +8,14 @@ import softlight
 
 
 def number(value: float | Tensor) -> float:
-    """Their kernels took anything that converts to a float, and gave it no gradient."""
+    """The original kernels take anything that converts to a float, and give it no gradient."""
     if isinstance(value, Tensor):
         return float(value.detach())
     return value.item() if isinstance(value, np.ndarray) else value
 
 
 def kept(mask: Tensor) -> Tensor:
-    """Their masks are booleans or bytes, and drop where they hold 1."""
+    """Inverts an Apex or Megatron mask, which holds booleans or bytes and drops where it is 1."""
     if mask.is_floating_point():
         raise TypeError(f"the mask has dtype {mask.dtype}; booleans and integers are allowed")
     return mask != 1

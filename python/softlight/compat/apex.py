@@ -80,7 +80,7 @@ class FusedScaleMaskSoftmax(ScaleMaskSoftmax):
     _REFUSAL = RuntimeError
 
     def forward(self, input: Tensor, mask: Tensor | None) -> Tensor:
-        """True in `mask` drops."""
+        """The attention weights. True in `mask` drops a position."""
         if self._fuses(input, mask):
             return self.forward_fused_softmax(input, mask)
         return self.forward_torch_softmax(input, mask)

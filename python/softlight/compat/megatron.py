@@ -24,7 +24,7 @@ __all__ = [
 
 
 class AttnMaskType(Enum):
-    """`FusedScaleMaskSoftmax` treats all but `causal` as `padding`."""
+    """`FusedScaleMaskSoftmax` treats every type except `causal` as `padding`."""
 
     padding = 1
     causal = 2
@@ -84,7 +84,7 @@ class FusedScaleMaskSoftmax(ScaleMaskSoftmax):
     def forward(
         self, input: Tensor, mask: Tensor | None, softmax_offset: Tensor | None = None
     ) -> Tensor:
-        """True in `mask` drops. `softmax_offset` is that of `SoftmaxOne`."""
+        """The attention weights. True in `mask` drops; see `SoftmaxOne` for `softmax_offset`."""
         if self._fuses(input, mask) and softmax_offset is None and self.window_size is None:
             return self.forward_fused_softmax(input, mask)
         return self.forward_torch_softmax(input, mask, softmax_offset)
@@ -92,7 +92,7 @@ class FusedScaleMaskSoftmax(ScaleMaskSoftmax):
     def forward_torch_softmax(
         self, input: Tensor, mask: Tensor | None, softmax_offset: Tensor | None = None
     ) -> Tensor:
-        """The softmax of `mask_func(scale * input, mask)`. It makes a window's or a causal mask."""
+        """The softmax of `mask_func(scale * input, mask)`, building any window or causal mask."""
         if self.window_size is not None:
             mask = _outside_band(input, *self.window_size)
         elif mask is None and self._is_causal() and input.shape[2] > 1:
@@ -102,7 +102,7 @@ class FusedScaleMaskSoftmax(ScaleMaskSoftmax):
 
 
 def _outside_band(scores: Tensor, left: int, right: int) -> Tensor:
-    """The band ends in the bottom right corner."""
+    """A mask that is True outside the window, which is aligned to the bottom right corner."""
     queries, keys = scores.shape[2:]
     everything = scores.new_ones((queries, keys), dtype=torch.bool)
     return ~everything.triu(keys - queries - left).tril(keys - queries + right)

@@ -21,7 +21,7 @@ def softmax(
     use_length: bool = False,
     dtype: Any = None,
 ) -> Array:
-    """`softmax(data / temperature)`. With `use_length`, 0 from each row's `length` on."""
+    """`softmax(data / temperature)`. With `use_length`, positions from `length` on give 0."""
     options = _options(data, length, temperature, use_length, dtype)
     return _row_major(softlight.softmax(data, _plain(axis), **options))
 
@@ -34,7 +34,7 @@ def log_softmax(
     use_length: bool = False,
     dtype: Any = None,
 ) -> Array:
-    """The logarithm of `softmax`, but 0 and not -inf from each row's `length` on."""
+    """The logarithm of `softmax`, except that positions from `length` on give 0, not -inf."""
     options = _options(data, length, temperature, use_length, dtype)
     axis = _plain(axis)
     result = softlight.log_softmax(data, axis, **options)
@@ -91,14 +91,14 @@ def _library(array: Array) -> Any:
 
 
 def _row_major(result: Array) -> Array:
-    """As all of MXNet's arrays are."""
+    """MXNet's arrays are always row-major, so callers may rely on that."""
     if isinstance(result, np.ndarray):
         return np.asarray(result, order="C")
     return result if _library(result) is np else result.contiguous()
 
 
 def _plain(value: Any) -> Any:
-    """MXNet took its settings as text, in which a 0-d array reads as its number."""
+    """MXNet passed its settings as text, so it accepted a 0-d array for a number."""
     return value.item() if isinstance(value, np.ndarray) and value.ndim == 0 else value
 
 

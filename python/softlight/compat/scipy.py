@@ -54,14 +54,14 @@ def softmax(x: ArrayLike, axis: _Axis = None) -> Any:
 
 
 def log_softmax(x: ArrayLike, axis: _Axis = None) -> Any:
-    """The logarithm of `softmax(x, axis)`, without its loss of digits."""
+    """`log(softmax(x, axis))`, computed without underflow."""
     _warn_if_masked(x, "x")
     x, axis = np.asarray(x), _plain(axis)
     if _names_no_axis(axis):
         return log_softmax(x[None], 0)[0]
     result, lse = softlight.log_softmax(x, axis, empty="nan", return_lse=True)
     if np.isposinf(lse).any():
-        # Beside +inf SciPy gives -inf, where softlight makes the whole row NaN.
+        # In a row with +inf, SciPy gives -inf for the other elements and softlight gives NaN.
         result[np.isposinf(x.max(axis, keepdims=True)) & (x != np.inf)] = -np.inf
     return result[()]
 
@@ -75,7 +75,7 @@ def logsumexp(
 ) -> Any:
     """`log(sum(b * exp(a)))` over `axis`, by default over all axes.
 
-    A negative sum gives NaN, unless `return_sign` asks for (log of its size, its sign).
+    A negative sum gives NaN. With `return_sign`, the result is `(log(abs(sum)), sign)` instead.
     A masked weight counts as 0.
     """
     _warn_if_masked(a, "a")

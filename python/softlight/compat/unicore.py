@@ -19,8 +19,8 @@ def softmax_dropout(
 ) -> Tensor:
     """`dropout(softmax(input + mask + bias))` along the last axis.
 
-    `mask` and `bias` are both additive, and broadcast to `input`. `inplace` only permits writing
-    over `input`, which is never done.
+    `mask` and `bias` are both additive, and broadcast to `input`. `inplace` is accepted and
+    ignored: `input` is never overwritten.
     """
     result = softlight.softmax(
         input,
@@ -32,7 +32,7 @@ def softmax_dropout(
 
 
 def _addable(term: Tensor) -> Tensor:
-    """Integers count as their values. Booleans stay, to be refused: True would add 1."""
+    """Converts integers to floats. Booleans are left for softlight to refuse: True would add 1."""
     if not isinstance(term, Tensor) or term.is_floating_point() or term.dtype is torch.bool:
         return term
     return term * 1.0

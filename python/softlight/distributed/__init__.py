@@ -3,12 +3,12 @@
 Each call takes a DTensor, or this rank's shard as a plain tensor with these options:
 
     group: The ranks that share the rows; by default all.
-    start, total: Along `dim`, the shard holds the positions from `start` on, of `total`. Without
+    start, total: The shard's first position along `dim`, and the length of the whole row. Without
         them, the shards must have one size and lie in rank order.
 
-Beside a plain shard, `bias`, `mask` and probabilities are cut as it is, while classes, `weight`,
-`lengths`, `causal` and `window` speak of the whole row. A result for the whole row has the same
-bits on every rank, and its upstream gradient must be the same on every rank too.
+With a plain shard, `bias`, `mask` and target probabilities are sharded in the same way, while
+class indices, `weight`, `lengths`, `causal` and `window` refer to the whole row. A per-row result
+has the same bits on every rank, and its upstream gradient must be the same on every rank too.
 
 The losses also take a `Projection` whose weight and bias are this rank's classes, or DTensors. The
 gradient of its `hidden` is summed over the ranks that share the rows.
@@ -36,7 +36,7 @@ _Logits: TypeAlias = Tensor | Projection[Tensor]
 
 
 class Options(Scores, total=False):
-    """What every call takes: the shard's place, and the options of `softlight.softmax`'s scores."""
+    """The options of every call: the shard's position, and the score options of `softmax`."""
 
     group: Any
     start: int | None
@@ -154,8 +154,8 @@ def cross_entropy(
 ) -> Any:
     """`softlight.cross_entropy` of the whole rows, on every rank.
 
-    Classes are numbered over the whole row. Smoothing is PyTorch's, which differs from Megatron's.
-    Mind what `softlight.cross_entropy` says of `inplace_backward`.
+    Classes are numbered over the whole row. Label smoothing follows PyTorch, not Megatron.
+    See `softlight.cross_entropy` for when `inplace_backward` is unsafe.
     """
 
 

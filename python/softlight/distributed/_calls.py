@@ -1,4 +1,4 @@
-"""Makes a call of `softlight.distributed` from the call on whole rows."""
+"""Builds each call of `softlight.distributed` from its unsharded counterpart."""
 
 import functools
 import inspect
@@ -24,9 +24,10 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def sharded(whole: Any, options: Any) -> Callable[[_Function], _Function]:
-    """For a function that is only a signature, and takes the keys of the TypedDict `options` too.
+    """Implements a function that is only a signature as the sharded form of the call `whole`.
 
-    `torch.compile` breaks its graph at the call.
+    The function also accepts the keys of the TypedDict `options`. `torch.compile` breaks its graph
+    at the call.
     """
     signature: Signature = whole.signature
 
@@ -34,7 +35,7 @@ def sharded(whole: Any, options: Any) -> Callable[[_Function], _Function]:
         known = {*inspect.signature(function).parameters, *options.__annotations__} - {"options"}
 
         def call(*arguments: Any, **keywords: Any) -> Any:
-            function(*arguments, **keywords)  # for Python's own errors
+            function(*arguments, **keywords)  # lets Python raise for bad arguments
             given = dict(zip(signature.positional, arguments, strict=False), **keywords)
             where = [given.pop(name, None) for name in ("group", "start", "total")]
             if unknown := given.keys() - known:
@@ -49,7 +50,7 @@ def sharded(whole: Any, options: Any) -> Callable[[_Function], _Function]:
 
 
 def _is_dtensor(x: Any) -> bool:
-    # Whoever holds a DTensor has imported its module, which is slow to import.
+    # The module is slow to import, and is already loaded if any DTensor exists.
     return isinstance(x, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
 
 
@@ -89,7 +90,7 @@ def _locate(
 
 
 def _row_axis(signature: Signature, x: Any, given: dict[str, Any]) -> int:
-    """Takes `dim` and `axis` out of `given`. A shard has one axis, by the rules of a loss."""
+    """Pops `dim` and `axis` from `given`, and resolves them to one axis as a loss does."""
     like: Any = loss.cross_entropy if "target" in signature.arrays else loss.log_probs
     named = {name: given.pop(name) for name in ("dim", "axis") if name in given}
     call = Call(like.signature.family, like.signature.binder.options(named), {})
@@ -124,7 +125,7 @@ def _call(
 
 
 def _refuse_transforms() -> None:
-    """None of these sees the kernels, so each would quietly compute something else."""
+    """These transforms cannot see the kernels, so they would silently give wrong results."""
     if private.in_transform():
         culprit = "torch.func"
     elif private.in_forward_mode():
@@ -137,7 +138,10 @@ def _refuse_transforms() -> None:
 
 
 class _SumOverRanks(torch.autograd.Function):
-    """In rank order, for the same bits everywhere. All ranks have the same upstream gradient."""
+    """Sums in rank order, so that every rank gets the same bits.
+
+    The backward pass needs no collective, since all ranks have the same upstream gradient.
+    """
 
     @staticmethod
     def forward(ctx: Any, sums: torch.Tensor, groups: tuple[Any, ...]) -> torch.Tensor:

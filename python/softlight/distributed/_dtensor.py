@@ -15,7 +15,7 @@ from softlight._frontends.torch.tensors import operand
 from softlight.distributed._places import Place
 from softlight.distributed._shards import Shard
 
-# The keyword of each per-row array among the scores, with its name in the tables and what it holds.
+# Maps the keyword of each per-row option to its name in the tables and the kind of its elements.
 _PER_ROW = {
     "temperature": ("row_temperature", "floats"),
     "sink": ("row_sink", "floats"),
@@ -25,7 +25,7 @@ _PER_ROW = {
 
 
 class OnMesh(Place):
-    """Other arrays are DTensors in any placement, or whole plain tensors that all ranks share."""
+    """The place of a DTensor. Other arrays may be DTensors, or whole tensors on every rank."""
 
     def __init__(self, x: DTensor, axis: int) -> None:
         self._whole, self._mesh = x, x.device_mesh
@@ -80,7 +80,7 @@ class OnMesh(Place):
                 continue
             whole = self._tensor(given[keyword], keyword, holds)
             own, shapes[name] = self._per_row(whole, keyword), whole.shape
-            # With every axis, since the sizes of a shard may be alike by chance.
+            # Keep the class axis: without it, a shard's shape may be ambiguous by chance.
             local[keyword] = own.unsqueeze(self.axis) if own.ndim == self.x.ndim - 1 else own
         ambiguity.judge("loss", self.axis, shapes, ())
         return local
@@ -132,7 +132,7 @@ class OnMesh(Place):
     def _local(
         self, tensor: Any, name: str, own: Sequence[int | None], summed: Sequence[int | None]
     ) -> Any:
-        """Cuts the axes in `own` as x is cut, but for those that broadcast.
+        """This rank's part of `tensor`. The axes in `own` are cut like x, unless they broadcast.
 
         Its gradient is a partial sum along each other axis of the mesh for which `summed` is set.
         """
@@ -156,7 +156,7 @@ class OnMesh(Place):
         return tensor.redistribute(self._mesh, placements).to_local(grad_placements=gradients)
 
     def _spread(self, local: torch.Tensor, cuts: Sequence[int | None], shape: Any) -> DTensor:
-        """Row-major, since ranks with an empty shard could not agree on any other order."""
+        """Makes a row-major DTensor: ranks with empty shards could agree on no other order."""
         shape = torch.Size(shape)
         strides = torch.empty(shape, device="meta").stride()
         return DTensor.from_local(
@@ -167,8 +167,8 @@ class OnMesh(Place):
 def local_projection(logits: Projection[Any]) -> tuple[DTensor, Projection[Any]]:
     """A DTensor that stands in for the logits, and this rank's part of them.
 
-    Along each axis of the mesh, the rows stay cut if `hidden` has them so, and the weight is then
-    gathered. Else the classes stay cut if the weight has them so.
+    On each axis of the mesh, if `hidden` is sharded by rows it stays so and the weight is gathered.
+    Otherwise a weight that is sharded by classes stays so.
     """
     mesh = next(each.device_mesh for each in logits.parts().values() if isinstance(each, DTensor))
     whole = _placements([None] * mesh.ndim)

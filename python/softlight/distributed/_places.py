@@ -11,7 +11,7 @@ from softlight.distributed._shards import Shard
 class Place:
     """Turns a call's arguments into this rank's, and its results into the caller's.
 
-    Here they are the same. `_dtensor.OnMesh` does it for a DTensor.
+    For a plain tensor nothing changes. `_dtensor.OnMesh` overrides the methods for a DTensor.
     """
 
     # The groups over which the rows themselves, and not their elements, are spread.
@@ -21,7 +21,7 @@ class Place:
         self.x, self.axis, self.shard = x, axis, shard
 
     def local(self, given: dict[str, Any]) -> dict[str, Any]:
-        """Takes a call's keywords but for `x`."""
+        """This rank's part of a call's arguments other than `x`."""
         return given
 
     def announce_overwrite(self) -> None:

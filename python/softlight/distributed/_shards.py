@@ -1,4 +1,4 @@
-"""Rows that are spread over processes, and their one collective."""
+"""Rows that are sharded over processes, and the collectives that join them."""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ def gather_over(groups: Sequence[Any], message: torch.Tensor) -> torch.Tensor:
 
 
 class Shard(NamedTuple):
-    """This rank holds `size` positions from `start` on, of rows of `total`."""
+    """This rank holds `size` positions, from `start` on, of rows whose length is `total`."""
 
     start: int
     total: int
@@ -29,8 +29,8 @@ class Shard(NamedTuple):
     def gather(self, partial: torch.Tensor) -> torch.Tensor:
         """The partial results of all ranks.
 
-        One more number travels with each. These add up to a known value only if the shards tile the
-        row, which no rank could tell alone.
+        Each rank appends a checksum of its range. The checksums add up to a known value only if the
+        shards tile the row, which no rank could tell alone.
         """
         own = self._mark(self.start + self.size) - self._mark(self.start)
         gathered = gather_over(self.groups, torch.constant_pad_nd(partial, (0, 1), own))
@@ -43,12 +43,12 @@ class Shard(NamedTuple):
         return torch.where(tiled, gathered[:, :-1], torch.nan).contiguous()
 
     def add_up(self, tensor: torch.Tensor) -> None:
-        """Over the ranks, in place."""
+        """Sums `tensor` over the ranks, in place."""
         for group in self.groups:
             dist.all_reduce(tensor, group=group)
 
     def largest_even_size(self) -> int:
-        """What a rank would hold if all held about as much. It is the same on every rank."""
+        """The largest shard of an even split. Unlike `size`, it is the same on every rank."""
         return -(-self.total // math.prod(map(dist.get_world_size, self.groups)))
 
     def _mark(self, position: int) -> int:

@@ -1,4 +1,4 @@
-// Which calls do more to an element than the formula does. Both planners give those more room.
+// Tells which calls have options that act on each element. Both planners give those more room.
 #pragma once
 
 #include "core/maths/formula.hpp"

@@ -4,8 +4,7 @@
 
 #ifdef __CUDACC_RTC__
 #define SOFTLIGHT_INLINE __device__ __forceinline__
-#define SOFTLIGHT_UNROLL \
-  _Pragma("unroll")  // or an array that the loop indexes leaves the registers
+#define SOFTLIGHT_UNROLL _Pragma("unroll")  // keeps an array that the loop indexes in registers
 #else
 #define SOFTLIGHT_INLINE inline __attribute__((always_inline))
 #define SOFTLIGHT_UNROLL
@@ -42,11 +41,11 @@ inline constexpr int all_fields = 9;
 
 /// The arrays that a formula can touch.
 enum Operand : unsigned char {
-  // A value for each element. These three set the layout,
+  // These have a value for each element. The first three set the layout,
   source,  // x, or a saved y
   grad,    // for a loss, the soft targets
   out,
-  // and these go along with it.
+  // and the rest follow it.
   side,         // an output: forward, y before dropout; backward, the gradient of a bias
   second_side,  // the other bias's gradient; no back end sees it (see core/summed_gradients.hpp)
   bias,
@@ -55,7 +54,7 @@ enum Operand : unsigned char {
   keep,  // a boolean dropout mask; or no array, but the element's number in row-major order
   class_weight,
 
-  // A value for each row.
+  // These have a value for each row.
   lse,  // an output, and the result of logsumexp and of a sum
   grad_lse,
   temperature,
@@ -69,7 +68,7 @@ enum Operand : unsigned char {
   row_mask,          // a row for which it is false gives 0, and need not be read
   // These are for a loss that ends its rows in the pass.
   row_loss,       // forward, an output; backward, the gradient with respect to it
-  row_entropy,    // the same
+  row_entropy,    // as `row_loss`
   target_weight,  // the first of the class weights, for all rows
   reduction,      // forward, LossTerms for each group of rows, in f64; backward, a mean's factor
 };
@@ -90,9 +89,9 @@ struct Recipe {
   bool entropy = false;
   bool cross_entropy = false;  // or else log-probabilities
   bool z_loss = false;
-  /// The pass itself takes a row from its state to its results or factors. Rows must be whole, with
-  /// at most one pick. A pass that sums the row writes `record`, if it has one; the finish stage
-  /// reads it.
+  /// The pass itself turns each row's state into its results or gradient factors, with no per-row
+  /// step. Rows must be whole, with at most one pick. A pass that sums the row writes `record`, if
+  /// there is one; the finish stage reads it.
   bool ends_rows = false;
 
   [[nodiscard]] constexpr bool is_loss() const { return formula >= Formula::loss; }
@@ -137,7 +136,7 @@ struct Recipe {
         return smooth;
     }
   }
-  /// The fields in use lie side by side wherever a state is stored. This is the place of one.
+  /// A stored state holds only the fields in use, side by side. Returns the place of one of them.
   [[nodiscard]] constexpr int place_of(Field field) const {
     int place = 0;
     for (int other = 0; other < static_cast<int>(field); ++other) {
@@ -158,7 +157,7 @@ struct Records {
   long long shard_stride = 0;
 };
 
-/// The classes that a loss singles out in each row.
+/// The picks of a loss: the classes that it singles out in each row, such as the target.
 struct Picks {
   long long count = 0;
   long long stride = 0;

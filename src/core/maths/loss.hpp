@@ -1,5 +1,5 @@
-// The maths of a loss on the elements of a row. It stands in for ops::Row, whose `Math` it takes,
-// with `largest`, the largest finite number. RowLoss works out what follows from a row.
+// The maths of a loss on the elements of a row, in place of ops::Row. `Math` is as for ops::Row,
+// plus `largest`, the largest finite number. RowLoss does the work that comes once a row.
 //
 // With soft targets, a state's `dot` is the sum of class weight * target, and `cross` that of the
 // same times (s - max); for the units of `cross` and `gap`, see DepthScales. `moment` is the sum of
@@ -24,12 +24,12 @@ struct LossFactors {
   Real extra;
   Real soft;
   Real even;
-  /// 1 for a live row. For any other, what all its elements give: 0 or NaN. Such a row is not read.
+  /// 1 for a live row. Any other row is not read, and this is what its elements give: 0 or NaN.
   Real fate;
 };
 inline constexpr int loss_factor_count = 6;
 
-/// A pass that ends its rows has at most one pick, and works out the gradient there beforehand.
+/// For a pass that ends its rows. It has at most one pick, whose gradient it computes in advance.
 template <class Real>
 struct TargetFactors : LossFactors<Real> {
   long long target;  // its position; under 0 for none
@@ -46,8 +46,8 @@ struct FactorsChoice<Real, true> {
   using Type = TargetFactors<Real>;
 };
 
-/// What a pick does to the gradient of its class. Most add to it. At a probability near 1 that sum
-/// would cancel, so there the pick replaces the gradient with one from the other probabilities.
+/// What a pick does to the gradient of its class. Usually it adds a term. At a probability near 1
+/// that sum would cancel, so the pick replaces the gradient with one from the other probabilities.
 template <class Real>
 struct PickFactor {
   Real kept;  // 1 or 0
@@ -61,10 +61,10 @@ struct PickFactor {
 /// The place of a pick's PickFactor in the record.
 constexpr long long pick_factor_place(long long pick) { return loss_factor_count + 2 * pick; }
 
-/// `cross` for soft targets and `gap` sum share * (s - max) times these, so that they stay finite
-/// over scores as far apart as any can be, while the shares add up to 2^7 and 2^31. Smaller scales
-/// would push tiny shares out of the normal range. They grow at extreme sharpness, where tiny
-/// differences of scores count and large ones give an infinite loss anyway.
+/// `cross` (for soft targets) and `gap` are sums of share * (s - max), multiplied by these scales.
+/// The scales keep the sums finite for any finite scores, as long as the shares add up to at most
+/// 2^7 and 2^31. Smaller scales would push tiny shares out of the normal range. The scales grow at
+/// extreme sharpness, where tiny differences count and large ones give an infinite loss anyway.
 template <class Math, class Real = typename Math::Real>
 struct DepthScales {
   static SOFTLIGHT_INLINE DepthScales at(Real sharpness) {
@@ -72,7 +72,7 @@ struct DepthScales {
     return {growth * Math::constant(0x1p-8), growth * Math::constant(0x1p-32)};
   }
 
-  /// The sharpness over each.
+  /// The sharpness divided by each scale.
   static SOFTLIGHT_INLINE DepthScales undoing(Real sharpness) {
     const Real rest = -Math::max(-sharpness, Math::constant(-0x1p32));
     return {rest * Math::constant(0x1p8), rest * Math::constant(0x1p32)};
@@ -118,8 +118,8 @@ struct LossRow {
       const Real more = sum + term;
       sum = included == zero() ? sum : more;
     };
-    // A share of 0 adds nothing even at -inf, unless the call asks for PyTorch's way: no share
-    // equals that way's fill of NaN.
+    // A share of 0 adds nothing, even at -inf. Under Empty::nan it gives NaN there, as in PyTorch:
+    // the fill is then NaN, which no share equals.
     [[maybe_unused]] const auto add_depth = [&](Real& sum, Real share,
                                                 Real scale) SOFTLIGHT_LAMBDA {
       const Real more = sum + share * Scales::depth(score, pivot, scale);
@@ -184,7 +184,7 @@ struct LossRow {
     return result;
   }
 
-  /// The last step for any gradient, since a row that is not live may hold anything.
+  /// The last step of every gradient. A row that is not live may hold anything, so it gives `fate`.
   static SOFTLIGHT_INLINE Real settled(const Finish& row, Real gradient) {
     return row.fate == Math::constant(1.0) ? gradient : row.fate;
   }
@@ -197,12 +197,12 @@ struct LossRow {
 
   static SOFTLIGHT_INLINE Real zero() { return Math::constant(0.0); }
 
-  /// A factor of 0 counts for more than an infinity.
+  /// A product in which 0 times infinity is 0.
   static SOFTLIGHT_INLINE Real times(Real factor, Real value) {
     return factor == zero() ? zero() : factor * value;
   }
 
-  /// z - max z. The weight at -inf is 0, and so is its product with this.
+  /// z - max z, kept finite so that its product with the weight of a score of -inf is 0.
   static SOFTLIGHT_INLINE Real finite_depth(Real score, Real pivot, const Numbers& numbers) {
     return Math::max((score - pivot) * numbers.sharpness, Math::constant(-Math::largest));
   }

@@ -23,7 +23,7 @@ struct PhiloxBlock {
   unsigned word[4];
 };
 
-/// The key as each round uses it.
+/// The keys of the rounds.
 struct PhiloxKeys {
   unsigned word[philox_rounds][2];
 };

@@ -68,7 +68,7 @@ struct Row {
     add_weighted(state, value, weight(value, pivot, numbers), grad, pivot);
   }
 
-  /// The same, for a caller that keeps the weight for `result_weighted`.
+  /// The same, for a caller that has the weight (`term`) and keeps it for `result_weighted`.
   static SOFTLIGHT_INLINE void add_weighted(RowState& state, Real value, Real term, Real grad,
                                             Real pivot) {
     if constexpr (formula == Formula::sum) {
@@ -99,7 +99,7 @@ struct Row {
     }
   }
 
-  /// The same part, weighted against the maximum of a larger part.
+  /// Rescales a part's state to `max`, the maximum of a larger part.
   static SOFTLIGHT_INLINE RowState rebase(RowState state, Real max, const Numbers& numbers) {
     if constexpr (recipe.reads_scores()) {
       const Real ratio = decay(state.max, max, numbers);
@@ -189,7 +189,7 @@ struct Row {
   }
 
   /// What goes to the operand `grad_sink`. A forward formula gives the sink's probability, which is
-  /// 0 in an empty row: NaN would make the backward pass take that for a NaN row.
+  /// 0 in an empty row: the backward pass would mistake a NaN there for a NaN row.
   static SOFTLIGHT_INLINE Real sink_gradient(const Whole& row, Real grad_lse,
                                              const Numbers& numbers) {
     const Real inverse = recipe.reads_scores() ? Math::reciprocal(row.total) : one();
@@ -281,7 +281,8 @@ struct Row {
     return from == to ? one() : ratio;
   }
 
-  /// What each dz gives up in proportion to its probability.
+  /// The gradient's mean under the probabilities, or its sum for a log form. Each dz subtracts this
+  /// times its probability.
   static SOFTLIGHT_INLINE Real mean_grad(const Whole& row, Real inverse_total) {
     Real mean = row.elements.dot;
     if constexpr (formula == Formula::softmax_grad_from_x) mean *= row.ratio * inverse_total;
@@ -291,7 +292,7 @@ struct Row {
   static SOFTLIGHT_INLINE Real gradient(const Finish& finish, Real value, Real term, Real grad,
                                         const Numbers& numbers) {
     if constexpr (formula == Formula::softmax_grad_from_y) {
-      // A tiny y comes in last, so that a result below the normal range is rounded only once.
+      // Multiply by y last, so that a subnormal result is rounded only once.
       return value * ((grad - finish.offset) * numbers.slope);
     } else if constexpr (formula == Formula::log_softmax_grad_from_y) {
       return numbers.slope * grad - Math::exp(value, one()) * finish.factor;

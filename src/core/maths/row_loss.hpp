@@ -46,8 +46,8 @@ struct LossGradients {
   Real temperature;
 };
 
-/// The recipe is no template argument, so that one kernel can serve all. Where it is a constant,
-/// what it leaves out costs nothing.
+/// The recipe is a run-time argument, so that one kernel can serve all recipes. Where it is a
+/// constant, the compiler removes the unused branches.
 template <class Math>
 class RowLoss {
  public:
@@ -66,7 +66,7 @@ class RowLoss {
         kept_(kept),
         pivot_(Plain::pivot(whole.elements.max)),
         unit_(whole.ratio * Math::reciprocal(whole.total)) {
-    if (recipe.greedy) {  // The pass took 0 times infinity for these.
+    if (recipe.greedy) {  // The pass computed these as 0 times infinity.
       State<Real>& state = whole_.elements;
       state.moment = numbers.sharpness == Math::infinity() ? zero() : state.moment;
       state.cross = numbers.sharpness == Math::infinity() ? zero() : state.cross;
@@ -96,8 +96,7 @@ class RowLoss {
     return pick.counted == zero() ? zero() : log_probability(pick.score, one());
   }
 
-  /// The same as `value`, but quicker where it is finite. `any(mask)` tells whether that holds in
-  /// some lane.
+  /// The same as `value`, but quicker for a finite loss. `any(mask)` is true if any lane is set.
   template <class Any>
   [[nodiscard]] SOFTLIGHT_INLINE Real value(const Pick<Real>& pick, const Any& any) const {
     if (!recipe_.cross_entropy) return picked_log_probability(pick);
@@ -115,7 +114,7 @@ class RowLoss {
     if (!any(usual * zero() != zero())) return {usual, weight, usual * shrinkage};
     const Real loss = usual * zero() == zero() ? usual : value(pick);
     const Real again = cross_entropy<true>(pick, shrinkage);
-    // If that is small, a tiny share of an infinity has vanished.
+    // A small `again` means that the tiny share of an infinite loss underflowed, so keep `loss`.
     const Real shrunk = again * again > one() ? again : loss;
     return {loss, weight, loss * zero() == zero() ? loss * shrinkage : shrunk};
   }
@@ -183,15 +182,15 @@ class RowLoss {
     const Real fate = unless_idle(by, counted, whole_.live == zero() ? whole_.fill : one());
     LossFactors<Real> factors{pivot_,       linear * slope, bend * slope,
                               soft * slope, even * slope,   fate};
-    if (recipe_.soft) {  // They name no class, so the pass takes the peak's share from their sum.
+    // With no class to single out, the pass takes the peak's share from the sum.
+    if (recipe_.soft) {
       factors.linear = at_peak * slope;
       factors.extra = if_peak(pivot_, state.dot, zero());
     }
 
     const Real to_sink = of_sink * pull_on_sink;
     const Real by_sink = whole_.total == zero() ? whole_.fill : to_sink + of_sink * by_lse;
-    // The sum of dz * z, taken apart at the pivot. A shift of the row and its sink changes only
-    // lse.
+    // The sum of dz * z, split at the pivot. A shift of the row and its sink changes only lse.
     const Real moments = linear * state.moment + times(bend, state.cross) - pulls.depth;
     const Real by_pivot = if_sunk((by_lse + picked) * of_elements - of_sink * unpicked,
                                   by_lse * of_elements - to_sink);
@@ -233,13 +232,13 @@ class RowLoss {
   static SOFTLIGHT_INLINE Real zero() { return Math::constant(0.0); }
   static SOFTLIGHT_INLINE Real one() { return Math::constant(1.0); }
 
-  /// A factor of 0 counts for more than an infinity.
+  /// A product in which 0 times infinity is 0.
   static SOFTLIGHT_INLINE Real times(Real factor, Real value) {
     return factor == zero() ? zero() : factor * value;
   }
 
   static SOFTLIGHT_INLINE Real if_number(Real value, Real then, Real otherwise) {
-    return value == value ? then : otherwise;  // NOLINT(misc-redundant-expression): but for NaN
+    return value == value ? then : otherwise;  // NOLINT(misc-redundant-expression): a NaN test
   }
 
   [[nodiscard]] SOFTLIGHT_INLINE Real if_peak(Real score, Real then, Real otherwise) const {
@@ -248,13 +247,14 @@ class RowLoss {
   }
 
   /// In a *sunk* row the sink has over half of the probability. Little then offsets a pick's own
-  /// term in the temperature's gradient, which would cancel if it were taken apart at the pivot.
+  /// term in the temperature's gradient, which would cancel if it were split at the pivot.
   [[nodiscard]] SOFTLIGHT_INLINE Real if_sunk(Real then, Real otherwise) const {
     const Real of_elements = whole_.live == zero() ? one() : whole_.live * unit_;
     return of_elements < Math::constant(0.5) ? then : otherwise;
   }
 
-  /// 0 for a greedy row, and for one that nothing depends on. PyTorch's way, there is none such.
+  /// Gives 0 in place of `value` for a greedy row, and for a row that no result depends on. Under
+  /// Empty::nan every row counts as used, as in PyTorch.
   [[nodiscard]] SOFTLIGHT_INLINE Real unless_idle(const Upstream<Real>& by, Real counted,
                                                   Real value) const {
     Real wanted = counted + numbers_.empty_fill;
@@ -275,7 +275,7 @@ class RowLoss {
     return recipe_.smooth ? loss_.unsmoothed : one();
   }
 
-  // The rest take their factor in first, so that only a result that is too large overflows.
+  // The functions below multiply by `factor` first, so that they overflow only if the result does.
 
   [[nodiscard]] SOFTLIGHT_INLINE Real even_share(Real factor) const {
     const Real count = whole_.elements.count;
@@ -304,7 +304,7 @@ class RowLoss {
     return if_number(score, depth(score, factor) - factor * offset_, factor * excluded);
   }
 
-  /// A cross-entropy's `value`, if this is finite.
+  /// A cross-entropy's `value`. The result is right only if it is finite.
   [[nodiscard]] SOFTLIGHT_INLINE Real finite_loss(const Pick<Real>& pick) const {
     const Real loss = cross_entropy<false>(pick, one());
     return pick.counted == zero() ? zero() : loss;
@@ -315,7 +315,7 @@ class RowLoss {
   template <bool careful>
   [[nodiscard]] SOFTLIGHT_INLINE Real cross_entropy(const Pick<Real>& pick, Real factor) const {
     const State<Real>& state = whole_.elements;
-    // Even if the row's target has no weight.
+    // A NaN row gives NaN, even if its target has no weight.
     Real loss = careful || recipe_.soft ? if_number(offset_, zero(), offset_) : zero();
     if (recipe_.smooth) {
       const Real even = even_share(factor);
@@ -324,12 +324,12 @@ class RowLoss {
     const Real own = factor * own_share();
     if (recipe_.soft) {
       const Real more = own == zero() ? zero() : own * state.dot * offset_ - soft_depth(own);
-      // Smoothing gives each class a share, so an infinity in its part stands for the whole.
+      // Smoothing gives every class a share, so if its part is infinite, the whole loss is.
       loss = loss == Math::infinity() ? loss : loss + more;
     } else if (const Real share = own * pick.weight; !careful) {
       loss -= (pick.score - pivot_) * (share * numbers_.sharpness) - share * offset_;
     } else {
-      // PyTorch's way, where the fill is NaN, a share of 0 is multiplied in too.
+      // A share of 0 is skipped, except under Empty::nan, which follows PyTorch.
       loss -= share + numbers_.empty_fill == zero() ? zero() : log_probability(pick.score, share);
     }
     if (recipe_.z_loss) loss += factor * loss_.z_loss * logsumexp() * logsumexp();

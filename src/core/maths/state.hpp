@@ -1,4 +1,4 @@
-// What any part of a row boils down to.
+// The state of a part of a row: its maximum and its sums. States merge into that of the whole row.
 #pragma once
 
 #include "core/maths/formula.hpp"

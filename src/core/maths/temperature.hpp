@@ -1,12 +1,12 @@
-// A row's own temperature. `Math` is as in core/maths/row.hpp, with `largest`, the largest finite
-// number of its type.
+// Applies a row's own temperature. `Math` is as in core/maths/row.hpp, with `largest`, the largest
+// finite number of its type.
 #pragma once
 
 #include "core/maths/formula.hpp"
 
 namespace softlight::ops {
 
-/// `numbers` for a row at this temperature. One that is not allowed makes every score NaN.
+/// `numbers` for a row at this temperature. An invalid temperature makes every score NaN.
 template <class Math, class Real = typename Math::Real>
 SOFTLIGHT_INLINE Coefficients<Real> at_temperature(Coefficients<Real> numbers, Real temperature,
                                                    bool may_be_greedy) {

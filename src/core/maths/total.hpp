@@ -14,7 +14,7 @@ struct RowArray {
   long long stride = 0;  // from one pick, class or field to the next
 };
 
-/// What becomes of the sums over all rows.
+/// Where and how the sum over all rows is stored.
 struct LossTotal {
   enum class Kind : unsigned char { none, sum, mean };
 
@@ -46,7 +46,7 @@ SOFTLIGHT_INLINE void store_total(const LossTotal& total, LossTerms<double> sums
   const bool overflows = sums.loss == Math::infinity() || sums.loss == -Math::infinity();
   double result = overflows ? sums.shrunk_loss : sums.loss;
   if (total.kind == LossTotal::Kind::mean) {
-    // The product keeps a NaN from rows that have no weight.
+    // `result * 0` keeps a NaN that came from rows with no weight.
     result = sums.weight == 0 ? total.empty_fill + result * 0 : result / sums.weight;
   }
   if (overflows) result /= LossTerms<double>::shrinkage;

@@ -1,5 +1,5 @@
-// Scores that are the stored values themselves, or their negatives, wherever the options allow. No
-// rounding then comes before they are compared or subtracted.
+// Where the options allow, uses the stored values or their negatives as the scores. They are then
+// compared and subtracted with no rounding before.
 #pragma once
 
 #include "core/maths/formula.hpp"

@@ -9,7 +9,7 @@
 
 namespace softlight::cpu::SOFTLIGHT_SIMD {
 
-/// Needs at least a vector's lanes of columns. A row's bits do not depend on the run that it is in.
+/// Needs at least as many columns as a vector has lanes. A row's bits do not depend on its run.
 template <class T, ops::Recipe recipe, class Format>
 class ColumnKernel {
  public:
@@ -25,7 +25,7 @@ class ColumnKernel {
   using Stored = typename Format::Stored;
 
   static constexpr Index step = lanes<T>;
-  /// Lines that share a trip of the states through L1. Many more would overflow one of its sets.
+  /// This many lines share one load and store of the states. Many more would overflow a set of L1.
   static constexpr int bunch = 4;
   static_assert(group_vectors % bunch == 0);
 
@@ -197,7 +197,7 @@ class ColumnKernel {
     if (run.job.fold > 1) fold_line(run, maxima, [](T a, T b) { return a > b ? a : b; });
   }
 
-  /// Gives each column of a row what all of them have together.
+  /// Combines the columns of each row, and gives every one of them the result.
   template <class Combine>
   static void fold_line(const Run& run, T* line, Combine combine) {
     const Index fold = run.job.fold;

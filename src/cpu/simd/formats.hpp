@@ -133,7 +133,7 @@ struct F64 {
 template <class T>
 using OwnFormat = std::conditional_t<is_f32<T>, F32, F64>;
 
-/// Rounds to odd, which keeps enough for a second rounding to give what one alone would.
+/// Rounds to odd, so that a second rounding gives the same result as a single one would.
 SOFTLIGHT_INLINE Vector<float, lanes<double>> round_to_odd(Vector<double> exact) {
   using Floats = Vector<float, lanes<double>>;
   using Words = Vector<std::int32_t, lanes<double>>;

@@ -6,7 +6,7 @@
 
 namespace softlight::cpu::SOFTLIGHT_SIMD {
 
-/// One that `fetches` asks for its arrays ahead. For arrays in a near cache, that only costs.
+/// With `fetches`, the pipeline prefetches its arrays. That only costs time if they are in cache.
 template <class T, ops::Recipe recipe, class Format, bool streams, bool fetches = streams>
 class GradientPipeline {
  public:
@@ -63,7 +63,7 @@ class GradientPipeline {
       Row::add_weighted(state, read<Format, T>(next_y + at), Real{},
                         read<Format, T>(next_grad + at), Real{});
     };
-    // An empty row is written over afterwards, which spares every other one a select.
+    // Empty rows are overwritten afterwards, which saves all other rows a select.
     Finish as_live = finish;
     as_live.total = Math<T>::constant(1);
     const auto result = [&](Index at) SOFTLIGHT_LAMBDA {
@@ -74,7 +74,7 @@ class GradientPipeline {
       if constexpr (emits) write<Format, streams>(out + at, results);
     };
 
-    // The rest of a row overlaps the vector before, and `out` may be the gradient.
+    // A row's remainder overlaps the vector before, and `out` may be the gradient.
     const Index whole = arguments.width & -step;
     const Index last = arguments.width - step;
     const bool has_rest = !streams && whole != arguments.width;

@@ -47,7 +47,7 @@ Pipeline pipeline_of(bool adjusts) {
   }
 }
 
-/// What `choose` gives for the type's format, if pipelines take that.
+/// What `choose` gives for the type's format, if pipelines support that format.
 template <class T, class Choose>
 auto for_piped_format(DType dtype, Choose choose) -> decltype(choose(OwnFormat<T>{})) {
   if (dtype == (is_f32<T> ? DType::f32 : DType::f64)) return choose(OwnFormat<T>{});

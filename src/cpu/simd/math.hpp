@@ -5,7 +5,7 @@
 
 namespace softlight::cpu::SOFTLIGHT_SIMD {
 
-/// a * b + c. The compiler fuses nothing by itself, so that it cannot round one formula two ways.
+/// a * b + c. Automatic fusing is off, so that one formula always rounds one way.
 template <class V>
 SOFTLIGHT_INLINE V multiply_add(V a, V b, V c) {
 #ifdef __AVX512F__
@@ -38,7 +38,7 @@ struct Math {
   static SOFTLIGHT_INLINE Real nan() { return constant(__builtin_nan("")); }
   static SOFTLIGHT_INLINE Real reciprocal(Real t) { return T{1} / t; }
 
-  /// `b` if either is NaN.
+  /// Returns `b` if either is NaN.
   static SOFTLIGHT_INLINE Real max(Real a, Real b) {
 #ifdef __AVX512F__
     if constexpr (is_f32<T>)
@@ -60,7 +60,7 @@ struct Math {
 #endif
   }
 
-  /// Within 2 + 1.5 |t rate| eps, and exactly 1 at 0. The second term comes of rounding the
+  /// Within 2 + 1.5 |t rate| eps, and exactly 1 at 0. The second term comes from rounding the
   /// argument to base 2 in one step, which the error bounds leave room for.
   static SOFTLIGHT_INLINE Real exp(Real t, Real rate) {
     const Real log2e = constant(1.4426950408889634);
@@ -78,7 +78,7 @@ struct Math {
     return log(sum, (t - (sum - T{1})) / sum);
   }
 
-  /// Of a normal number above 0, with a small `correction` added.
+  /// The logarithm of a positive normal number, plus a small `correction`.
   static SOFTLIGHT_INLINE Real log(Real sum, Real correction = Real{}) {
     // sum = m 2^k with m within a factor of sqrt(2) of 1, and log m = 2 atanh((m - 1) / (m + 1)).
     const Bits one = bits(constant(1));
@@ -111,7 +111,7 @@ struct Math {
     return value;
   }
 
-  /// 2^f for |f| <= 1/2: the least largest relative error among polynomials that give 1 at 0.
+  /// 2^f for |f| <= 1/2. The polynomial is minimax in relative error, among those that give 1 at 0.
   static SOFTLIGHT_INLINE Real exp2_near_zero(Real f) {
     if constexpr (is_f32<T>) {
       return polynomial(f, 1.326472950e-3, 9.671520808e-3, 5.550733814e-2, 0.2402224196,

@@ -87,7 +87,7 @@ class Move {
     }
   }
 
-  /// Each line is one element over and over.
+  /// Each line repeats one element.
   static void repeated(const Stored* array, Region region, T* tile, Index pitch) {
     for (Index line = 0; line < region.lines; ++line, array += region.line_stride, tile += pitch) {
       const Vector<T> value = unpack<Format, T>(splat<Stored, lanes<T>>(*array));
@@ -114,7 +114,7 @@ class Move {
     }
   }
 
-  /// Too few lines for a square, taking turns in one unbroken run of the array.
+  /// Too few lines for a square, interleaved in one contiguous run of the array.
   template <int lines>
   static void interleaved(Stored* array, Index length, T* tile, Index pitch) {
     cover(length, lanes<T>, [&](Index at) SOFTLIGHT_LAMBDA {

@@ -7,7 +7,7 @@
 
 namespace softlight::cpu::SOFTLIGHT_SIMD {
 
-/// A word of each block. The high half of a lane means nothing.
+/// One word of each block. The high half of a lane is unused.
 using PhiloxWords = Vector<std::uint64_t>;
 
 SOFTLIGHT_INLINE PhiloxWords multiply_low_halves(PhiloxWords words, std::uint64_t multiplier) {

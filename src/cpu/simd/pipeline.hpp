@@ -19,8 +19,8 @@ struct Steps {
   bool streams = false;
 };
 
-/// Takes places [begin, end) of the batch at row `first`, and of those on either side of it.
-/// Inlined, it would share its registers with the caller's loops, and spill.
+/// Takes places [begin, end) of the batch at row `first`, and of those on either side of it. If
+/// inlined, it would share its registers with the caller's loops, and spill.
 template <class T, class Format, Steps steps>
 [[gnu::noinline]] void run_steps(const PipelineArguments& arguments, const Numbers& given,
                                  Index first, Index begin, Index end) {
@@ -115,7 +115,7 @@ void run_softmax_pipeline(const PipelineArguments& arguments, const Numbers& giv
   constexpr bool keeps_scores = adjusts || !std::is_same_v<Format, OwnFormat<T>>;
   constexpr auto all =
       run_steps<T, Format, Steps{true, true, true, adjusts, keeps_scores, streams}>;
-  // A stage by itself names only what matters to it, so that pipelines share its code.
+  // A stage that runs alone sets only the fields that it uses, so that pipelines share its code.
   constexpr auto only_read =
       run_steps<T, Format, Steps{.reads = true, .adjusts = adjusts, .keeps_scores = keeps_scores}>;
   constexpr auto only_weigh =

@@ -7,7 +7,7 @@
 
 namespace softlight::cpu::SOFTLIGHT_SIMD {
 
-/// Needs one unbroken run of at least a vector's lanes of rows, each at least a piece long.
+/// Needs contiguous rows, at least as many as a vector has lanes, and each at least a piece long.
 template <class T, class Format, bool scales>
 class ShortRowPipeline {
  public:

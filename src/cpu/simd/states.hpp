@@ -32,7 +32,7 @@ SOFTLIGHT_INLINE ops::Coefficients<Vector<T>> numbers_at(ops::Coefficients<Vecto
   return shared;
 }
 
-/// 0 where there is none.
+/// 0 if the call has no `grad_lse`.
 template <class T, Lanes lie = Lanes::across>
 SOFTLIGHT_INLINE Vector<T> grad_lse_at(const Numbers& numbers, Index row) {
   return numbers.grad_lse != nullptr ? row_values<T, lie>(numbers.grad_lse, row) : Vector<T>{};
@@ -110,7 +110,7 @@ SOFTLIGHT_INLINE ops::State<Vector<T>> only_last(Index count, ops::State<Vector<
   return state;
 }
 
-/// Keeps the chain of groups short in a row that is longer than a strip of a tile can be.
+/// Keeps the chain of additions short in a row that is longer than a tile's longest strip.
 template <class Row, class State>
 SOFTLIGHT_INLINE void carry(Index vectors_done, State& state, State& earlier) {
   if (__builtin_expect((vectors_done & (most_strip_vectors - 1)) != 0 || vectors_done == 0, 1))

@@ -1,4 +1,4 @@
-// Stores that go past the caches, and so save reading the lines that they overwrite.
+// Streaming stores, which bypass the caches and so need not read the lines that they overwrite.
 #pragma once
 
 #include "cpu/simd/formats.hpp"

@@ -1,5 +1,5 @@
-// Either way the lanes lie, a tile is a set of strips: runs of vectors that are reduced lane by
-// lane.
+// A strip is a run of vectors that is reduced lane by lane. A tile is a set of strips, whichever
+// way its lanes lie.
 #pragma once
 
 #include "cpu/kernels.hpp"
@@ -25,7 +25,7 @@ class Strip {
   Index pitch_;
 };
 
-/// Out of a value for each row, those of the strip at `row`.
+/// From an array with a value for each row, the values of the strip at `row`.
 template <class T, Lanes lie>
 SOFTLIGHT_INLINE Vector<T> row_values(const void* values, Index row) {
   const T* first = static_cast<const T*>(values) + row;

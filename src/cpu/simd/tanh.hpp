@@ -1,4 +1,4 @@
-// The curve of a softcap.
+// tanh on vectors, for the softcap.
 #pragma once
 
 #include "cpu/simd/math.hpp"

@@ -36,17 +36,17 @@ class TileKernel {
   static constexpr bool reads_grad = recipe.reads_grad();
   static constexpr Index strip_rows = along ? 1 : lanes<T>;
   static constexpr Index step = along ? lanes<T> : 1;
-  /// Along rows, fetches pay only in a loop with an exponential to hide behind. Across rows they
-  /// always do, and a second pass that needs no weights has no `reduce` to make them.
+  /// Along rows, prefetches pay only in a loop with an exponential to hide them. Across rows they
+  /// always pay, and a second pass that needs no weights has no `reduce` to issue them.
   static constexpr bool reduce_fetches = !along || reads_scores;
   static constexpr bool emit_fetches =
       along ? recipe.formula == ops::Formula::log_softmax_grad_from_y || recipe.is_loss()
             : !uses_weights<recipe>;
-  /// Streamed all at once, stores would leave the arithmetic idle, and then the memory.
+  /// Spread the streamed stores over the loop, so that they overlap with the arithmetic.
   static constexpr bool drains_pending =
       along && reads_scores && recipe.writes_elements() && std::is_same_v<Format, OwnFormat<T>>;
 
-  /// In a plain loss over two classes, loops would cost as much as what is in them.
+  /// Makes a width of 2 a constant: in a plain loss over two classes, loops would double the cost.
   template <class Body>
   static SOFTLIGHT_INLINE void with_width(Tile tile, Body body) {
     constexpr bool is_plain_loss =
@@ -125,8 +125,8 @@ class TileKernel {
         return Row::result_weighted(finish, value, value, load_grad(grad, at), numbers);
       }
     };
-    // The rest of a row overlaps the vector before, and `out` may be an input. Only a rest is read
-    // early, since a read out of order throws the processor's own prefetching off.
+    // A row's remainder overlaps the vector before, and `out` may be an input. Only a remainder is
+    // read early, since a read out of order throws the processor's own prefetching off.
     const Index whole = tile.width & -step;
     const Index last = tile.width - step;
     const Real rest = whole != tile.width ? result(last) : Real{};
@@ -138,7 +138,7 @@ class TileKernel {
     if (whole != tile.width) write<Format, false>(out[last], rest);
   }
 
-  /// Passes over NaNs, which show in the sum.
+  /// Ignores NaNs, which show in the sum.
   static SOFTLIGHT_INLINE Real strip_max(const Operand& scores, Index width) {
     const auto with = [&](Real max, Index at) SOFTLIGHT_LAMBDA {
       return Math<T>::max(read<Format, T>(scores[at]), max);
@@ -181,7 +181,7 @@ class TileKernel {
       if constexpr (reduce_fetches) next.step();
     };
 
-    // The rest of a row is the end of a vector that overlaps the one before. It is read first,
+    // A row's remainder is the end of a vector that overlaps the one before. It is read first,
     // since the weights may overwrite the scores.
     const Index rest = tile.width % step;
     const Index whole = tile.width - rest;
@@ -190,7 +190,7 @@ class TileKernel {
     for (Index at = 0; at < whole;) {
       State part = start;
       const Index end = smaller(at + group_vectors * step, whole);
-      if constexpr (along && !reads_scores) {  // With so little work, one chain would set the pace.
+      if constexpr (along && !reads_scores) {  // With so little work, one chain would be the limit.
         State other = start;
         for (; at + step < end; at += 2 * step) {
           add(part, read<Format, T>(source[at]), at);

@@ -80,7 +80,7 @@ SOFTLIGHT_INLINE Vector<T, count> load(const T* from) {
 
 template <class V>
 SOFTLIGHT_INLINE void store(Element<V>* to, V vector) {
-  // A store of the elements' type, unlike memcpy, leaves other values in their registers.
+  // Unlike memcpy, a typed store cannot alias other values, so they stay in their registers.
   // NOLINTNEXTLINE(modernize-use-using): as above
   typedef V Unaligned __attribute__((aligned(sizeof(Element<V>))));
   *reinterpret_cast<Unaligned*>(to) = vector;
@@ -177,7 +177,7 @@ SOFTLIGHT_INLINE Element<V> total(V parts) {
   return fold(parts, [](auto a, auto b) SOFTLIGHT_LAMBDA { return a + b; });
 }
 
-/// For lanes that hold no NaN.
+/// The largest lane. No lane may be NaN.
 template <class V>
 SOFTLIGHT_INLINE Element<V> greatest(V vector) {
   return fold(vector, [](auto a, auto b) SOFTLIGHT_LAMBDA { return a > b ? a : b; });

@@ -43,7 +43,7 @@ class GlobalCursor {
         origin_(ptx::pin(row_start + (is_linear ? along(position_) : first_line()))),
         pitch_(plan.by_lines ? bytes_along<plan, operand>(axes_[1], arguments.lines) : 0) {}
 
-  /// Of element `index` of the pack at `offset`.
+  /// The address of element `index` of the pack at `offset`.
   [[nodiscard]] SOFTLIGHT_INLINE char* address(int offset, int index = 0) const {
     constexpr bool columns = plan.schedule == Schedule::columns;
     char* origin = origin_ + (columns ? bytes_along<plan, operand>(axes_[row_axes], index) : 0);
@@ -73,7 +73,7 @@ class GlobalCursor {
     }
   }
 
-  /// Starts a pack on its way to shared memory.
+  /// Starts to copy a pack to shared memory.
   SOFTLIGHT_INLINE void park(SharedAddress to, int offset) const {
     if constexpr (is_packed) {
       ptx::copy_async<size * plan.vector>(to, address(offset));
@@ -103,7 +103,7 @@ class GlobalCursor {
   static constexpr int row_axes = plan.row_axes;
   static constexpr bool is_linear = row_axes == 1;
 
-  /// In bytes, along the fastest row axis.
+  /// The bytes in `steps` along the fastest row axis.
   [[nodiscard]] SOFTLIGHT_INLINE Index along(Integer steps) const {
     constexpr bool is_unit = is_packed && plan.schedule != Schedule::columns;
     return is_unit ? Index{steps} * size : bytes_along<plan, operand>(axes_[0], steps);
@@ -156,7 +156,8 @@ class GlobalAccess {
     return {arguments_, start<operand>(), position};
   }
 
-  /// A per-row input, or `usual` if the call has none. Some have more numbers, `place` further on.
+  /// A per-row input, or `usual` if the call has none. `place` selects among several numbers of one
+  /// row.
   template <ops::Operand operand, class Value>
   [[nodiscard]] SOFTLIGHT_INLINE Value row_value(int lane, Value usual, Index place = 0) const {
     if constexpr (plan.has(operand)) {

@@ -1,4 +1,4 @@
-// What a kernel is told at launch.
+// The launch arguments of the dense kernels.
 #pragma once
 
 #include "core/maths/formula.hpp"
@@ -67,11 +67,11 @@ struct Arguments {
   Index width;
   Index first_block;  // a grid too large for one launch takes several
   Index piece;        // positions of a row that go to one block
-  Index stretch;      // see Plan::has_stretches: rows in one,
-  Index tiles;        // and groups of rows
+  Index stretch;      // rows in a stretch; see Plan::has_stretches
+  Index tiles;        // groups of rows in a stretch
   Divider by_tiles;
   Divider by_pieces;  // split: divides by `pieces`
-  int lines;          // see Plan::by_lines: in a step
+  int lines;          // lines in a step; see Plan::by_lines
   int pieces;         // split: blocks for each group of rows in this launch
   int parts;          // split: states for each row in the workspace
   Phase phase;

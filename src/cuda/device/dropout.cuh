@@ -37,7 +37,7 @@ class Generator {
   ops::PhiloxKeys keys_{};
 };
 
-/// From a cursor of staged draws. Beyond a row's end it gives any number.
+/// Reads a draw from a cursor of staged draws. Past the end of a row the result is arbitrary.
 template <class Cursor>
 SOFTLIGHT_INLINE unsigned draw_at(const Cursor& keep, int offset) {
   return keep.peek(offset).words.word[0];

@@ -1,5 +1,6 @@
 // How the threads that share a row combine values, any number of times: by shuffles in a warp,
-// through shared memory in a block, and by mail in a cluster. The order is fixed, so the bits are.
+// through shared memory in a block, and by mail in a cluster. The order is fixed, so results are
+// reproducible.
 #pragma once
 
 #include "cuda/device/multipass_layout.hpp"
@@ -29,7 +30,7 @@ struct Parcel {
     return value;
   }
 
-  /// The value with `move(word)` in place of each word.
+  /// Applies `move` to each word of the value.
   template <class Move>
   static SOFTLIGHT_INLINE Value moved(const Value& value, const Move& move) {
     Parcel parcel = of(value);
@@ -60,8 +61,8 @@ struct Parcel {
   }
 };
 
-/// Over the lanes that differ only in the bits from `first_mask` to before `end_mask`. `combine`
-/// must not mind the order of its two arguments.
+/// Combines over the lanes that differ only in the bits from `first_mask` to before `end_mask`.
+/// `combine` must be commutative.
 template <int first_mask, int end_mask, class Value, class Combine>
 SOFTLIGHT_INLINE Value combine_lanes(Value value, const Combine& combine) {
   SOFTLIGHT_UNROLL
@@ -93,7 +94,7 @@ SOFTLIGHT_INLINE Value sum_up_to(Value value, int lane) {
 /// Sums over the strands of a row.
 template <class Value>
 struct Prefix {
-  Value before;  // the thread's strand
+  Value before;  // the sum over the strands before this thread's
   Value through;
   Value total;
 };
@@ -137,7 +138,7 @@ class Exchange {
     return own;
   }
 
-  /// For a team of whole warps on one row, and integers with + and -.
+  /// A prefix sum. The team must be whole warps on one row, and Value an integer with + and -.
   template <class Value>
   SOFTLIGHT_INLINE Prefix<Value> prefix(Value own) {
     const int lane = static_cast<int>(thread() % warp_size);
@@ -160,9 +161,9 @@ class Exchange {
 
   static SOFTLIGHT_INLINE int rank() { return static_cast<int>(ptx::block_index() % cluster); }
 
-  /// One round of a cluster's mail, which follows a barrier of the block. `send(mailbox, turn)`
-  /// posts this thread's, and the block awaits `bytes`. Rounds must take two inboxes by `turn`,
-  /// which is 0 or 1, and is returned.
+  /// One round of messages within a cluster. A block barrier must come before it. `send(mailbox,
+  /// turn)` posts this thread's messages, and the block waits for `bytes`. Rounds must alternate
+  /// between two inboxes by `turn`, which is 0 or 1 and is returned.
   template <class Send>
   SOFTLIGHT_INLINE unsigned round(int bytes, const Send& send) {
     const unsigned turn = rounds_ % 2;

@@ -31,7 +31,7 @@ class Fragment {
 
   static_assert(plan.parked == 0 || !plan.has_element_options());
 
-  /// Every load is under way before the first is used.
+  /// Issues every load before it uses the first.
   template <class Access>
   SOFTLIGHT_INLINE Fragment(const Access& access, const Rows<plan>& rows,
                             const FragmentBounds& bounds)
@@ -46,7 +46,7 @@ class Fragment {
                                                                    included_ >> pack & 1U)
                                    : inputs.template fetch<vector>(pack * step, has(pack));
     }
-    if constexpr (plan.parked > 0 && is_staged) {  // They wait where they are.
+    if constexpr (plan.parked > 0 && is_staged) {  // Staged packs are parked already.
       staged_[ops::source] = access.template at<ops::source>(bounds.first);
       if constexpr (reads_grad) staged_[ops::grad] = access.template at<ops::grad>(bounds.first);
     } else if constexpr (plan.parked > 0) {
@@ -115,7 +115,7 @@ class Fragment {
     visit_edge(raise);
   }
 
-  /// The same for the element at `bounds().edge`.
+  /// As `visit_packs`, for the single element at `bounds().edge`.
   template <class Visitor>
   SOFTLIGHT_INLINE void visit_edge(const Visitor& visitor) {
     if constexpr (plan.ragged) visitor(edge_, 0, bounds_.has_edge);
@@ -204,7 +204,7 @@ class Fragment {
   /// A thread reads back only what it parked itself, so parking needs no barrier.
   SharedAddress parked_at_ = 0;
   StagedLine staged_[2];  // of `source` and `grad`
-  /// A bit for each single element. Left to itself, the compiler juggles as many predicates.
+  /// A bit for each single element. Otherwise the compiler would keep a predicate for each.
   unsigned included_ = 0;
   Group<Real, vector, true> kept_[kept_slots];
   Group<Real, 1, true> edge_;

@@ -1,5 +1,5 @@
-// From the same pack of every input to scores and gradients. Every option that acts on an element
-// on its way in is here, and so holds on every schedule.
+// Turns a pack of every input into scores and gradients. Every option that acts on an element on
+// its way in is here, and so works on every schedule.
 #pragma once
 
 #include "cuda/device/rows.cuh"
@@ -35,7 +35,7 @@ struct Group {
   unsigned included;  // a bit for each element
   unsigned draw;      // of a single element, where dropout's draws are staged
 
-  /// Calls `exclude(index)` for each excluded element. Most packs have none, and branch past it.
+  /// Calls `exclude(index)` for each excluded element. Most packs have none, and skip the loop.
   template <class Exclude>
   SOFTLIGHT_INLINE void for_each_excluded(const Exclude& exclude) const {
     if (count > 1 && included == (1U << count) - 1) return;
@@ -53,13 +53,13 @@ SOFTLIGHT_INLINE float quick_tanh(float value, float gain) {
 }
 
 /// Padding and excluded elements become values that add nothing to a row, so that the maths needs
-/// no tests. Of `rows` it takes only the gain and the softcap.
+/// no tests. From `rows` it reads only the gain and the softcap.
 template <Plan plan, int count, bool stays, int sum, class WithNumbers>
 SOFTLIGHT_INLINE void decode(Group<RealOf<plan>, count, stays, sum>& group,
                              const RawPacks<plan, count>& raw, const WithNumbers& rows) {
   using Real = RealOf<plan>;
   constexpr int lanes = plan.lanes();
-  // No stored value times any gain is -inf, so scaled padding gets there by this addend.
+  // No stored value gives -inf under every gain, so this addend turns scaled padding into -inf.
   [[maybe_unused]] const Real addend = raw.in_range != 0 ? Real{-0.0F} : -Math<Real>::infinity();
   group.included = raw.in_range;
   if (plan.capped && plan.has_range() && count > 1 && raw.in_range == 0) {  // spares the tanh
@@ -105,7 +105,7 @@ SOFTLIGHT_INLINE void decode(Group<RealOf<plan>, count, stays, sum>& group,
   }
 }
 
-/// The inputs, seen from one position.
+/// A cursor for each input, all at one position.
 template <Plan plan, class Access>
 class InputCursors {
  public:
@@ -214,7 +214,7 @@ class InputCursors {
     }
   }
 
-  /// The old output is read between stores, where nothing would hide a trip to memory.
+  /// Prefetches the old output. It is read between stores, where nothing would hide the latency.
   SOFTLIGHT_INLINE void expect_accumulation([[maybe_unused]] int offset) const {
     if constexpr (plan.accumulate) out_.prefetch(offset);
   }

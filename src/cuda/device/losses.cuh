@@ -1,4 +1,4 @@
-// A loss that ends its rows in the pass; see ops::Recipe::ends_rows.
+// The per-row work of a loss that ends its rows in the pass; see ops::Recipe::ends_rows.
 #pragma once
 
 #include "core/maths/row_loss.hpp"
@@ -50,9 +50,10 @@ class RowEnds {
         const Integer position = targets_[slot];
         if constexpr (plan.cluster == 1) {
           scores_[slot] = fetch_score(access, rows_, lane_of(slot), position, position >= 0);
-        } else {  // It may be staged in another block.
+        } else {  // The logit may be staged in another block.
           scores_[slot] = fetch_score(rows_, rows_, lane_of(slot), position, position >= 0);
-          // That block may overwrite it once it has this one's state, and a shuffle awaits it.
+          // That block may overwrite the logit once it has this block's state. The shuffle makes
+          // sure that the load has finished by then.
           if constexpr (is_backward) {
             scores_[slot] = ptx::shuffle(scores_[slot], ptx::thread_index<plan.threads>());
           }
@@ -61,7 +62,7 @@ class RowEnds {
     }
   }
 
-  /// In place of `fetch_scores` and the first pass.
+  /// Replaces `fetch_scores` and the first pass, in the finish stage.
   SOFTLIGHT_INLINE StatesOf<plan> load_records() {
     StatesOf<plan> states;
     SOFTLIGHT_UNROLL
@@ -129,7 +130,7 @@ class RowEnds {
   static constexpr int field_count = plan.recipe.field_count();
   static constexpr bool has_classes = plan.has(ops::classes);
   static constexpr bool is_backward = plan.recipe.is_backward();
-  /// The members among which the rows of a pack are dealt.
+  /// The number of members that share out the rows of a pack.
   static constexpr int sharers = is_backward ? 1 : lesser<int>(plan.members, lanes);
   static constexpr int slots = lanes / sharers;
 
@@ -153,7 +154,7 @@ class RowEnds {
     return state;
   }
 
-  /// The first use of a class, so it comes after the other loads are under way.
+  /// This waits for the class to load, so call it after the other loads are issued.
   SOFTLIGHT_INLINE void find_target(int slot) {
     using Unsigned = unsigned long long;
     const auto& arguments = rows_.arguments();
@@ -168,7 +169,7 @@ class RowEnds {
     }
   }
 
-  /// Of an operand that all rows share; 0 unless it is `wanted`.
+  /// A value of an operand that all rows share; 0 unless `wanted`.
   template <ops::Operand operand>
   [[nodiscard]] SOFTLIGHT_INLINE Real shared_value(Index place = 0, bool wanted = true) const {
     const auto* data = static_cast<const char*>(rows_.arguments().data[operand]);
@@ -241,7 +242,7 @@ SOFTLIGHT_INLINE void store_group_terms([[maybe_unused]] const ArgumentsOf<plan>
   if constexpr (plan.sums_losses()) {
     using Terms = ops::LossTerms<RealOf<plan>>;
     using Pair = Pack<plan.real, 2>;
-    // Threads from one that has terms to the next.
+    // The distance between threads that hold terms.
     constexpr int apart = plan.schedule == Schedule::columns || plan.across > 1 ? 1 : plan.members;
     constexpr int warps_apart = greater(apart / warp_size, 1);
     constexpr int warps = plan.threads / warp_size;

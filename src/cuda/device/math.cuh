@@ -77,7 +77,7 @@ SOFTLIGHT_INLINE Index divide(Index number, const Divider& divider) {
   return static_cast<Index>((ptx::multiply_high(value, divider.magic) + value) >> divider.shift);
 }
 
-/// For a number from 0 to before 2^31.
+/// `number` must be in [0, 2^31).
 SOFTLIGHT_INLINE int divide(int number, const Divider& divider) {
   const auto value = static_cast<unsigned>(number);
   const auto magic = static_cast<unsigned>(divider.magic >> 32) + 1;
@@ -95,7 +95,7 @@ struct Indexing<true> {
   using Integer = int;
 };
 
-/// Of indices and strides. Their products always have 64 bits.
+/// The type of indices and strides. Their products always have 64 bits.
 template <Plan plan>
 using IntegerOf = typename Indexing<plan.narrow>::Integer;
 

@@ -38,7 +38,7 @@ constexpr Plan reading(Plan plan, ops::Operand operand, bool scaled, bool capped
   return plan;
 }
 
-/// What `decode` asks of the rows.
+/// The per-row numbers that `decode` needs.
 template <class Real>
 struct Curve {
   Real gain;
@@ -73,8 +73,8 @@ class RowPasses {
     park<ops::grad>();
   }
 
-  /// Comes before the first pass. A thread reads back only what it parked itself, so this is no
-  /// barrier.
+  /// Call this before the first pass. It needs no barrier, since a thread reads back only what it
+  /// parked itself.
   static SOFTLIGHT_INLINE void await_parking() {
     if constexpr (plan.parked > 0) ptx::await_copies();
   }
@@ -82,7 +82,7 @@ class RowPasses {
   [[nodiscard]] SOFTLIGHT_INLINE const Rows<plan>& rows() const { return rows_; }
   [[nodiscard]] SOFTLIGHT_INLINE Index first() const { return first_; }
 
-  /// Later passes find no element in range.
+  /// Makes later passes find no element in range.
   SOFTLIGHT_INLINE void leave_out() { end_ = 0; }
 
   /// Calls `visit(raw, offset)` for each pack with an element in range. A pass that `writes` gets
@@ -109,7 +109,8 @@ class RowPasses {
     return raw;
   }
 
-  /// Of a pack with an element in range; the others are -inf. `side` comes from `reading`.
+  /// The scores of a pack that has an element in range; those out of range are -inf. `side` comes
+  /// from `reading`.
   template <Plan side, ops::Operand operand>
   static SOFTLIGHT_INLINE Scores scores(const Raw& raw, const Curve<Real>& curve) {
     RawPacks<side, vector> own{};
@@ -211,7 +212,7 @@ class RowPasses {
     return operand < ops::out && parked_bytes(plan, operand) > 0;
   }
 
-  /// The elements of `bits`, one by one.
+  /// Loads the elements that `bits` marks, one by one.
   template <ops::Operand operand, class Cursor>
   static SOFTLIGHT_INLINE PackOf<plan, operand, vector> gather(const Cursor& cursor, int offset,
                                                                unsigned bits) {
@@ -278,8 +279,8 @@ class RowPasses {
       pack = gather<operand>(cursor, offset, bits);
   }
 
-  /// Fetches a pack that crosses an end of its row. It comes after all other loads, which a branch
-  /// among them would hold up.
+  /// Fetches a pack that crosses an end of its row. This comes after all other loads, since a
+  /// branch among them would delay them.
   SOFTLIGHT_INLINE void mend(const Cursors& cursors, int offset, Raw& raw) const {
     if (raw.in_range == all || is_whole(offset)) return;
     mend<ops::source>(cursors.source, offset, raw.in_range, raw.source);
@@ -289,7 +290,7 @@ class RowPasses {
     mend<ops::mask>(cursors.mask, offset, raw.in_range, raw.mask);
   }
 
-  /// No loop, which NVRTC up to 12.6 may not unroll.
+  /// Not a loop, since NVRTC up to 12.6 may fail to unroll one.
   template <bool writes, int pack = 0, class Visit>
   SOFTLIGHT_INLINE void visit_fetched(const Cursors& cursors, Raw* raw, int offset,
                                       const Visit& visit) const {
@@ -310,7 +311,7 @@ class RowPasses {
   int end_;
 };
 
-/// A sum of any number of terms. Over rows that are not parked, it carries its rounding errors.
+/// A sum of any number of terms. It is compensated for rows that are not parked.
 template <Plan plan>
 class RunningSum {
  public:

@@ -14,24 +14,24 @@ constexpr int strand_members(const Plan& plan) {
 /// Positions from one of a thread's packs to its next.
 constexpr int strand_step(const Plan& plan) { return strand_members(plan) * plan.vector; }
 
-/// A ragged row's packs start up to this many positions before it, less one. Long rows start on a
-/// cache line.
+/// A ragged row's first pack is aligned to this many positions, so it may start before the row.
+/// Long rows start on a cache line.
 constexpr int head_alignment(const Plan& plan) {
   const int size = size_of(plan.type[plan.has(ops::out) ? ops::out : ops::source]);
   return !plan.ragged ? 1 : plan.team_warps() > 1 ? 128 / size : plan.vector;
 }
 
-/// Of one pack of a main input, or 0 if that is not parked.
+/// The bytes of one pack of a main input, or 0 if that input is not parked.
 constexpr int parked_bytes(const Plan& plan, ops::Operand operand) {
   const int bytes = plan.vector * size_of(plan.type[operand]);
   return plan.parked > 0 && plan.packed[operand] && bytes >= 4 ? bytes : 0;
 }
 
-/// In bytes. A family's own part of shared memory starts at `total`.
+/// Offsets into shared memory, in bytes. A family's own part starts at `total`.
 struct MultipassLayout {
   static constexpr int most_value_bytes = 2 * pack_bytes;
 
-  /// Each of the first three comes twice, and exchanges take them in turn.
+  /// There are two of each of the first three, and exchanges alternate between them.
   int table_bytes = 0;  // a value for each strand of each row
   int inbox_bytes = 0;  // a value for each block of the cluster
   int mailboxes = 0;

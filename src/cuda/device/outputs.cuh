@@ -1,4 +1,5 @@
-// From finished rows to stored packs. Every option that acts on an element on its way out is here.
+// Turns finished rows into stored packs. Every option that acts on an element on its way out is
+// here.
 #pragma once
 
 #include "core/maths/row_loss.hpp"
@@ -16,7 +17,7 @@ struct SideSums {
   ops::LossTerms<RealOf<plan>> losses;
 };
 
-/// The outputs, seen from one position.
+/// A cursor for each output, all at one position.
 template <Plan plan, class Access>
 class OutputCursors {
  public:
@@ -31,7 +32,7 @@ class OutputCursors {
         keep_(cursor_if<drops, ops::keep>(access, position)),
         picks_(rows, position, wanted) {}
 
-  /// A load from shared memory would wait for each store before it, so these all come first.
+  /// A load from shared memory would wait for every earlier store, so all draws are loaded first.
   template <class Group>
   SOFTLIGHT_INLINE void fetch_draw([[maybe_unused]] Group& group,
                                    [[maybe_unused]] int offset) const {

@@ -6,7 +6,7 @@
 
 namespace softlight::cuda {
 
-/// Rounds to odd, which a later rounding to 16 bits cannot tell from the exact value.
+/// Rounds to odd, so that a later rounding to 16 bits gives the same result as a single one would.
 SOFTLIGHT_INLINE float narrow_for_16_bits(double value) {
   const float truncated = ptx::truncate_to_float(value);
   return truncated == value ? truncated : ptx::float_from_bits(ptx::bits_of(truncated) | 1U);
@@ -94,7 +94,7 @@ struct Pack {
     }
   }
 
-  /// For a pair of 16-bit elements: keeps the larger of each and its like in `other`.
+  /// For a pair of 16-bit elements: takes the element-wise maximum with `other`.
   SOFTLIGHT_INLINE void raise(unsigned other) {
     unsigned& own = words.word[0];
     own =

@@ -12,8 +12,8 @@ constexpr Plan with_one_lane(Plan plan) {
   return plan;
 }
 
-/// The score at `position`, as ops::recorded_pick has it. It is fetched as the pass does, so that
-/// it has the same bits.
+/// The score at `position`, in the form of ops::recorded_pick. It is fetched just as in the pass,
+/// so that it has the same bits.
 template <Plan plan, class Access>
 SOFTLIGHT_INLINE RealOf<plan> fetch_score([[maybe_unused]] const Access& access,
                                           const Rows<plan>& rows, [[maybe_unused]] int lane,
@@ -29,7 +29,7 @@ SOFTLIGHT_INLINE RealOf<plan> fetch_score([[maybe_unused]] const Access& access,
   }
 }
 
-/// Each of a row's `members` takes some.
+/// Records the scores of a row's picks. The row's `members` share the work.
 template <Plan plan>
 SOFTLIGHT_INLINE void record_picks(const Rows<plan>& rows, int member) {
   constexpr int lanes = plan.lanes();
@@ -50,7 +50,7 @@ SOFTLIGHT_INLINE void record_picks(const Rows<plan>& rows, int member) {
 }
 
 /// Applies the picks to the gradients of a thread's packs, which lie from `position` on. All
-/// threads of a warp must make theirs together.
+/// threads of a warp must construct it together.
 ///
 /// Where a row has a record of its picks' factors, each thread first adds up those of its own
 /// elements in shared memory, in the picks' order.
@@ -149,8 +149,8 @@ class PickFactors {
             rows_.template row_value<ops::record>(lane, Real{0}, place + 1)};
   }
 
-  /// The warp shares a row. Each thread looks at one pick of a round, and hands it to all if it is
-  /// one of the warp's.
+  /// For a warp that shares one row. In each round a thread looks at one pick, and broadcasts it if
+  /// the warp holds that class.
   SOFTLIGHT_INLINE void find_by_warp() {
     constexpr Type type = plan.type[ops::classes];
     constexpr int at_once = 2;

@@ -11,7 +11,7 @@ namespace softlight::cuda {
 inline constexpr int warp_size = 32;
 inline constexpr int pack_bytes = 16;  // the widest access
 
-/// A `counter` is no array: its address, in steps of one, is its value.
+/// A `counter` has no memory: its value is its address, which goes in steps of one.
 enum class Type : unsigned char { absent, f16, bf16, f32, f64, byte, i32, i64, counter };
 
 constexpr int size_of(Type type) {
@@ -27,14 +27,14 @@ enum class Schedule : unsigned char {
   columns,   // neighbouring threads, and the elements of a pack, belong to neighbouring rows
 };
 
-/// The unbroken runs of memory that a staged operand has in a block's tile.
+/// How a staged operand lies in a block's tile, by its contiguous runs of memory.
 enum class Staging : unsigned char {
   none,         // threads reach it in global memory
-  flat,         // one, of rows that follow one another
-  slabs,        // one, of whole (row, fastest batch axis) matrices
+  flat,         // one run, of rows that follow one another
+  slabs,        // one run, of whole (row, fastest batch axis) matrices
   loose_slabs,  // the same, with gaps in it
-  rows,         // one for each row
-  positions,    // one for each position, across the rows
+  rows,         // a run for each row
+  positions,    // a run for each position, across the rows
 };
 
 /// A *pack* is `vector` elements that move in one access. The `members` threads of a block that
@@ -88,7 +88,7 @@ struct Plan {
   }
   [[nodiscard]] constexpr bool has_range() const { return has(ops::lengths) || has(ops::query); }
   [[nodiscard]] constexpr bool excludes() const { return has_range() || has(ops::mask); }
-  /// Whether an element takes more than the main operands, which is all that can be parked.
+  /// Whether an element needs more than the main operands. Only the main operands can be parked.
   [[nodiscard]] constexpr bool has_element_options() const {
     return ops::has_element_options(*this, capped);
   }
@@ -126,9 +126,10 @@ struct Plan {
   [[nodiscard]] constexpr bool holds_whole_rows() const { return cluster == 1 && !split; }
   [[nodiscard]] constexpr int kept() const { return packs - parked; }
   /// `packs` is rounded up to this many sizes an octave, so that a range of widths shares one
-  /// kernel. With options an unused pack costs instructions that are short, so the steps are finer.
+  /// kernel. A kernel with options is limited by its instructions, and unused packs waste them, so
+  /// its steps are finer.
   [[nodiscard]] constexpr int pack_steps() const { return has_element_options() ? 4 : 2; }
-  /// Single elements that every thread of a row has.
+  /// The number of single elements that every thread of a row is sure to have.
   [[nodiscard]] constexpr int certain_packs() const {
     int grain = 1;
     while (2 * grain * pack_steps() < packs) grain *= 2;

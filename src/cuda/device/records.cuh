@@ -6,7 +6,7 @@
 
 namespace softlight::cuda {
 
-/// For the `members` of one block, who all hold the rows' states.
+/// Called by the `members` of one block, which all hold the rows' states.
 template <Plan plan>
 SOFTLIGHT_INLINE void store_records(const Rows<plan>& rows, StatesOf<plan> states, int member) {
   constexpr int lanes = plan.lanes();

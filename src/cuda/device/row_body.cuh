@@ -13,8 +13,8 @@ class RowBody {
     if constexpr (plan.ragged) {
       constexpr ops::Operand lead = plan.recipe.writes_elements() ? ops::out : ops::source;
       constexpr int size = size_of(plan.type[lead]);
-      // Starting on a cache line, where the team has threads for so long a head, keeps each warp's
-      // accesses to whole lines.
+      // The body starts on a cache line if the team has enough threads for so long a head. Each
+      // warp then accesses whole lines.
       constexpr unsigned alignment =
           greater<int>(plan.vector, lesser(128 / size, plan.members / 2));
       const auto address = reinterpret_cast<unsigned long long>(access.template start<lead>());

@@ -57,7 +57,7 @@ class Rows : public GlobalAccess<plan> {
   /// False if a loss has no use for any of these rows.
   [[nodiscard]] SOFTLIGHT_INLINE bool are_read() const { return are_read_; }
 
-  /// By `row_mask`.
+  /// Whether `row_mask` keeps the row.
   [[nodiscard]] SOFTLIGHT_INLINE bool is_kept(int lane) const {
     return this->template row_value<ops::row_mask>(lane, 1U) != 0;
   }

@@ -42,7 +42,7 @@ struct SharedLayout {
     return plan.vector * (source > grad ? source : grad);
   }
 
-  /// Of a staged element. Dropout's draws have 16 bits.
+  /// The bytes of a staged element. Dropout's draws have 16 bits.
   static constexpr int staged_size(const Plan& plan, int operand) {
     return plan.type[operand] == Type::counter ? 2 : size_of(plan.type[operand]);
   }
@@ -51,7 +51,8 @@ struct SharedLayout {
     return plan.block_rows() * plan.tile() * 3 / 2;
   }
 
-  /// The packs that one run may touch. It keeps its offset from a pack boundary, which takes one.
+  /// The packs that one run may touch. A run keeps its offset from a pack boundary, which costs
+  /// one.
   static constexpr int run_packs(const Plan& plan, int operand) {
     const int rows = plan.staging[operand] == Staging::rows ? 1 : plan.block_rows();
     const int positions = plan.staging[operand] == Staging::positions ? 1 : plan.tile();

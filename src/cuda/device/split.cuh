@@ -70,7 +70,7 @@ class Split {
     }
   }
 
-  /// The rows have this block to themselves; backward, since they have one part.
+  /// This block has whole rows. In a backward call that holds because they have only one part.
   SOFTLIGHT_INLINE void end_rows(const StatesOf<plan>& states) {
     RowEnds<plan> ends(rows_, true);
     ends.fetch_scores(rows_);

@@ -7,8 +7,8 @@
 
 namespace softlight::cuda {
 
-/// Starts a few `elements` of each row on their way to the cache, since the rows are taken in turn
-/// and each would else wait for its own.
+/// Prefetches a few `elements` of each row. The rows are taken in turn, so each would otherwise
+/// wait for its own load.
 template <ops::Operand operand, int elements, Plan plan>
 SOFTLIGHT_INLINE void prefetch_rows([[maybe_unused]] const ArgumentsOf<plan>& arguments,
                                     [[maybe_unused]] const RowGroup<plan>& group) {

@@ -15,7 +15,7 @@ struct StagedCursor : StagedLine {
   template <int count>
   [[nodiscard]] SOFTLIGHT_INLINE Element load(int offset, bool wanted = true,
                                               Element fallback = {}) const {
-    // Such an element is unwanted only in a row that does not exist, which may hold anything.
+    // An element below this is unwanted only if its row does not exist, and then any value will do.
     constexpr int certain = plan.certain_packs() * plan.step();
     constexpr bool is_harmless = !plan.has_range() && !plan.skips_rows() && operand != ops::side &&
                                  !(plan.overwrites && plan.has_stretches());
@@ -49,7 +49,7 @@ struct RowGroup {
     count = static_cast<int>(lesser<Index>(block_rows, end - first));
   }
 
-  /// From `count` on, a row that does not exist.
+  /// From `count` on, this gives a row that does not exist.
   [[nodiscard]] SOFTLIGHT_INLINE Index operator[](int row) const {
     return plan.has_stretches() && row >= count ? total : first + row;
   }
@@ -174,7 +174,7 @@ class Tile {
     return ptx::shared_base() + buffer + (by_rows ? row * row_pitch : 0) + skew;
   }
 
-  /// In bytes from the tile's first row.
+  /// The row's offset from the tile's first row, in bytes.
   template <ops::Operand operand>
   [[nodiscard]] SOFTLIGHT_INLINE int slab_offset(int row) const {
     if constexpr (plan.batch_axes > 1 && plan.holds_whole_rows()) {
@@ -185,7 +185,7 @@ class Tile {
     return row * size<operand>;
   }
 
-  /// Of the one run that a tile has.
+  /// The length of a tile's only run.
   template <ops::Operand operand>
   [[nodiscard]] SOFTLIGHT_INLINE int run_bytes() const {
     if constexpr (plan.staging[operand] == Staging::loose_slabs) {
@@ -207,7 +207,7 @@ class Tile {
     return {global - skew, shared - skew, skew, skew + greater(bytes, 0)};
   }
 
-  /// Of an input, only what is needed.
+  /// A row's run. For an input, it covers only the part that is needed.
   template <ops::Operand operand>
   [[nodiscard]] SOFTLIGHT_INLINE Run run_of_row(const Rows<plan>& own, int row) const {
     using Integer = IntegerOf<plan>;

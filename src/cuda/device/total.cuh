@@ -1,4 +1,4 @@
-// The kernel that adds up the terms of groups of rows. It costs so little that it serves all types.
+// The kernel that adds up the terms of groups of rows. It is cheap, so one kernel serves all types.
 #pragma once
 
 #include "cuda/device/math.cuh"

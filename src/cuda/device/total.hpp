@@ -1,4 +1,4 @@
-// What the kernel of total.cuh is told at launch.
+// The launch arguments of the kernel in total.cuh.
 #pragma once
 
 #include "core/maths/total.hpp"
@@ -15,7 +15,7 @@ struct TotalArguments {
   ops::LossTotal total;
   char* terms;
   long long groups;
-  char* sums;  // where several blocks leave theirs; a single one stores the total
+  char* sums;  // with several blocks, where each leaves its sums; a single block stores the total
   int blocks;
 };
 

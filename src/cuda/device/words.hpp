@@ -3,7 +3,7 @@
 
 namespace softlight::cuda {
 
-/// A power of two of bytes. Fewer than four take the low end of a word.
+/// `bytes` is a power of two. Fewer than four take the low end of a word.
 template <int bytes>
 struct Words {
   unsigned word[(bytes + 3) / 4];

@@ -17,7 +17,7 @@ class DiskCache {
     std::uint64_t bytes = 0;
   };
 
-  /// An empty `folder` means that there is none; a `limit` of 0 bytes turns the cache off.
+  /// An empty `folder` means that there is no cache folder. A `limit` of 0 turns the cache off.
   DiskCache(std::string folder, std::uint64_t limit) : folder_(std::move(folder)), limit_(limit) {}
 
   /// From SOFTLIGHT_CACHE_DIR (else XDG_CACHE_HOME, else HOME) and SOFTLIGHT_CACHE_MB.
@@ -25,7 +25,7 @@ class DiskCache {
 
   /// Any failure is a miss.
   [[nodiscard]] std::optional<std::string> read(std::string_view key) const;
-  /// Drops the entries used longest ago to stay in the limit. A failure only warns, once a process.
+  /// Evicts the least recently used entries to stay in the limit. A failure warns, once a process.
   void write(std::string_view key, std::string_view value) const;
 
   /// Removes every entry, and no other file.

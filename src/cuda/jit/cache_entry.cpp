@@ -26,7 +26,7 @@ std::string hash(std::string_view bytes) {
   return text;
 }
 
-/// A file is the hash of all that follows, then this, then the value.
+/// A file holds the hash of the rest, then this preamble, then the value.
 std::string preamble(std::string_view key) {
   return (" softlight 1 " + std::to_string(key.size()) + "\n").append(key);
 }
@@ -58,7 +58,7 @@ class File {
   int descriptor_;
 };
 
-/// An entry is code that this process will run.
+/// This process will run an entry as code, so no other user may be able to write it.
 bool is_trusted(const struct stat& status) {
   return S_ISREG(status.st_mode) && (status.st_uid == geteuid() || status.st_uid == 0) &&
          (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
@@ -95,7 +95,7 @@ int write_entry(const std::string& path, std::string_view key, std::string_view 
   std::string draft = path + ".XXXXXX";
   const File file(mkostemp(draft.data(), O_CLOEXEC));
   if (file.descriptor() < 0) return errno;
-  // The folder keeps others out; opening it up is then enough to share the cache of an image.
+  // The folder's mode keeps others out. To share a cache in an image, open up just the folder.
   fchmod(file.descriptor(), 0644);
   // No fsync: what a power cut leaves half written fails its checksum.
   if (file.move_all(::write, bytes) && std::rename(draft.c_str(), path.c_str()) == 0) return 0;

@@ -10,7 +10,7 @@ namespace softlight::cuda::jit {
 /// Entries hold their whole key, so two keys with one name only evict each other.
 std::string entry_name(std::string_view key);
 
-/// Whether that is the name of an entry, or of one that was left half written.
+/// Whether `name` is that of an entry, whole or half written.
 bool is_entry_name(std::string_view name);
 
 /// The value, if the file is whole, holds that key and could be written only by this user or root.

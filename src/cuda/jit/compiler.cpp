@@ -20,7 +20,7 @@ std::vector<std::string> compiler_options(const Nvrtc& nvrtc, int arch) {
   std::vector<std::string> options = {
       "--gpu-architecture=sm_" + std::to_string(nvrtc.cubin_arch(arch)), "--std=c++20",
       "-default-device", "--no-source-include", "--ptxas-options=-v"};
-  // Kernels must agree bit for bit, so the source says where it fuses, not the optimiser.
+  // Kernels must agree bit for bit, so only the source may fuse a multiply and an add.
   options.emplace_back("--fmad=false");
   // Leaves out textures and the device runtime, which take time to parse.
   if (nvrtc.version >= 12040) options.emplace_back("--minimal");
@@ -111,7 +111,7 @@ Compiled compile(const KernelSource& source, const Input& input, Target target) 
   }
 }
 
-/// The cubin with line information, which refers to the files that this writes.
+/// Writes the dump's source files, and returns a cubin whose line information refers to them.
 std::string dump(const KernelSource& source, Target target, const std::string& key) {
   constexpr std::size_t digits = 12;
   const std::string stem = dump_folder() + "/" + source.name + "-sm_" +

@@ -1,4 +1,4 @@
-// From a kernel's source to its cubin. It needs no GPU and no driver, and works in a forked child.
+// Compiles a kernel's source to a cubin. This needs no GPU or driver, and works in a forked child.
 #pragma once
 
 #include <string>

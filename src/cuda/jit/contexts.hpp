@@ -9,7 +9,7 @@
 namespace softlight::cuda::jit {
 
 struct StreamContext {
-  /// To make current for a launch.
+  /// The context to make current for a launch.
   ContextHandle context = nullptr;
   /// Set for a green context's own stream, for which `context` is the primary one.
   GreenContextHandle green = nullptr;
@@ -25,8 +25,8 @@ class DeviceContexts {
 
   [[nodiscard]] DeviceHandle device() const { return device_; }
 
-  /// A default stream is that of the thread's current context if that is on this device, and else
-  /// the primary one's. Throws if any other stream is on another device.
+  /// A default stream belongs to the thread's current context if that is on this device, and
+  /// otherwise to the primary context. Throws for any other stream that is on another device.
   [[nodiscard]] StreamContext of(StreamHandle stream);
 
   /// Both start the primary context again if the device was reset, which gives it a new id.

@@ -11,7 +11,7 @@ class Driver : public DriverApi {
  public:
   Driver();
 
-  /// The newest CUDA that it supports: 12040 for 12.4.
+  /// The newest CUDA release that the driver supports: 12040 for 12.4.
   [[nodiscard]] int version() const { return version_; }
   [[nodiscard]] int device_count() const { return device_count_; }
 
@@ -37,7 +37,7 @@ class Driver : public DriverApi {
   [[nodiscard]] int arch(DeviceHandle device) const;
   /// The context that the CUDA runtime uses too. It is kept until the device is reset.
   [[nodiscard]] ContextHandle primary_context(DeviceHandle device) const;
-  /// Unlike a handle, it is never used again.
+  /// Unlike a context's handle, its id is never reused.
   [[nodiscard]] ContextId id(ContextHandle context) const {
     ContextId id = 0;
     check(cuCtxGetId(context, &id), "cuCtxGetId");

@@ -1,5 +1,5 @@
 // The part of the CUDA driver API that softlight calls, so that no toolkit is needed to build.
-// tests/jit/prototypes_test.cpp holds all of it against the toolkit's headers.
+// tests/jit/prototypes_test.cpp checks all of it against the toolkit's headers.
 #pragma once
 
 #include <array>

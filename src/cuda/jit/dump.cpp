@@ -26,7 +26,7 @@ std::error_code last_error() { return {errno, std::generic_category()}; }
 }  // namespace
 
 void prepare_dump_folder(const std::string& folder) {
-  // NVRTC refuses the others, or garbles them in the line information.
+  // NVRTC refuses other characters, or garbles them in the line information.
   const auto is_plain = [](char letter) {
     return letter >= ' ' && letter <= '~' && letter != '"' && letter != '\\';
   };

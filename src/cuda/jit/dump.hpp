@@ -1,5 +1,4 @@
-// The files that SOFTLIGHT_DUMP_DIR gets, for profilers and debuggers. Nothing is read back from
-// them.
+// Writes the files in SOFTLIGHT_DUMP_DIR, for profilers and debuggers. They are never read back.
 #pragma once
 
 #include <string>

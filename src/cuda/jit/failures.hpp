@@ -9,7 +9,7 @@
 namespace softlight::cuda::jit {
 
 void rethrow_failure(const std::string& key);
-/// Call it while the error is being handled.
+/// Call this inside the handler that caught the error.
 void remember_failure(const std::string& key);
 
 /// Returns `attempt()`, or throws what an earlier attempt with that key threw. The key holds all

@@ -21,7 +21,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The first that knows `st.async`.
+/// The first release that knows `st.async`.
 constexpr int oldest_release = 12010;
 
 struct Search {

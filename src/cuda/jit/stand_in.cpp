@@ -54,7 +54,7 @@ StandIns& stand_ins() {
   return kept;
 }
 
-/// A new one each time: an old one would not compile again what the cache has since lost.
+/// Makes a new stand-in each time, since an old one would not recompile what the cache has lost.
 Context new_context(const DeviceInfo& device, std::optional<Target> target) {
   auto& [mutex, all] = stand_ins();
   const std::scoped_lock lock(mutex);
@@ -79,7 +79,7 @@ Context compiling_context(const DeviceInfo& device, Target target) {
 }
 
 Context checking_context() {
-  // Any GPU takes any valid call.
+  // Every GPU accepts the same calls, so any limits will do.
   static const Context context = new_context({90, 132, 2048, 227 << 10, 16, INT32_MAX}, {});
   return context;
 }

@@ -1,5 +1,5 @@
-// GPUs that launch nothing. A call on one goes through its checks and its planner, so they serve
-// every kind of call with no code of its own. Each has a device index beyond any real one.
+// GPUs that launch nothing. A call on one goes through its checks and its planner, so no family
+// needs code of its own for them. Each has a device index beyond any real one.
 #pragma once
 
 #include "cuda/gpu.hpp"
@@ -12,10 +12,10 @@ class Runner;
 
 namespace softlight::cuda::jit {
 
-/// Its calls put their kernels in the disk cache. Throws if there is no NVRTC or no cache.
+/// A context whose calls put their kernels in the disk cache. Throws without NVRTC or a cache.
 Context compiling_context(const DeviceInfo& device, Target target);
 
-/// Its calls only check their arguments. It needs no NVRTC.
+/// A context whose calls only check their arguments. It needs no NVRTC.
 Context checking_context();
 
 /// Null unless `index` is that of one of those contexts.

@@ -18,7 +18,7 @@ namespace {
 
 constexpr int oldest_arch = 75;
 
-/// A device, or as much of it as some of its contexts have.
+/// A device, or the part of it that a green context has.
 class SystemGpu final : public Gpu {
  public:
   SystemGpu(DeviceContexts& contexts, Target target, const DeviceInfo& info)
@@ -38,7 +38,7 @@ class SystemGpu final : public Gpu {
   Runner runner_;
 };
 
-/// Fails before a context takes the GPU's memory.
+/// Throws if no kernel could be compiled, before a context takes any of the GPU's memory.
 Target compilable_target(int index) {
   const Target target = target_of(driver().device(index));
   find_nvrtc(target);
@@ -49,8 +49,8 @@ class OpenDevice {
  public:
   explicit OpenDevice(int index) : target_(compilable_target(index)), contexts_(index) {
     if (attribute(device_has_clusters) != 0) {
-      // The driver answers only for a given kernel. Blocks of this one fill a multiprocessor each,
-      // so that the answer holds for any other.
+      // The driver gives the largest cluster only for a given kernel. Each block of this probe
+      // fills a multiprocessor, so the answer holds for any other kernel.
       KernelSource source = cluster_probe();
       source.threads = attribute(device_max_threads_per_block);
       source.shared_bytes = attribute(device_shared_per_block_opt_in);
@@ -84,7 +84,7 @@ class OpenDevice {
     return driver_.attribute(contexts_.device(), which);
   }
 
-  /// Where the driver cannot tell, there are no green contexts.
+  /// A driver that cannot report this has no green contexts.
   [[nodiscard]] int multiprocessors_of(ContextHandle context) const {
     const OutsideCapture outside;
     DeviceResource resource;

@@ -31,7 +31,7 @@ SystemKernel::SystemKernel(DeviceContexts& contexts, Target target, const Kernel
                 "cuLibraryGetKernel");
   if (source.shared_bytes > 0) set(kernel_max_dynamic_shared, source.shared_bytes);
   if (source.cluster > largest_portable_cluster) set(kernel_non_portable_cluster, 1);
-  // The driver loads lazily; this makes it happen here, and not in the first launch.
+  // The driver loads code lazily. Force the load here, so that the first launch does not pay.
   driver_.check(driver_.cuKernelGetFunction(&in_primary_, kernel_), "cuKernelGetFunction");
   primary_id_ = contexts.primary_id();
   if (source.cluster > 1) {
@@ -43,7 +43,7 @@ SystemKernel::SystemKernel(DeviceContexts& contexts, Target target, const Kernel
 
 void SystemKernel::launch(std::int64_t blocks, const void* arguments, void* stream) const {
   const StreamContext where = contexts_.of(stream);
-  // Given the kernel, the driver looks its function up at every launch.
+  // Prefer the function: given the kernel, the driver looks the function up at every launch.
   const bool has_function = contexts_.is_primary(where) && contexts_.primary_id() == primary_id_;
   std::optional<BoundContext> bound;
   if (!where.is_current) bound.emplace(driver_, where.context);

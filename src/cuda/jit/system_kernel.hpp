@@ -18,7 +18,7 @@ class SystemKernel final : public Kernel {
 
   void launch(std::int64_t blocks, const void* arguments, void* stream) const override;
 
-  /// The most of its blocks that can be a cluster on `stream`, whose context must be current.
+  /// The largest cluster of this kernel's blocks on `stream`, whose context must be current.
   [[nodiscard]] int largest_cluster(StreamHandle stream) const;
 
  private:
@@ -31,7 +31,7 @@ class SystemKernel final : public Kernel {
   unsigned threads_;
   unsigned shared_bytes_;
   bool starts_early_;
-  /// An early start comes last, so that a launch can leave it out.
+  /// The attribute for an early start comes last, so that a launch can leave it out.
   std::array<LaunchAttribute, 2> attributes_;
   unsigned attribute_count_ = 0;
   KernelHandle kernel_ = nullptr;

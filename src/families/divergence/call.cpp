@@ -113,7 +113,7 @@ DivergenceCall::DivergenceCall(Divergence divergence, const DivergenceArrays& ar
   }
 
   if (arrays.state) {
-    // Any row is recorded if there is room, as in a graph that serves every width.
+    // Short rows are recorded too if the state has room, as in a graph that serves every width.
     const Dims& shape = arrays.logits->shape;
     const std::int64_t full = count_numbers(shape, axis, record_size) + (is_mean ? 1 : 0);
     const bool has_records = arrays.state->shape == Dims{full};

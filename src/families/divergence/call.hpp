@@ -12,7 +12,7 @@
 
 namespace softlight {
 
-/// A shorter row is quicker to sum again than its record is to write and read.
+/// For a shorter row, summing it again is quicker than writing and reading its record.
 inline constexpr std::int64_t least_recorded_classes = 256;
 
 struct DivergenceCall {
@@ -20,7 +20,7 @@ struct DivergenceCall {
   DivergenceCall(Divergence divergence, const DivergenceArrays& arrays,
                  const DivergenceOptions& options);
 
-  /// One array as a problem of its own, with its gradient as `out`.
+  /// The student or the teacher as a problem of its own, with its gradient as `out`.
   [[nodiscard]] Problem side(bool is_teacher) const;
 
   /// Whether the call needs the second pass, which sums the terms.
@@ -36,7 +36,7 @@ struct DivergenceCall {
   /// and any other writes it. The coefficients are the student's.
   Problem rows;
   ops::LossTotal total;
-  /// What the forward call of a mean left to multiply `grad_lse` by, if anything.
+  /// For a mean: the factor of `grad_lse` that the forward call saved.
   const void* mean_factor = nullptr;
 };
 

@@ -1,4 +1,4 @@
-// KL and Jensen-Shannon divergences.
+// The table of the KL and Jensen-Shannon divergences.
 #include "core/scores.hpp"
 #include "families/divergence/call.hpp"
 #include "families/families.hpp"
@@ -20,7 +20,7 @@ constexpr auto arrays =
                {"state", Role::hidden, Holds::opaque, Extent::records},
            }));
 
-/// Those that the loss has too mean what they do there.
+/// Options that the loss family has too mean the same here.
 constexpr auto options =
     joined(std::to_array<OptionField>({{"dim", Kind::axis, -1}}), score_options,
            std::to_array<OptionField>({

@@ -16,7 +16,8 @@ ops::RowArray row_array(const void* data, DType dtype = DType::f64, std::int64_t
   return {static_cast<char*>(const_cast<void*>(data)), static_cast<ops::Stored>(dtype), stride};
 }
 
-/// Unlike an input, such an array does not widen the arithmetic, which both calls must share.
+/// Unlike an input, this array does not widen the arithmetic, which must be the same in the forward
+/// and the backward call.
 void place_beside(ProblemBuilder& builder, ops::Operand operand, const CheckedView& view,
                   const Strides& strides) {
   builder.place(operand, Buffer{const_cast<void*>(view.data), 0, view.dtype, true}, strides);
@@ -109,7 +110,7 @@ void LossCall::reserve_group_sums() {
   reserve(&LossRows::group_sums, DType::f64, ops::LossTerms<double>::count * groups);
 }
 
-/// The pass leaves records as it goes, and the per-row step makes the results of those.
+/// The pass writes records as it goes, and the per-row step computes the results from them.
 void LossCall::place_both_ways(ProblemBuilder& builder, const LossArrays& arrays,
                                const Options& options) {
   place_per_row(builder, LossRows::value, ops::row_loss, "grad", arrays.grad);

@@ -76,7 +76,7 @@ LossCall::LossCall(Loss loss, const LossArrays& arrays, const LossOptions& optio
   } else {
     remove(pass_, ops::sink);
     pass_.extras.sink = -std::numeric_limits<double>::infinity();
-    // The per-row step sees to all these.
+    // The per-row step handles these options.
     recipe.cross_entropy = recipe.z_loss = false;
     if (backward_) recipe.weighs_scores = recipe.greedy = false;
     enter_stage(pass_, backward_ ? ops::Stage::finish : ops::Stage::partial);

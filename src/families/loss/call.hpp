@@ -1,4 +1,4 @@
-// A checked loss, spelt out as steps that a back end runs in order.
+// A checked loss, split into steps that a back end runs in order.
 //
 // Most are one pass over the logits, which ends each row itself. Shards and several picks a row
 // need a per-row step too. Forward, the pass then leaves a record for each row, and the step makes
@@ -101,7 +101,7 @@ class LossCall {
   bool backward_;
   bool goes_both_ways_;
   Problem pass_;
-  std::optional<SummedGradients> summed_;  // if so, its steps stand for `pass_`
+  std::optional<SummedGradients> summed_;  // if present, its steps replace `pass_`
   ops::LossRows rows_;
   bool runs_pass_ = true;
   bool runs_rows_;

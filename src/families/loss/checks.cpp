@@ -105,11 +105,12 @@ LossRecord::LossRecord(Loss loss, const LossArrays& arrays, const LossOptions& o
   state_size = count_numbers(shape, axis, size) + (is_mean ? 1 : 0);
   ends_rows = (!options.shard && rows > 0 && (picks == 1 || !arrays.target || recipe.soft)) ||
               loss == Loss::cross_entropy_with_gradient;
-  // A graph sizes the state of an index with an axis for the picks before it knows their number.
+  // Where the index has an axis for the picks, a graph sizes the state before it knows their
+  // number. So such a call always has records.
   const bool has_pick_axis =
       !is_cross_entropy(loss) && arrays.target && arrays.target->shape.size() == shape.size();
   is_recomputed = ends_rows && !has_pick_axis && shape[axis] < least_recorded_classes;
-  // One group's sum takes a GPU two launches either way, but the per-row step needs no workspace.
+  // Summing one group takes a GPU two launches either way, and the per-row step needs no workspace.
   const bool sums_one_group = loss == Loss::cross_entropy && options.reduction != Reduction::none &&
                               count_groups(rows) == 1;
   if (sums_one_group && !is_recomputed && !options.scores.lse) ends_rows = false;

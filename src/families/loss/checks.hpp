@@ -1,4 +1,4 @@
-// Which arguments a loss takes together, and what follows from them alone.
+// Checks which arguments a loss may take together, and sizes its record.
 #pragma once
 
 #include "core/maths/formula.hpp"
@@ -15,12 +15,12 @@ void check_combination(Loss loss, const LossArrays& arrays, const LossOptions& o
 
 /// What the forward pass records of each row.
 struct LossRecord {
-  /// A shorter row is quicker to sum again than its record is to write and read.
+  /// For a shorter row, summing it again is quicker than writing and reading its record.
   static constexpr std::int64_t least_recorded_classes = 256;
 
   LossRecord(Loss loss, const LossArrays& arrays, const LossOptions& options);
 
-  /// The state's size without the records. Where none is needed, that will do too.
+  /// The state's size without the records. A call that needs no records accepts this size too.
   [[nodiscard]] std::int64_t bare_size() const { return state_size - rows * size; }
 
   int axis;  // of the classes

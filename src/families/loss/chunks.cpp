@@ -8,7 +8,7 @@
 namespace softlight {
 namespace {
 
-/// Each chunk reads and writes the whole sum of the weight's gradient. These many rows hide that.
+/// Each chunk reads and writes the weight's whole summed gradient. This many rows hide that cost.
 constexpr std::int64_t gpu_rows = 2048;
 constexpr std::int64_t cpu_rows = 512;
 /// Products run fastest on whole tiles.

@@ -11,7 +11,7 @@ struct ProjectionShape {
   std::int64_t features;
   std::int64_t classes;
   int element_size;
-  /// The weight gets a gradient, and the caller can do without its sum if there is one chunk.
+  /// The weight gets a gradient, and with a single chunk the caller needs no buffer to sum it in.
   bool may_spare_sum;
   bool on_gpu;
 };
@@ -21,7 +21,7 @@ struct Chunks {
   std::int64_t classes;  // with the padding that the products need
 };
 
-/// With no `bytes`, they take the least memory at full speed.
+/// Without a limit of `bytes`, the chunks take the least memory that keeps full speed.
 Chunks plan_chunks(const ProjectionShape& shape, std::optional<std::int64_t> bytes);
 
 }  // namespace softlight

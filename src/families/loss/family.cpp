@@ -1,4 +1,4 @@
-// Cross-entropy and log-probabilities.
+// The table of cross-entropy and log-probabilities.
 #include "core/scores.hpp"
 #include "families/families.hpp"
 #include "families/loss/checks.hpp"
@@ -21,7 +21,8 @@ constexpr auto arrays =
                {"loss", Role::result, Holds::values, Extent::whole, Gradient::yes},
                {"entropy", Role::result, Holds::values, Extent::whole, Gradient::yes},
                {"lse", Role::result, Holds::values, Extent::whole, Gradient::yes},
-               // Integers, since PyTorch's checks would take its markers for stray NaNs.
+               // Held as integers, since PyTorch's checks would report the NaN markers in it as
+               // errors.
                {"state", Role::hidden, Holds::opaque, Extent::records},
            }));
 
@@ -36,10 +37,11 @@ constexpr auto options =
                {"return_entropy", Kind::flag, 0, {}, "entropy"},
                {"return_lse", Kind::flag, 0},
                {"inplace_backward", Kind::flag, 0},
-               {"row_major_gradient", Kind::flag, 0},  // as ATen's is
+               {"row_major_gradient", Kind::flag, 0},  // as ATen lays it out
                // A graph that serves any number of classes needs the largest state.
                {"any_width", Kind::flag, 0},
-               // A backward call of cross-entropy then needs no state, and also writes the loss.
+               // With this flag, a backward call of cross-entropy needs no state, and also writes
+               // the loss.
                {"with_loss", Kind::flag, 0},
            }));
 
@@ -88,7 +90,7 @@ struct Arguments {
 
 void check_cross_entropy(const FamilyCall& call) {
   const int rank = call.arrays[array("logits")].shape.size();
-  // PyTorch would take the second axis, and a language model the last.
+  // `dim` has no safe default: PyTorch would take the second axis, and a language model the last.
   if (rank > 2 && !call.settings.has(option("dim"))) {
     refuse("dim", "is missing, and logits has " + std::to_string(rank) +
                       " axes; name the axis of the classes: dim=-1 for a language model, dim=1 as "

@@ -17,7 +17,8 @@ struct SummingPass {
   ops::LossTotal total;
 };
 
-/// Of the per-row step. It depends on the number of rows alone, and so do the bits of a sum.
+/// The groups of the per-row step. They depend only on the number of rows, which fixes a sum's
+/// bits.
 inline std::int64_t count_groups(std::int64_t rows) {
   return std::clamp<std::int64_t>((rows - 1) / ops::LossRows::group_rows + 1, 1,
                                   ops::LossRows::most_groups);

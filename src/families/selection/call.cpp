@@ -89,7 +89,7 @@ class Placer {
 
   ProblemBuilder& builder() { return builder_; }
 
-  /// Unlike the logits and the biases, such an array does not widen the arithmetic.
+  /// Unlike the logits and the biases, a per-row array does not widen the arithmetic.
   template <class Void>
   void per_row(ops::Operand operand, const char* name, const std::optional<BasicView<Void>>& given,
                const TypeRange& types = float_types) {
@@ -220,7 +220,7 @@ SelectionCall::SelectionCall(Selection selection, const SelectionArrays& arrays,
   const auto [gain, softcap, stretch, chain] = unrounded_scores(rows, scores);
   if (cut.min_p > 0 && cut.min_p < std::numeric_limits<float>::min()) rows.real = DType::f64;
   rows.coefficients = {gain, 1, 1, 0};
-  rows.batch_invariant = true;  // a position is then an index
+  rows.batch_invariant = true;  // so that a position equals the caller's index
   numbers = {stretch, chain, scores.temperature, cut.min_p};
   settings.top_p = cut.top_p;
   settings.top_k = cut.top_k;

@@ -40,7 +40,7 @@ namespace cuda {
 class Registry;
 struct Spread;
 
-/// topk_softmax is routed within a warp if a `forced` spread fits in one and does not park.
+/// topk_softmax takes the router kernel if a `forced` spread fits in one warp and does not park.
 void run(const SelectionCall& call, Registry& registry, void* stream,
          const Spread* forced = nullptr);
 

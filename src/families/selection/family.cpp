@@ -52,7 +52,7 @@ constexpr auto cut_options = std::to_array<OptionField>(
     {{"top_k", Kind::integer}, {"top_p", Kind::number}, {"min_p", Kind::number}});
 constexpr auto value_options =
     std::to_array<OptionField>({{"log", Kind::flag, 0}, {"dtype", Kind::dtype, {}, dtype_choices}});
-/// As JAX has them, unless it is asked for 64 bits.
+/// JAX uses 32-bit indices unless it is asked for 64 bits.
 constexpr OptionField narrow_option{"i32_indices", Kind::flag, 0};
 
 constexpr auto sample_options =
@@ -72,7 +72,7 @@ DType result_type(const FamilyCall& call) {
 }
 DType index_type(bool is_narrow) { return is_narrow ? DType::i32 : DType::i64; }
 
-/// What each backward call writes, and each forward call that one will follow.
+/// Adds the outputs for a gradient: those of a backward call, or a forward call's saved state.
 void add_for_gradient(const FamilyCall& call, int state, Outputs& all) {
   if (call.backward) return all.add({.slot = gradient_of(0), .dtype = call.arrays[0].dtype});
   if (call.wanted.any())
@@ -91,7 +91,7 @@ void read_for_gradient(const FamilyCall& call, int result, int state, SelectionA
     arrays.state->shape = {selection_state_size(call.arrays[0].shape, call.settings.dim())};
 }
 
-/// Both tables that have a cut have it in the same places.
+/// The cut's options are in the same places in both tables that have them.
 Cut cut_of(const FamilyCall& call) {
   constexpr int option = place_of(sample_options, "top_k");
   constexpr int array = place_of(sample_arrays, "row_top_k");
@@ -141,7 +141,7 @@ void run(const FamilyCall& call, const Context& context) {
 
 Slots saved(const FamilyCall& /*call*/) { return {}; }
 
-/// With one seed, a row's number would change.
+/// With one seed for all rows, folding a batch would renumber the rows, and so change their draws.
 bool folds(const FamilyCall& call) {
   return call.arrays.has(array("seed")) &&
          call.arrays[array("seed")].shape.size() == call.arrays[0].shape.size();

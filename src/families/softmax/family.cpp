@@ -1,4 +1,4 @@
-// Softmax, softmin, log-softmax and logsumexp of dense arrays.
+// The table of softmax, softmin, log-softmax and logsumexp of dense arrays.
 #include "core/scores.hpp"
 #include "families/families.hpp"
 
@@ -42,8 +42,8 @@ Operation forward_operation(const FamilyCall& call) {
 
 bool drops(const FamilyCall& call) { return call.settings.number(option("dropout")) != 0; }
 
-/// Whether the results are not enough for the gradient of x. Beside a sink, a row of logarithms
-/// may all round to -inf, which would pass for an empty row.
+/// Whether the gradient needs x, because the results are not enough. Beside a sink, a row of
+/// logarithms may all round to -inf, and would look like an empty row.
 bool needs_x(const FamilyCall& call) {
   const Settings& given = call.settings;
   const Operation operation = forward_operation(call);
@@ -69,7 +69,7 @@ void check_saved(const FamilyCall& call) {
   }
 }
 
-/// That of the first output, which the caller may have given.
+/// The type of the first output, which the caller may have given.
 DType result_type(const FamilyCall& call, int slot, DType otherwise) {
   const Settings& given = call.settings;
   if (!call.arrays.has(slot)) {
@@ -139,7 +139,7 @@ struct Arguments {
     given.copy(gradient_of(array("lse")),
                operation == Operation::logsumexp ? arrays.grad : options.grad_lse);
     if (given.has(gradient_of(array("undropped")))) options.dropout = 0;
-    // y has the biases in it, so one that stands here may have no values.
+    // y already includes the biases, so a bias given here may be a placeholder with no values.
     if (arrays.y && options.grad_bias[0]) options.bias[0].reset();
     if (arrays.y && options.grad_bias[1]) options.bias[1].reset();
     operation = static_cast<Operation>(static_cast<int>(operation) + operations.size());

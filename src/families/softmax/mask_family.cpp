@@ -1,4 +1,4 @@
-// The mask that dropout draws.
+// The table of `dropout_mask`.
 #include "core/scores.hpp"
 #include "families/families.hpp"
 

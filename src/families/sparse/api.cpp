@@ -1,4 +1,4 @@
-// Checks a call and runs it on the back end of its device.
+// The entry points of sparse.hpp: they check a call, and run it on the back end of its device.
 #include "core/checks.hpp"
 #include "families/sparse/calls.hpp"
 

@@ -10,8 +10,8 @@
 
 namespace softlight::sparse {
 
-/// One is made for each call, and knows its stream or threads. A primitive first takes its scratch
-/// memory, then returns if the run is dry. Its bits are the same on every run.
+/// A Backend is made for each call, and knows its stream or threads. A primitive first takes its
+/// scratch memory, then returns if the run is dry. Its bits are the same on every run.
 ///
 /// A GPU cannot raise for bad contents. There, an entry with a bad coordinate gets NaN in `out`, as
 /// do those around falling offsets or falling sorted keys, and nothing is read out of bounds.
@@ -25,7 +25,7 @@ class Backend {
   /// `rising`: each key must be above the one before.
   virtual void check(const Keys& /*keys*/, bool /*rising*/, const char* /*name*/) {}
 
-  /// A function of the sizes and types in `keys`.
+  /// The bytes that `group` writes. They depend only on the sizes and types in `keys`.
   [[nodiscard]] virtual std::size_t groups_size(const Keys& keys) const = 0;
   /// Sorts the entries stably by key, and leaves in `groups` whatever the other primitives want.
   /// The bytes must work at another address too.

@@ -27,7 +27,7 @@ void check_coalesced_indices(const CheckedView& indices, const CheckedPattern& p
   }
 }
 
-/// The keys that `distinct` writes, like those that it reads but for where they lie.
+/// The keys that `distinct` writes. They differ from its input keys only in where they lie.
 Keys written_keys(const DistinctProblem& distinct) {
   Keys keys = distinct.from.keys;
   const Buffer& indices = distinct.indices;
@@ -39,7 +39,7 @@ Keys written_keys(const DistinctProblem& distinct) {
                               .wide = indices.dtype == DType::i64};
   }
   keys.per_batch = keys.entries;
-  keys.sorted = false;  // the padding falls
+  keys.sorted = false;  // the padding of -1 breaks the order
   return keys;
 }
 

@@ -10,14 +10,14 @@ namespace softlight::sparse {
 /// A checked call, ready for a dry run or a real one.
 using SparseCall = std::function<void(Backend& backend, Scratch scratch)>;
 
-/// These throw for whatever shapes, types and numbers show to be wrong.
+/// These throw for any error that shows in the shapes, types or options.
 SparseCall softmax_call(Operation operation, const Pattern& pattern, const Arrays& arrays,
                         const SparseOptions& options);
 SparseCall coalesce_call(const Pattern& tensor, const ConstView& values, const Coalesced& out);
 
 /// The bytes of workspace that the call needs.
 std::size_t measure(const SparseCall& call, Backend& backend);
-/// With the context's workspace on a GPU, and the heap on the CPU.
+/// Runs the call, in the context's workspace on a GPU, or on the heap on the CPU.
 void execute(const SparseCall& call, Backend& backend, const Context& context);
 
 PreparedSizes prepared_sizes(const Pattern& pattern, std::int64_t dim, Backend& backend);

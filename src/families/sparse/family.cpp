@@ -1,4 +1,4 @@
-// Softmax within the segments of a dense array.
+// The table of softmax within the segments of a dense array.
 #include "families/families.hpp"
 #include "families/sparse/pattern.hpp"
 

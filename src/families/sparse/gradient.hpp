@@ -1,4 +1,4 @@
-// A gradient that is dense or has another pattern, brought to the entries of the call.
+// Maps a gradient that is dense, or has another pattern, to the entries of the call.
 #pragma once
 
 #include "families/sparse/backend.hpp"

@@ -12,14 +12,15 @@ namespace softlight::sparse {
 /// The stride of axes [first, end) taken as one. Throws if they are not evenly strided.
 std::int64_t joint_stride(const CheckedView& view, int first, int end);
 
-/// It refers to the Pattern.
+/// Keeps a reference to the Pattern, which must outlive it.
 class CheckedPattern {
  public:
   /// Offsets of segments do not say how many entries there are, so that comes from the values.
   CheckedPattern(const char* name, const Pattern& pattern, std::int64_t segment_entries = 0);
 
   [[nodiscard]] const char* name() const { return name_; }
-  /// What to blame for bad contents: segments have one array, which is all that some callers give.
+  /// The name to use in errors about bad contents. For segments it is their one array's, since some
+  /// callers pass only that.
   [[nodiscard]] const char* contents_name() const;
   [[nodiscard]] const Dims& shape() const { return pattern_.shape; }
   /// The axes that coordinates are kept for: batch axes and sparse ones.
@@ -30,10 +31,10 @@ class CheckedPattern {
 
   /// One coordinate for each indexed axis, or a constant one if there are none.
   [[nodiscard]] const Keys& keys() const { return keys_; }
-  /// Whether each of those keys is said to be above the one before.
+  /// Whether the keys are declared strictly increasing.
   [[nodiscard]] bool rises() const { return pattern_.layout == Layout::coo && pattern_.coalesced; }
 
-  /// Counts `dim` from the start of a tensor's shape.
+  /// Resolves `dim` to an axis of the tensor's whole shape.
   [[nodiscard]] int resolve(std::int64_t dim) const;
   /// The keys that make segments along a tensor's axis, or those of the given segments. There are
   /// no coordinates if the dense kernels can do the work.

@@ -24,8 +24,8 @@ Placed place_packed(void* data, DType dtype, const Dims& lanes);
 
 Values join(const PlacedArrays& arrays, const Dims& lanes);
 
-/// `numbers`, a described call, on these arrays, with rows along a lane axis or, for -1, along the
-/// entries.
+/// The dense problem on these arrays, with the formula and coefficients of `numbers`. Its rows lie
+/// along a lane axis or, for -1, along the entries.
 Problem dense_problem(Problem numbers, const PlacedArrays& arrays, std::int64_t entries,
                       const Dims& lanes, int lane_axis);
 

@@ -1,1 +1,1 @@
-"""The front end for PyTorch. `calls` is the way in."""
+"""The front end for PyTorch. Its entry point is `calls`."""

@@ -1,4 +1,4 @@
-"""Runs a call, in the extension or as an operator, and is its node in autograd's graph."""
+"""Runs a call in the extension or as an operator, and defines its autograd node."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -27,12 +27,12 @@ def run(call: Call) -> Sequence[Tensor]:
         return eager.call(call._replace(arrays=arrays))
     if not torch.compiler.is_dynamo_compiling() and released.is_expected_in_inference(call):
         return rules.row_by_row(call, lambda own: released.shown(own) or call_operator(own))
-    # An exported program must run with no Python, and does without the host's help.
+    # An exported program must run without Python, so it skips the step on the host.
     return call_operator(call, needs_host and not torch.compiler.is_exporting())
 
 
 def is_traced(call: Call) -> bool:
-    """Whether more than memory is at stake, so that PyTorch must see the call as an operator.
+    """Whether PyTorch must see the call as an operator, rather than have it run directly.
 
     That is so under Dynamo, a dispatch mode, torch.func, torch.jit.trace or forward mode; for a
     meta tensor or a subclass with `__torch_dispatch__`; and for a backward call that is recorded.
@@ -45,7 +45,7 @@ def is_traced(call: Call) -> bool:
 
 
 class Tape(NamedTuple):
-    """What a node knows of its forward call. The extension has its own form, a Recorded."""
+    """What a node remembers of its forward call. The extension's own form of this is Recorded."""
 
     family: str
     options: dict[str, Any]
@@ -59,14 +59,14 @@ class Tape(NamedTuple):
 
 
 class Softlight(private.SingleLevelNode):
-    """Joins the results of a call that has run to its inputs.
+    """The autograd node that connects the results of a finished call to its inputs.
 
-    It takes the inputs that get a gradient, and last (tape, tensors to save, results, None). If the
-    first input is a slice, the whole may come before that, with its shape in place of the None, and
-    may then get the gradient instead.
+    Its arguments are the inputs that get a gradient, then the tuple (tape, tensors to save,
+    results, None). If the first input is a slice, the sliced tensor may come just before the tuple,
+    with its shape in place of the None. That tensor may then get the gradient instead of the slice.
     """
 
-    # It saves them, and leaves (tape, notes, that shape) in `ctx.call`.
+    # Saves the tensors, and stores (tape, notes, the sliced tensor's shape) in `ctx.call`.
     forward: Any = _core.torch.node_forward(private.top_saving_hooks, saving.take_notes)
 
     @staticmethod
@@ -97,7 +97,7 @@ def _gradients(
     hooked: bool,
     whole_shape: Sequence[int] | None,
 ) -> tuple[dict[str, Tensor], Tensor | None]:
-    """Those of the inputs by name, and that of the whole."""
+    """The inputs' gradients by name, and that of the tensor which the first is a slice of."""
     family = FAMILIES[tape.family]
     arrays = dict(zip(tape.saved, saved, strict=True))
     forward = Call(family, tape.options, arrays, wanted=tuple(tape.inputs), shard=tape.shard)
@@ -116,8 +116,8 @@ def _gradients(
     dtype = tape.likes[family.first][1]
     for call in backward_calls(forward, dtype, upstream, lambda _: _zeros_like(source)):
         is_plain = not (torch.is_grad_enabled() or is_traced(call))
-        # These come first where the others may be written over what they read. A program that
-        # watches the operators sees them last, as it did with 0.1.
+        # Eagerly, the rules' gradients come first, because the main call may overwrite what they
+        # read. Under a tracer they come last, which is the order that programs written for 0.1 see.
         own = RULES[family.name].gradients(call, run) if is_plain else {}
         buffer = into_whole = None
         if is_plain:
@@ -144,7 +144,7 @@ class _Hooks(NamedTuple):
     """What the extension calls and reads to make an eager call."""
 
     record: Any = Softlight.apply
-    # The same, if the first input is a view and its gradient could go into that of its base.
+    # Used instead if the first input is a view, whose gradient could go straight into its base's.
     record_view: Any = _record_view
     saving_hooks: Any = private.top_saving_hooks
     read_modes: Any = private.hidden_from_dynamo(private.read_modes)

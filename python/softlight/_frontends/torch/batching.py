@@ -26,7 +26,7 @@ def run(op: Any, info: Any, dims: Sequence[Any], call: Call) -> tuple[list[Tenso
         results = _one_by_one(op, info.batch_size, axes, call)
     else:
         results = op(*pack(_folded(info.batch_size, axes, call, example, shapes)))
-        # A record or a padded array's gradient has yet to get the shape of its example.
+        # Records and the gradients of padded arrays still need the shape of one example.
         wanted = [(info.batch_size, *output.shape(shapes)) for output in example.outputs]
         results = [
             result if result.ndim == len(shape) else result.reshape(shape)
@@ -38,7 +38,7 @@ def run(op: Any, info: Any, dims: Sequence[Any], call: Call) -> tuple[list[Tenso
 def _folded(
     size: int, axes: dict[str, Any], call: Call, example: Description, shapes: dict[str, list[Any]]
 ) -> Call:
-    """Each array has the whole batch, so that each example gets a gradient of its own."""
+    """One call for the whole batch. Inputs are expanded, so each example gets its own gradient."""
     rank = len(call._replace(arrays=shapes).source())
 
     def with_batch(name: str, tensor: Tensor) -> Tensor:
@@ -73,8 +73,9 @@ def _one_by_one(op: Any, size: int, axes: dict[str, Any], call: Call) -> list[Te
 
 
 def define_example(library: Any) -> None:
-    """Autograd's older vmap, as in `is_grads_batched`, loops only over an operator with no lists
-    of tensors. This is one, for any call.
+    """Defines `one_example`, an operator that runs any call and takes no list of tensors.
+
+    Autograd's older vmap, which `is_grads_batched` uses, can loop only over such operators.
     """
     arrays = ", ".join(f"Tensor? array{at}" for at in range(_MAX_ARRAYS))
     library.define(

@@ -1,4 +1,4 @@
-"""The way in for a call on tensors that the extension has not made by itself.
+"""The entry point for calls on tensors that the extension's shortcut did not handle.
 
 Dynamo can trace this.
 """
@@ -54,7 +54,7 @@ def call(signature: Signature, given: dict[str, Any]) -> Any:
 
 
 def bound_call(signature: Signature, given: dict[str, Any], options: dict[str, Any]) -> Call:
-    """With what PyTorch adds to a forward call: autocast, and a seed."""
+    """Binds a call, and adds what PyTorch adds to a forward call: autocast and a seed."""
     lead = given[signature.lead]
     if not signature.backward and given.get("dtype") is not None and lead.dtype in INTEGERS:
         given = {**given, signature.lead: lead.double()}
@@ -72,7 +72,7 @@ def bound_call(signature: Signature, given: dict[str, Any], options: dict[str, A
     # The extension draws the same numbers for an eager call.
     draws = options.get("dropout", 0) != 0 or bound.family.name == "sample"
     if draws and given.get("seed") is None and autograd.is_traced(bound):
-        # It stays on the device, so nothing waits and each replay of a CUDA graph draws anew.
+        # The seed stays on the device, so nothing waits and each CUDA graph replay draws a new one.
         bound = bound.with_arrays(seed=torch.randint(2**63 - 1, (2,), device=lead.device))
     return bound
 
@@ -81,7 +81,7 @@ def run(bound: Call, out_name: str = "") -> Sequence[Tensor]:
     """`out_name` is the table's name for `out`, if the call may have one."""
     out = bound.arrays.get(out_name)
     is_traced = autograd.is_traced(bound)
-    if is_traced and not torch.compiler.is_dynamo_compiling():  # there, the fake kernel checks
+    if is_traced and not torch.compiler.is_dynamo_compiling():  # Dynamo's fake kernel checks
         describe_traced(bound)
     if out is not None and records(*bound.arrays.values()):
         raise ValueError(
@@ -109,7 +109,10 @@ def _check_writable(out: Tensor) -> None:
 
 
 def _copied(bound: Call, out_name: str) -> Sequence[Tensor]:
-    """An operator writes to no argument. What is added to `out` must not be rounded before."""
+    """Runs a traced call and copies its result to `out`, since operators write to no argument.
+
+    With `accumulate`, the result stays in f32 or wider until it has been added.
+    """
     arrays, options = dict(bound.arrays), dict(bound.options)
     out, accumulates = arrays.pop(out_name), options.pop("accumulate", False)
     plain, dtype = bound._replace(options=options, arrays=arrays), TYPE_NAMES[out.dtype]
@@ -129,7 +132,7 @@ def _copied(bound: Call, out_name: str) -> Sequence[Tensor]:
     return [out.copy_(first + out if accumulates else first), *others]
 
 
-@torch.inference_mode(False)  # autograd could not save what an evaluation step had prepared
+@torch.inference_mode(False)  # autograd could not save groups that were made in inference mode
 def prepare_index(index: Tensor, num_segments: Any) -> tuple[Tensor, Any]:
     if torch.compiler.is_dynamo_compiling() or eager.is_traced((index,)):
         raise NotImplementedError("an index cannot be prepared under a tracer; do it beforehand")

@@ -20,7 +20,7 @@ def product_dtype(flat: Call, side: str) -> torch.dtype:
 
 
 def gradient_dtype(flat: Call, name: str) -> torch.dtype:
-    """Of what `run` returns. A gradient that is yet to meet its upstream one may be wider."""
+    """The type of a gradient from `run`. It may be wider if the upstream one is applied later."""
     dtype: torch.dtype = flat.arrays[name].dtype
     is_summed = not projection.is_by_row(flat, name)
     may_overflow = dtype is torch.float16 and name.endswith("_hidden")
@@ -39,9 +39,9 @@ def run(
 ) -> dict[str, Tensor]:
     """The call's outputs by name: the results and the state, or the wanted gradients.
 
-    A backward call with the option `with_loss` needs no state, and gives the loss too. `sizes` is
-    a `plan`. If that has one chunk, a forward call may leave its logits in `kept`, and a backward
-    call takes them from there.
+    `sizes` comes from `plan`. A backward call with the option `with_loss` needs no state, and also
+    returns the loss. If there is only one chunk, a forward call may leave its logits in `kept`, and
+    the backward call takes them from there.
     """
     flat = flat._replace(arrays={name: readable(each, name) for name, each in flat.arrays.items()})
     with torch.autocast(next(iter(flat.arrays.values())).device.type, enabled=False):
@@ -72,7 +72,7 @@ def _run_chunks(
         places |= {name: _stored_rows(each, rows) for name, each in stored.items()}
         try:
             found = _run_chunk(chunk, places)
-        except ValueError as error:  # a class out of range, whose row the chunk has counted
+        except ValueError as error:  # a class is out of range; the message counts rows in the chunk
             raise ValueError(f"{error} (in the chunk that starts at row {start})") from None
         for side in sides if flat.backward else ():
             side.pull_back(rows)
@@ -100,7 +100,7 @@ def _shares(flat: Call, rows: slice, count: int) -> Iterator[tuple[str, Tensor]]
 
 
 def _stored_rows(logits: Tensor, rows: slice) -> Tensor:
-    """A slice such as `logits[:, :-1]` has no one axis of rows, and is too large to copy whole."""
+    """Selects rows of stored logits. Flattening a slice like `logits[:, :-1]` would copy it all."""
     if logits.ndim < 3 or logits.is_contiguous():
         return logits[None].flatten(0, -2)[rows]
     places: list[Tensor] = []
@@ -115,7 +115,7 @@ def _run_chunk(chunk: Call, places: dict[str, Tensor]) -> dict[str, Tensor]:
     if not chunk.backward:
         return eager.outputs(chunk)
     found = {}
-    if chunk.shard is not None and chunk.options.get("with_loss"):  # the ranks meet in between
+    if chunk.shard is not None and chunk.options.get("with_loss"):  # shards exchange state first
         chunk = chunk.with_options(with_loss=False)
         inputs = {name: each for name, each in chunk.arrays.items() if name in chunk.family.inputs}
         found = eager.outputs(chunk._replace(backward=False, arrays=inputs))
@@ -127,7 +127,7 @@ def _run_chunk(chunk: Call, places: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 class _Side:
-    """The products of one projection. Their classes are padded with rows of 0 in the weight."""
+    """The matrix products of one projection. The weight is padded with rows of zeros."""
 
     def __init__(
         self, flat: Call, name: str, step: int, padded: int, kept: dict[str, Tensor] | None
@@ -158,10 +158,10 @@ class _Side:
         return chunk[:, : self._classes]
 
     def pull_back(self, rows: slice) -> None:
-        """The chunk holds its gradient now."""
+        """Turns the gradient that the chunk now holds into those of hidden, weight and bias."""
         chunk, sums, wide = self._chunk[: rows.stop - rows.start], self._sums, _wide(self._dtype)
         if self._wants("hidden"):
-            if self._classes < chunk.shape[1]:  # a NaN in a row of hidden has reached the padding
+            if self._classes < chunk.shape[1]:  # a NaN in `hidden` also reaches the padding
                 chunk[:, self._classes :].zero_()
             if "hidden" not in sums:
                 dtype = gradient_dtype(self._flat, f"{self.name}_hidden")

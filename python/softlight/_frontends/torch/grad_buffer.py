@@ -1,4 +1,4 @@
-"""Where an eager backward pass writes a loss's gradient, if not to an array of its own."""
+"""Buffers that spare an eager backward pass from allocating a separate gradient for logits."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -25,7 +25,7 @@ def sliced_from(logits: Tensor) -> Tensor | None:
 
 
 def is_watched(logits: Tensor) -> bool:
-    """In a backward pass: whether someone may ask for the gradient of this very tensor."""
+    """In a backward pass, whether the gradient of `logits` itself may be observed."""
     if private.in_compiled_autograd() or private.backward_names_inputs():
         return True
     if logits.retains_grad or private.has_hooks(logits):
@@ -35,18 +35,18 @@ def is_watched(logits: Tensor) -> bool:
 
 
 def _has_hooks(register: Any) -> bool:
-    """A node does not list its hooks, but the handle of one more leads to them all."""
+    """A node does not list its hooks, but the handle of a temporary hook refers to all of them."""
     with register(lambda *_: None) as handle:
         return len(handle.hooks_dict_ref()) > 1
 
 
 def no_gradient(shape: Sequence[int], like: Tensor) -> Tensor | None:
-    """For the whole, if its slice gets the gradient. Compiled autograd cannot add to a None."""
+    """The gradient of a sliced tensor whose slice gets it all. Compiled autograd needs zeros."""
     return like.new_zeros(()).expand(shape) if private.in_compiled_autograd() else None
 
 
 def within_whole(logits: Tensor) -> tuple[Tensor, Tensor]:
-    """A buffer for the gradient of a slice, and that of `sliced_from(logits)`, 0 around it.
+    """(buffer, gradient): the gradient of `sliced_from(logits)`, zeroed outside the slice `buffer`.
 
     PyTorch's backward of the slice would fill a second array with zeros, and copy the first there.
     """
@@ -61,7 +61,7 @@ def within_whole(logits: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def in_place(logits: Tensor, others: Iterable[Tensor], hooked: bool) -> Tensor | None:
-    """The logits' own memory, unless writing there could spoil what is still to be read."""
+    """The logits' own memory as the buffer, or None if something may still need to read it."""
     if (
         private.in_compiled_autograd()
         or logits.is_neg()
@@ -70,7 +70,7 @@ def in_place(logits: Tensor, others: Iterable[Tensor], hooked: bool) -> Tensor |
         or (private.storage_users(logits) > 1 if hooked else _may_be_saved_through_hooks(logits))
     ):
         return None
-    # A tensor of its own, which autograd can make a leaf's .grad without a copy.
+    # A new tensor object, so that autograd can use it as a leaf's .grad without a copy.
     return logits.detach()
 
 
@@ -84,9 +84,9 @@ def _may_overlap_itself(tensor: Tensor) -> bool:
 
 
 def _may_be_saved_through_hooks(logits: Tensor) -> bool:
-    """Whether a node that is no older than the logits still has a tensor that it gave to hooks.
+    """Whether a node that is no older than the logits still holds a tensor saved through hooks.
 
-    That may be the logits, and autograd would not notice their new version.
+    That tensor may be the logits, and autograd would not notice that they were overwritten.
     """
     base = private.base_of(logits)
     maker: Any = (base if base is not None and base.requires_grad else logits).grad_fn

@@ -37,7 +37,7 @@ def backward(options: SparseOptions, grad: Any, saved: Any, from_x: bool, dtype:
 
 
 def _call(options: SparseOptions, x: Any, name: str, dtype: Any) -> Call:
-    """For the values, which have no batch axis; but without them."""
+    """The call on `x.values()`, which has no batch axis. The caller adds the arrays."""
     if not -x.ndim <= options.dim < x.ndim:
         raise IndexError(f"dim {options.dim} is out of range; {name} has {x.ndim} axes")
     axis = options.dim % x.ndim
@@ -64,7 +64,7 @@ def _bounds(x: Any) -> Tensor:
 
 
 def _values(x: Any) -> Tensor:
-    """A hole may hold anything, and a NaN there must not come back as its gradient."""
+    """The values with the gaps between sequences zeroed, so a NaN there reaches no gradient."""
     values: Tensor = x.values()
     if x.lengths() is None:
         return values

@@ -3,9 +3,9 @@
 Each family has an operator and its `_backward`, which take a packed call and return its outputs.
 
     packed         runs in C++. Exported programs hold this one
-    packed_python  runs the same from Python, for what needs Python when it runs
-    packed_kernel  is `packed` with no autograd, which a compiled graph has no more use for
-    default        is what 0.1 had, and what a program's own modes and subclasses see
+    packed_python  runs the same call from Python, for calls that need Python at run time
+    packed_kernel  is `packed` without autograd, which a compiled graph no longer needs
+    default        is the schema of 0.1, which a program's own modes and subclasses see
 """
 
 from typing import Any

@@ -1,7 +1,8 @@
-"""A call on a Projection, and its node in autograd's graph. Dynamo can trace `run`.
+"""A call on a Projection, and its autograd node. Dynamo can trace `run`.
 
-The node's results have a value for each row, and PyTorch reduces those. Where it does, every row
-has the same upstream gradient, so the forward pass can make the gradients but for that factor.
+The node returns a value for each row, and PyTorch does the reduction. Under a mean or a sum every
+row has the same upstream gradient (`is_even`), so the forward pass can compute the gradients up to
+that factor.
 """
 
 import functools
@@ -32,7 +33,7 @@ from softlight._frontends.torch.tensors import library as tensors
 
 
 def stand_in(logits: Projection[Any]) -> Tensor:
-    """It has the shape, the type and the device of the logits, and no memory."""
+    """A tensor with the shape, type and device of the logits, but only one element of memory."""
     hidden: Tensor = logits.hidden
     for name, tensor in logits.parts().items():
         check_dense(tensor, name)
@@ -62,7 +63,7 @@ def run(
     sides: Mapping[str, Projection[Any]],
     by_rows: Callable[[Call, Any], Sequence[Tensor]] | None = None,
 ) -> Sequence[Tensor]:
-    """`call` has a `stand_in` for each of `sides`. `by_rows` is as a family's `row_by_row`."""
+    """`call` holds a `stand_in` for each of `sides`. `by_rows` overrides `Rules.row_by_row`."""
     call = projection.along_classes(call)
     if private.in_transform() or private.in_forward_mode():
         raise NotImplementedError(
@@ -92,8 +93,8 @@ def run(
 
 @private.hidden_from_dynamo
 def _check(call: Call) -> None:
-    """The chunks see neither the reduction nor the caller's shapes."""
-    if call.shard is not None:  # the class weights are not cut as the logits are
+    """Checks the whole call, since the chunks see neither its reduction nor its shapes."""
+    if call.shard is not None:  # class weights are not sharded, unlike the logits
         call = call._replace(arrays={key: a for key, a in call.arrays.items() if key != "weight"})
     describe_traced(call, by_example=True)
 
@@ -107,22 +108,23 @@ def _apply(flat: Call, is_even: bool, is_eager: bool) -> Sequence[Tensor]:
 
 
 class _Projected(torch.autograd.Function):
-    """It has one of three things for the backward pass. The first pass uses up either of the first
-    two, and a later one makes them again.
+    """The node of a flattened call. It keeps one of three things for the backward pass:
 
     - The logits, if they are one chunk.
     - The gradients, if every row will have the same upstream one.
-    - Else the rows' state, with which the backward pass makes each chunk again.
+    - Otherwise the rows' state, from which the backward pass recomputes each chunk.
+
+    A backward pass consumes kept logits or gradients, so a second one recomputes them.
     """
 
     @staticmethod
     def forward(ctx: Any, how: tuple[Call, bool, bool], *arrays: Tensor) -> Any:
         bare, is_even, is_eager = how
         flat = bare._replace(arrays=dict(zip(bare.arrays, arrays, strict=True)))
-        # A checkpoint means to keep nothing large, and would do the products twice.
+        # Keep nothing under a checkpoint, which should save memory and would repeat the products.
         hooks = private.top_saving_hooks(False) if is_eager else None
         may_keep = bool(flat.wanted) and hooks is None
-        # Ranks must agree on the chunks, whatever each of them wants.
+        # All ranks must use the same chunks, whichever gradients each one needs.
         sizes = chunks.plan(flat, may_keep and flat.shard is None) if is_eager else None
         is_one = sizes is not None and sizes[0] >= projection.size_of(flat)[0]
         ctx.bare, ctx.sizes = bare, sizes
@@ -170,7 +172,7 @@ class _Projected(torch.autograd.Function):
 
 
 def _made(flat: Call, sizes: tuple[int, int] | None) -> dict[str, Tensor]:
-    """The rows' losses, and their sum's gradients times `scale`."""
+    """The rows' losses, and the gradients of their sum, multiplied by the returned `scale`."""
     sides = projection.projected_sides(flat)
     dtypes = [chunks.product_dtype(flat, side) for side in sides]
     dtypes += [flat.arrays[side].dtype for side in projection.SIDES if side in flat.wanted]
@@ -184,7 +186,7 @@ def _made(flat: Call, sizes: tuple[int, int] | None) -> dict[str, Tensor]:
 def _scaled(
     flat: Call, made: dict[str, Tensor], upstream: Tensor, in_place: bool
 ) -> dict[str, Tensor]:
-    """Each sum is freed as soon as it is rounded."""
+    """Applies the upstream gradient to what `_made` gave, freeing each sum once it is rounded."""
     factor, found = upstream / made["scale"], {}
     for name in flat.wanted:
         total, dtype = made.pop(gradient_of(name)), flat.arrays[name].dtype
@@ -198,7 +200,7 @@ def _scaled(
 
 
 def _outputs(flat: Call, sizes: tuple[int, int] | None, kept: Any = None) -> dict[str, Tensor]:
-    """Without `sizes` a tracer is at work, which sees the loop as one operator."""
+    """Runs the chunks. Under a tracer `sizes` is None, and the loop is a single operator."""
     if sizes is not None:
         return chunks.run(flat, sizes, kept)
     outputs = torch.ops.softlight.projection_chunks(
@@ -245,7 +247,7 @@ def _refuse_gradient(*_given: Any) -> NoReturn:
 
 @functools.cache
 def define_operators() -> None:
-    """`projection` is a whole flattened call, and a composite of `projection_chunks`.
+    """Defines `projection`, a whole flattened call, which decomposes into `projection_chunks`.
 
     `projection_check` runs the checks while Dynamo traces, and leaves nothing in a compiled graph.
     """

@@ -1,7 +1,7 @@
-"""The operators' default overloads, which programs written against softlight 0.1 hold and name.
+"""The operators' default overloads, which programs written for softlight 0.1 call by name.
 
-Their schemas may never change. Each is only another spelling of a packed call, and so has that
-call's kernels, derivatives and rule for vmap. A result that a call lacks is an empty tensor.
+Their schemas must never change. Each decomposes into a packed call, and so shares that call's
+kernels, derivatives and vmap rule. A result that the call does not produce is an empty tensor.
 """
 
 import functools
@@ -40,7 +40,7 @@ _SEGMENTS = (
 )
 _SUMMED = ("bias", "second_bias", "row_temperature", "row_sink")
 _GRADIENTS = "(Tensor, Tensor, Tensor, Tensor, Tensor)"
-# By family: the forward operator's, and any backward one's.
+# For each family, the forward operator's schema, then the backward one's if there is one.
 _SCHEMAS = {
     "dense": (
         f"softmax(Tensor x, {_DENSE}, bool keepdim, bool return_lse) -> (Tensor, Tensor)",
@@ -58,12 +58,12 @@ _SCHEMAS = {
         f"segment_softmax_backward(Tensor grad, Tensor y, {_SEGMENTS}) -> Tensor",
     ),
 }
-# A schema that lacks one of these options loses nothing by it.
+# Options that a schema may lack and still express the call.
 _IMPLIED = ("operation", "reduction", "keepdim", "return_lse", "inplace_backward", "any_width")
 
 
 def _table_names(family: str, operation: str | None, from_y: bool) -> dict[str, str]:
-    """Of the parameters that have other names in the table."""
+    """Maps the schema's parameter names to the table's, where they differ."""
     if family == "loss":
         target = "target" if operation == "cross_entropy" else "index"
         return {"grad": "grad_loss", "entropy": "return_entropy", "target": target}
@@ -112,8 +112,9 @@ def _run(call: Call) -> dict[str, Tensor]:
 
 
 def _with_whole_state(call: Call) -> dict[str, Tensor]:
-    """The state is a result here, so it must be the same whether or not the width is a symbol.
-    The records that a row of few classes leaves unwritten are 0.
+    """Runs a loss whose state is a result, and so must not depend on the width being symbolic.
+
+    Rows of few classes write no records, so their state is set to 0.
     """
     found = _run(call.with_options(any_width=True))
     flat: Any = describe_traced(call).outputs[-1].flat
@@ -126,8 +127,10 @@ def _with_whole_state(call: Call) -> dict[str, Tensor]:
 
 
 def shown(call: Call) -> list[Tensor] | None:
-    """Makes the call below autograd as a default overload, so that a program's dispatch modes and
-    tensor subclasses see what they may name. None if there are none, or if no schema can spell it.
+    """Runs a call through its default overload, which a program's modes and subclasses expect.
+
+    It runs below autograd. Returns None if nothing watches the call, or if no schema can express
+    it.
     """
     family, defaults = call.family, call.family.defaults
     if call.reduces() or family.name not in _SCHEMAS or not _watchers(call):
@@ -150,7 +153,7 @@ def shown(call: Call) -> list[Tensor] | None:
     }
     results = op(*map(given.get, keys))
     found = dict(zip(listed, [results] if isinstance(results, Tensor) else results, strict=True))
-    # What is saved must not depend on who watches.
+    # The saved tensors must be the same with or without a watcher.
     if "state" in outputs and outputs["state"].shape(example_shapes(call)) == (0,):
         found["state"] = found["state"].new_empty(0)
     return [found[at] for at in outputs]
@@ -161,8 +164,10 @@ def _watchers(call: Call) -> list[Any]:
 
 
 def is_expected(call: Call) -> bool:
-    """Whether a forward call should take a form that `shown` can spell, though it then saves other
-    tensors. A checkpoint's two runs must save the same, and a mode may be around just one of them.
+    """Whether a forward call should take a form that `shown` can express.
+
+    That form saves different tensors. A checkpoint's two runs must save the same ones, so a mode
+    that may surround only one run does not count.
     """
     found = _watchers(call)
     in_both = (isinstance(each, Tensor) or saving.is_of_checkpoint(type(each)) for each in found)
@@ -170,7 +175,7 @@ def is_expected(call: Call) -> bool:
 
 
 def is_expected_in_inference(call: Call) -> bool:
-    """No autograd kernel runs there, which would choose the overload."""
+    """The same for inference, where no autograd kernel runs to choose the overload."""
     skips = torch.is_inference_mode_enabled() or all(map(Tensor.is_inference, call.arrays.values()))
     return skips and bool(_watchers(call))
 

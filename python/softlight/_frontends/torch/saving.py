@@ -1,11 +1,11 @@
-"""Notices a change in place to a node's saved tensors, even where autograd does not.
+"""Detects in-place changes to a node's saved tensors where autograd does not.
 
-Under hooks for saved tensors, autograd checks no version. A hook that copies makes a later change
-harmless, and one that keeps the tensor's memory does not. So a node notes the memory and the
-version of each tensor, and refuses one that comes back in the same memory with another version.
+Under saved-tensor hooks, autograd checks no versions. A later change is harmless if the hook copied
+the tensor, but not if it kept the tensor's memory. So a node notes each tensor's memory and
+version, and refuses a tensor that comes back in the same memory with another version.
 
-A checkpoint gives back the tensors of a second run, whose nodes are gone by then. So a node that is
-made during a backward pass also leaves its notes on the memory itself.
+A checkpoint returns the tensors of a recomputation, whose nodes are gone by then. So a node that is
+made during a backward pass also attaches its notes to the storage.
 """
 
 import weakref
@@ -19,16 +19,16 @@ from softlight._frontends.torch.tensors import is_wrapper
 
 
 class Note:
-    """It keeps no memory alive, which would defeat the hooks."""
+    """A saved tensor's storage and version. Keeping the memory alive would defeat the hooks."""
 
     def __init__(self, tensor: Tensor, in_checkpoint: bool) -> None:
         storage: Any = tensor.untyped_storage()
         self.storage, self.in_checkpoint = weakref.ref(storage), in_checkpoint
         self.version = private.version_of(tensor)
-        # An alias shares the tensor's version counter, and keeps it when it gets other data.
+        # A detached alias shares the version counter, and keeps it after its data is replaced.
         self.counter = tensor.detach()
         self.counter.data = tensor.new_empty(0)
-        # The backward pass that is running, and its node that has asked for this second run.
+        # The running backward pass, and the node in it that triggered this recomputation.
         self.run = private.running_pass(), private.age_of_running_node()
         if self.run[0] != -1:
             earlier = getattr(storage, "softlight_notes", ())
@@ -39,7 +39,7 @@ class Note:
         is_own = storage is self.storage()
         again: Sequence[Note] = getattr(storage, "softlight_notes", ())
         is_from_this_pass = again and again[0].run[0] == private.running_pass()
-        # A second run may well write the first one's memory again, as when it fills a buffer.
+        # A recomputation may rewrite the first run's memory, for example by filling a buffer.
         if is_from_this_pass and (self.in_checkpoint or not is_own):
             note = next((each for each in again if each.version == self.version), again[0])
         elif not is_own:
@@ -48,7 +48,7 @@ class Note:
 
 
 def saves_through_hooks() -> bool:
-    """So it is in a checkpoint without reentry, and under `save_on_cpu`."""
+    """True in a non-reentrant checkpoint and under `save_on_cpu`, for example."""
     return private.top_saving_hooks(False) is not None
 
 
@@ -63,9 +63,9 @@ def take_notes(tensors: Sequence[Tensor], hooks: Any) -> list[Note | None]:
         return [Note(each, in_checkpoint) if _has_own_memory(each) else None for each in tensors]
 
 
-@private.hidden_from_dynamo  # under compiled autograd, it would take every storage for another
+@private.hidden_from_dynamo  # compiled autograd would see every storage as a different one
 def check(saved: Sequence[Tensor], notes: Sequence[Note | None]) -> None:
-    """Takes `ctx.saved_tensors`, and what `take_notes` returned."""
+    """Raises if a tensor of `ctx.saved_tensors` has changed since `take_notes` made `notes`."""
     for tensor, note in zip(saved, notes, strict=True):
         if note is not None and _has_own_memory(tensor) and note.is_stale(tensor):
             raise RuntimeError(

@@ -1,4 +1,4 @@
-"""The dense calls' signatures on PyTorch's sparse tensors. It hands nested ones on."""
+"""The dense calls on PyTorch's sparse tensors. Nested tensors are passed on to `nested`."""
 
 from typing import Any, NoReturn
 
@@ -92,7 +92,8 @@ def _check(x: Any, name: str, dtype: Any) -> None:
     if dtype is not None:
         dtype_name(dtype)
     check_floats(x, name)
-    # None of these would see the kernel, and PyTorch's own sparse softmax has no rules for them.
+    # Tracers and transforms cannot see the kernel. PyTorch's sparse softmax lacks rules for them
+    # too.
     if private.in_transform() or private.builds_graph():
         raise NotImplementedError(
             "softlight takes no sparse tensor under a tracer or torch.func; "
@@ -104,7 +105,7 @@ class SoftlightSparse(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, options: SparseOptions, dtype: Any, prepared: Any) -> Tensor:
         y = result(x, options, dtype, prepared)
-        ctx.set_materialize_grads(False)  # its zeros would have the dense shape
+        ctx.set_materialize_grads(False)  # materialised zeros would have the dense shape
         ctx.save_for_backward(y)
         ctx.call = options, x.dtype, prepared
         return y
@@ -119,7 +120,7 @@ class SoftlightSparse(torch.autograd.Function):
 
 
 class SoftlightSparseGradient(torch.autograd.Function):
-    """So that differentiating a gradient is an error, and not a silent zero."""
+    """Makes differentiating a gradient an error, rather than a silent zero."""
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:

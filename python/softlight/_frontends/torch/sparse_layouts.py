@@ -17,7 +17,7 @@ _COO, _CSR, _CSC = Layout.coo, Layout.csr, Layout.csc
 
 
 def stored(x: Any, name: str) -> Stored:
-    """As they lie, duplicates and all."""
+    """The entries and values as stored, including duplicates."""
     layout = x.layout
     if layout is torch.sparse_coo:
         indices, values = private.coo_parts(x)
@@ -42,7 +42,7 @@ def coalesced(x: Any, name: str, dtype: torch.dtype) -> Stored:
     if entries.coalesced:
         return entries, values
     wide = torch.float64 if torch.float64 in (values.dtype, dtype) else torch.float32
-    # They must be in range even if `softlight.prepare` skips the work.
+    # Zeros keep the indices in range even if `softlight.prepare` skips the work.
     indices = entries.indices[0].new_zeros(entries.indices[0].shape)
     sums, count = values.new_empty(values.shape, dtype=wide), indices.new_full((), len(values))
     sparse.coalesce(framework, entries, values, indices, sums, count)
@@ -66,7 +66,7 @@ def tensor(entries: Entries, values: Tensor) -> Tensor:
 
 
 def equal(first: Tensor, second: Tensor) -> bool:
-    """Only arrays in different memory are read, which waits for the GPU."""
+    """Compares values, which waits for the GPU, only if the tensors do not share memory."""
     if first.shape != second.shape or first.device != second.device:
         return False
     return (first.is_set_to(second) and first.dtype == second.dtype) or torch.equal(first, second)

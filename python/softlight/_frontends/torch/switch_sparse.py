@@ -11,7 +11,7 @@ from softlight._frontends.patterns import SparseOptions
 from softlight._frontends.torch import sparse_layouts as layouts
 from softlight._frontends.torch.sparse import gradient, result
 
-# PyTorch's own types here. Any other call goes to its kernel, which raises its own error.
+# The types that PyTorch supports here. Other calls go to its kernel, which raises the error.
 _TYPES = torch.float32, torch.float64
 _MAX_RANK = 16
 

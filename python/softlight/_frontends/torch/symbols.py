@@ -17,10 +17,10 @@ _NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
 
 
 def describe_traced(call: Call, batch_axes: Any = None, by_example: bool = False) -> Description:
-    """Refuses now what the kernel would. It alone can judge what is symbolic.
+    """Checks a traced call as the kernel would. Symbolic values are left for the kernel to check.
 
-    With `batch_axes`, which has the batch's axis of each array or None, it is of one example.
-    With `by_example`, a symbolic size is taken for what it was while tracing.
+    `batch_axes` maps each array to its batch axis or None; the description is then of one example.
+    With `by_example`, a symbolic size stands for the value that it had while tracing.
     """
     shapes = example_shapes(call, batch_axes)
     if by_example:
@@ -39,7 +39,7 @@ def describe_traced(call: Call, batch_axes: Any = None, by_example: bool = False
 
 
 def _make_room_for_k(call: Call, shapes: dict[str, list[Any]]) -> None:
-    """In shapes of ones, which stand for sizes that are not known."""
+    """Widens the class axis to k in the all-ones shapes that stand in for unknown sizes."""
     dim, k, rank = int(call.option("dim")), max(int(call.option("k")), 1), len(shapes["x"])
     sizes = {"x": k, "indices": k, "grad_values": k}
     if "mask" in shapes and call.arrays["mask"].dtype is torch.int32:
@@ -59,8 +59,10 @@ def example_shapes(call: Call, batch_axes: Any = None) -> dict[str, list[Any]]:
 
 
 def _concrete(value: Any, name: str = "") -> Any:
-    """With a harmless number for each symbolic one. An axis or a k can have none, since the
-    results' shapes follow it: its value is taken, which ties the graph to it.
+    """Replaces each symbolic number with a harmless constant.
+
+    An axis or `k` decides the results' shapes, so its real value is taken, and the graph is
+    specialised to it.
     """
     if type(value) is dict:
         return {name: _concrete(each, name) for name, each in value.items()}
@@ -71,10 +73,10 @@ def _concrete(value: Any, name: str = "") -> Any:
 
 
 def parse_options(signature: Signature, given: dict[str, Any]) -> dict[str, Any]:
-    """What the extension's parser gives, which can take no symbol and which Dynamo cannot trace.
+    """Parses options like the extension, whose parser takes no symbols and cannot be traced.
 
-    So numbers pass through here. That parser still has the word on any argument that is not plain:
-    Dynamo then breaks its graph, and the error is the eager call's.
+    Plain numbers and symbols are handled here. Any other argument still goes to the extension:
+    Dynamo then breaks its graph, and the error is the same as in an eager call.
     """
     in_dynamo = torch.compiler.is_dynamo_compiling()
     if not in_dynamo and _MAY_BE_SYMBOLIC.isdisjoint(map(type, given.values())):
@@ -136,14 +138,14 @@ def _has_symbol(value: Any) -> bool:
 
 
 def _is_numeric(kind: str, value: Any) -> bool:
-    """Whether an argument that may also be an array is none."""
+    """Whether an argument that may be either a number or an array is a number."""
     if kind == "philox" and isinstance(value, (list, tuple)):
         return len(value) == 2 and all(_is_integer(each) for each in value)
     return _is_number(value)
 
 
 def _is_number(value: Any) -> bool:
-    # Dynamo takes a number of NumPy's for an array.
+    # Dynamo treats a NumPy scalar as an array.
     return isinstance(value, _NUMBERS) or (
         not isinstance(value, Tensor) and hasattr(value, "ndim") and value.ndim == 0
     )

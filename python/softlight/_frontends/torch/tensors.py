@@ -1,4 +1,4 @@
-"""Which tensors the extension can work on, and why not the others. Dynamo can trace the checks."""
+"""Checks and converts tensors for the extension. Dynamo can trace the checks."""
 
 from sys import modules
 from typing import Any
@@ -13,7 +13,7 @@ from softlight._frontends.binding import Library, without_zero_strides, wrong_dt
 from softlight._frontends.call import Call
 from softlight._frontends.torch import private
 
-# By the extension's names, in its order.
+# Keyed by the extension's type names, in the order of its DType.
 DTYPES = {short: getattr(torch, name) for name, short in on_host.TYPE_NAMES.items()}
 TYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 FLOATS = tuple(DTYPES.values())[:4]
@@ -34,7 +34,7 @@ _ALLOWED = "float16, bfloat16, float32 and float64 are allowed"
 
 
 def operand(value: Any, name: str, holds: str, like: Any) -> Tensor:
-    """The tensor need hold no values."""
+    """Checks an argument and converts it to a type that kernels read. The tensor may be fake."""
     if holds != "values" and isinstance(value, (list, tuple, int, float)):
         value = _from_list(value, name, holds, like)
     check_dense(value, name)
@@ -117,14 +117,14 @@ def _unexpanded(tensor: Tensor) -> Any:
 
 
 def is_concrete(tensor: Tensor) -> bool:
-    """Whether the call is made on this very tensor, and on no other that it stands for."""
+    """Whether the call runs on this tensor's own memory, with no tracer or wrapper in between."""
     if torch.compiler.is_dynamo_compiling() or is_wrapper(tensor):
         return False
     return not (private.in_transform() or private.in_forward_mode() or private.builds_graph())
 
 
 def _warn_of_shapes(call: Call, biases: list[Tensor]) -> None:
-    """It leaves nothing in a graph."""
+    """Warns of ambiguous shapes without adding anything to a traced graph."""
     family, dim, arrays = call.family.name, call.option("dim"), call.arrays
     if torch.compiler.is_dynamo_compiling():
         private.comptime()(_judge_while_compiling)
@@ -170,7 +170,7 @@ def records(*tensors: Any) -> bool:
 
 
 def readable(tensor: Tensor, name: str) -> Tensor:
-    """For the extension, which takes a tensor's memory as it is."""
+    """The tensor in a form whose memory the extension can read directly."""
     check_memory(tensor, name)
     # Autograd's zero tensors have no memory, and DLPack does not carry the negative bit.
     return tensor.clone() if private.is_zero_tensor(tensor) else tensor.resolve_neg()

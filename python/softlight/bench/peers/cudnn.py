@@ -60,7 +60,7 @@ def prepare(case: Case) -> Call:
     handle = _handle()
 
     def run() -> torch.Tensor:
-        # It takes y before grad, and a sliced input costs it a copy.
+        # cuDNN takes y before grad, and needs a copy of a sliced input.
         inputs = [array.contiguous() for array in reversed(case.inputs)]
         _call("cudnnSetStream", handle, c_void_p(torch.cuda.current_stream().cuda_stream))
         _call(

@@ -1,4 +1,4 @@
-"""Liger and QuACK. Their softmax is called beneath its autograd wrapper."""
+"""Liger and QuACK. Their softmax is called directly, without its autograd wrapper."""
 
 from softlight.bench.arrays import Case
 from softlight.bench.peers.library import Refused, refuse_attention, torch_call, with_own_logits
@@ -32,7 +32,7 @@ def liger_loss(case: Case) -> Call:
         raise Refused("only a plain mean, with its gradient")
     if len(workload.shape) > 2:
         raise Refused("only two axes")
-    # It always writes the gradient over the logits.
+    # Liger always writes the gradient over the logits.
     return torch_call(
         with_own_logits(case), lambda *pair: LigerCrossEntropyFunction.apply(*pair, None)[0]
     )
@@ -45,5 +45,5 @@ def quack(case: Case) -> Call:
     if case.workload.dtype == "f64":
         raise Refused("no f64")
     function = softmax_bwd if case.workload.backward else softmax_fwd
-    # It takes two axes, so a sliced input costs it a copy.
+    # QuACK takes two axes, so a sliced input costs it a copy.
     return lambda: function(*(array.flatten(0, -2) for array in case.inputs)).view_as(case.out)

@@ -26,7 +26,7 @@ class Library:
 
 @dataclass(frozen=True)
 class ByKind:
-    """A library's `prepare`, from one for each kind of workload that it serves. It pickles."""
+    """A picklable `prepare` that picks a function by the kind of workload."""
 
     dense: Prepare | None = None
     loss: Prepare | None = None
@@ -46,13 +46,13 @@ def refuse_attention(case: Case) -> None:
 
 
 def with_own_logits(case: Case) -> Case:
-    """For a call that writes over them."""
+    """The case with a copy of its logits, for a call that overwrites them."""
     logits, *others = case.inputs
     return replace(case, inputs=(logits.detach().clone().requires_grad_(), *others))
 
 
 def torch_call(case: Case, forward: Callable[..., torch.Tensor]) -> Call:
-    """Runs `forward` on the inputs; in training, autograd too, and gives y and the gradients."""
+    """A call of `forward` on the inputs. In training, it returns y and the gradients."""
     if not case.leaves:
         return partial(forward, *case.inputs)
 

@@ -12,7 +12,7 @@ from softlight.bench.workloads import Attention
 
 
 def _with_options(case: Case, function: Any, **more: Any) -> Call:
-    """`function` takes the case's arrays but for the biases, and its options."""
+    """Calls `function` with the case's arrays and options, passing the biases as `bias`."""
     attention, count = case.workload.attention or Attention(), len(case.inputs) - len(case.biases)
     names = ("scale", "softcap", "temperature", "sink", "causal")
     options = {name: getattr(attention, name) for name in names} | case.keywords | more

@@ -22,7 +22,7 @@ def call(case: Case, wrap: Callable[[Any], Any] = lambda function: function) -> 
     values = x.values().detach() if x.is_sparse else x
     if not case.workload.backward:
         return partial(forward, values)
-    # It has no backward call, so autograd goes over one graph again and again.
+    # PyG has no backward call, so time repeated backward passes over one graph.
     leaf = values.requires_grad_()
     y, grad = forward(leaf), case.inputs[0].values()
     return partial(torch.autograd.grad, y, leaf, grad, retain_graph=True)

@@ -129,7 +129,7 @@ def _picks(logits: Tensor, index: Tensor) -> Tensor:
 
 
 def loss(case: Case, wrap: Callable[[Any], Any] = lambda function: function) -> Call:
-    """In f32, as training code has it: a 16-bit loss would keep three digits at most."""
+    """The loss in f32, as in training code: a 16-bit loss would keep three digits at most."""
     kind = case.workload.loss or Loss()
     if kind.entropy or kind.picks:
         return torch_call(case, wrap(_with_entropy if kind.entropy else _picks))

@@ -37,7 +37,7 @@ struct OfStrip {
                         SOFTLIGHT_LAMBDA { store(line(place) + row, field); });
   }
 
-  /// A row that has nothing above -inf takes off 0.
+  /// A row that is all -inf has a pivot of 0.
   SOFTLIGHT_INLINE Both<Real> pivots() const {
     const auto finite = [&](int place) SOFTLIGHT_LAMBDA {
       const Real pivot = row_values<T, lie>(line(place), row);

@@ -1,4 +1,4 @@
-// What a divergence asks of an instruction set. Like cpu/kernels.hpp, it holds plain data only.
+// The divergence kernels of an instruction set. Like cpu/kernels.hpp, this holds plain data only.
 #pragma once
 
 #include "cpu/family_kernels.hpp"
@@ -27,7 +27,7 @@ struct TilePair {
   ops::Both<Block> results;  ///< With no data for a gradient that is not wanted.
 };
 
-/// In the order in which they run.
+/// The kernels, in the order in which they run.
 struct DivergenceKernels {
   /// Raises the pivots to the tile's largest scores.
   void (*raise)(const TilePair& tile, const DivergenceLines& lines);

@@ -1,4 +1,5 @@
-// Each thread takes whole panels through all their passes, while they are in its cache.
+// A divergence on the CPU. Each thread takes whole panels through all passes, while they are in its
+// cache.
 #include <algorithm>
 #include <limits>
 #include <vector>
@@ -28,7 +29,7 @@ class DivergenceWorker {
     scratch.provide(sizeof(Real), [this](Layout& layout) { lay_out(layout); });
   }
 
-  /// Returns the terms of its total, if the call has one.
+  /// Runs one panel. Returns its terms of the total, if the call has one.
   LossTerms run(std::int64_t index) {
     const Panel& panel = student_.start(index);
     teacher_.start(index);

@@ -6,7 +6,7 @@
 
 namespace softlight::cuda {
 
-/// Beside the Plan, which has the student's `scaled` and `capped`.
+/// The compile-time choices that the Plan lacks. The Plan has the student's `scaled` and `capped`.
 struct DivergenceWork {
   ops::DivergenceKind kind;
   bool measures;  // see DivergenceCall

@@ -35,8 +35,8 @@ struct DivergenceRecord {
   Both<Real> pivot;
   Both<Real> unit;  // the probability at the pivot; 0 in an empty row
   Real shift;       // the logarithm of the student's sum over the teacher's
-  /// The divergence of each side from the other, or for JS from the mixture. KL has one, and else
-  /// 0.
+  /// The divergence of each side from the other, or for JS from the mixture. KL uses one part, and
+  /// the other is 0.
   Both<Real> part;
 
   /// Calls `visit(field, place)`.
@@ -90,8 +90,8 @@ class DivergenceRow {
         ratio_(numbers.sides.student.stretch / numbers.sides.teacher.stretch),
         slope_{numbers.sides.student.chain * coldness, numbers.sides.teacher.chain * coldness} {}
 
-  /// What one class adds to the parts. `witness` starts at -inf, and tells in the end whether KL
-  /// has a class that only its weighting side has, however small its probability.
+  /// What one class adds to the parts. `witness` starts at -inf. It records whether some class has
+  /// any probability on KL's weighting side, however small, and none on the other.
   [[nodiscard]] SOFTLIGHT_INLINE Both<Real> terms(Both<Real> score, Real& witness) const {
     const Class own = class_of(score);
     const Real none = -Math::infinity();
@@ -131,14 +131,14 @@ class DivergenceRow {
     return shares_.student * student + shares_.teacher * teacher;
   }
 
-  /// For the upstream gradient of `value`.
+  /// The two sides' factors, given the upstream gradient of `value`.
   [[nodiscard]] SOFTLIGHT_INLINE Both<Real> factors(Real upstream) const {
     const Both<Real> factor{upstream * slope_.student, upstream * slope_.teacher};
     if constexpr (kind != DivergenceKind::js) return factor;
     return {factor.student * shares_.student, factor.teacher * shares_.teacher};
   }
 
-  /// Of one class, but for `factors`, and for `if_live`.
+  /// The gradients of one class, before `factors` and `if_live` are applied.
   [[nodiscard]] SOFTLIGHT_INLINE Both<Real> gradients(Both<Real> score) const {
     const Class own = class_of(score);
     const Both<Real>& part = record_.part;
@@ -181,7 +181,7 @@ class DivergenceRow {
 
   static SOFTLIGHT_INLINE Real zero() { return Math::constant(0.0); }
 
-  /// A probability of 0 counts for more than an infinity.
+  /// A product in which 0 times infinity is 0.
   static SOFTLIGHT_INLINE Real times(Real probability, Real value) {
     return probability == zero() ? zero() : probability * value;
   }
@@ -194,7 +194,7 @@ class DivergenceRow {
             Math::fma(Math::fma(student, ratio_, -teacher), sharpness_.teacher, -record_.shift)};
   }
 
-  /// Whether the series below hold.
+  /// Whether the ratio is near enough to 1 for the series below.
   static SOFTLIGHT_INLINE auto is_near(Real log_ratio) {
     return Math::abs(log_ratio) < Math::constant(0.5);
   }

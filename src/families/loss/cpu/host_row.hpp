@@ -1,4 +1,4 @@
-// The per-row step as one thread of the CPU takes it.
+// The per-row step of a loss, run by one CPU thread.
 #pragma once
 
 #include "cpu/scalars.hpp"

@@ -58,7 +58,7 @@ void run(const LossRows& job, const Context& context) {
   LossTerms only_group;
   auto* sums = reinterpret_cast<LossTerms*>(job.group_sums.data);
   if (sums == nullptr && job.has_total()) sums = &only_group;
-  // Without a sum, no bits depend on the groups.
+  // Without a sum, the results do not depend on how the rows are grouped.
   const std::int64_t groups = sums != nullptr ? count_groups(job.rows) : std::max(job.rows, 1LL);
   const std::int64_t group_rows = (job.rows - 1) / groups + 1;
   const std::int64_t cost =

@@ -10,7 +10,7 @@ namespace {
 
 struct RowsKernel {
   std::uint16_t is_backward;
-  std::uint16_t members;  // that share a row's picks
+  std::uint16_t members;  // the threads that share a row's picks
 };
 
 KernelSource source_of(RowsKernel kernel) {

@@ -1,4 +1,4 @@
-// What the per-row step is told at launch.
+// The launch arguments of the per-row step.
 #pragma once
 
 #include "cuda/device/total.hpp"

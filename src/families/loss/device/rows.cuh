@@ -1,5 +1,4 @@
-// The per-row step. It costs so little beside a loss's pass that a kernel serves all types and
-// options.
+// The per-row step on a GPU. It is cheap beside the pass, so a kernel serves all types and options.
 #pragma once
 
 #include "cuda/device/total.cuh"

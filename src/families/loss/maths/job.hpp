@@ -1,4 +1,4 @@
-// What the per-row step of a loss is told, on either back end.
+// The arguments of a loss's per-row step, on either back end.
 #pragma once
 
 #include "core/maths/total.hpp"
@@ -11,7 +11,8 @@ struct LossRows {
   enum Array : unsigned char { classes, temperature, sink, row_mask, value, entropy, lse };
   static constexpr int array_count = lse + 1;
   static constexpr int most_axes = 15;
-  /// Rows are summed in groups, which grow once there are the most; and then the groups are.
+  /// Rows are summed in groups, and then the groups are summed. Once the groups reach their
+  /// greatest number, they grow in size instead.
   static constexpr int group_rows = 256;
   static constexpr int most_groups = 1024;
 

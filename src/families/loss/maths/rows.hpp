@@ -100,7 +100,7 @@ class LossOfRow {
   static constexpr Recipe every_field{
       .formula = Formula::loss, .weighs_scores = true, .soft = true, .smooth = true};
 
-  /// Members with a pick that counts, and with a class that is out of range.
+  /// Counts the members with a pick that counts, and those with a class that is out of range.
   struct Census {
     double counted;
     double spoilt;
@@ -191,7 +191,7 @@ class LossOfRow {
             given == job_.picks.ignore_index ? 0.0 : 1.0};
   }
 
-  /// Of a cross-entropy.
+  /// The one pick of a cross-entropy.
   SOFTLIGHT_INLINE Pick<double> only_pick() const {
     return job_.recipe.soft ? Pick<double>{Math::nan(), 1, counted_} : pick_at(0);
   }

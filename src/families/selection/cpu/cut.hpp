@@ -1,4 +1,4 @@
-// Finds a row's best elements, what it keeps, and what it draws.
+// Finds a row's best elements, its cut and its sample.
 #pragma once
 
 #include <algorithm>
@@ -48,8 +48,8 @@ class CutRow : public ScoreRow<Real> {
                           : std::reduce(maxima_, maxima_ + groups_, -Math::infinity(), Math::max);
   }
 
-  /// The first k that are above -inf, in order. If k groups each have a score, the least of their
-  /// largest is a bound.
+  /// The k top-ranked elements above -inf, in order. The k-th largest of the groups' maxima is a
+  /// lower bound on their scores.
   std::vector<Element>& find_best(int k) {
     best_.clear();
     Real low = std::max(k == 1 ? max_ : kth_maximum(k), Element{}.score);
@@ -80,7 +80,7 @@ class CutRow : public ScoreRow<Real> {
     return best_;
   }
 
-  /// For a row whose largest score is finite.
+  /// The row's largest score must be finite.
   Element find_cut(const selection::Rule<Real>& rule) {
     Element cut;
     if (rule.top_k > 0 && rule.top_k <= max_topk) {
@@ -109,7 +109,7 @@ class CutRow : public ScoreRow<Real> {
     return {max_, sharpness_, static_cast<Real>(sums.others + (sums.largest - 1))};
   }
 
-  /// It follows `normaliser_of(cut)`. Sums in another order may stop just short of the target.
+  /// Call this after `normaliser_of(cut)`. Sums in another order may stop just short of the target.
   Element draw(Element cut, double uniform) {
     const double target = uniform * masses_.back();
     const auto tile =
@@ -177,7 +177,7 @@ class CutRow : public ScoreRow<Real> {
 
   Element cut_by_mass(Element by_count, double top_p) {
     normaliser_of(by_count);
-    // All that is deeper weighs less than half of what is dropped.
+    // The elements below this depth together weigh under half of the mass that `top_p` drops.
     const double depth = std::log(2 * static_cast<double>(width()) / (1 - top_p)) / sharpness_;
     return select(static_cast<Real>(std::max<double>(by_count.score, max_ - depth)),
                   top_p * masses_.back(), true);
@@ -218,7 +218,7 @@ class CutRow : public ScoreRow<Real> {
     return {score, find_tie(score, std::ceil(target / (weighs ? weight_of(score) : 1)))};
   }
 
-  /// The position of the element with that score and that number, from 1.
+  /// The position of the `number`th element with that score, counted from 1.
   std::int64_t find_tie(Real score, double number) {
     for (std::int64_t tile = 0; tile < tiles(); ++tile) {
       const auto [run, begin] = load(tile);

@@ -12,7 +12,7 @@ struct Walk {
   static constexpr int step = lanes<T>;
   static constexpr int group = group_vectors * step;
 
-  /// Beyond the run it has -inf.
+  /// Lanes past the end of the run get -inf.
   static SOFTLIGHT_INLINE Real load_first(const T* from, int count) {
     if (count >= step) return load(from);
     Real vector = -Math<T>::infinity();
@@ -47,7 +47,8 @@ struct Walk {
     return any(is_nan);
   }
 
-  /// The bits of many vectors are gathered first, since each loop over them ends unforeseen.
+  /// The bits of many vectors are gathered first, since each loop over bits ends in a mispredicted
+  /// branch.
   static int sift(Run<T> run, T low, T high, T* scores, int* places) {
     constexpr int at_once = 64;
     int count = 0;

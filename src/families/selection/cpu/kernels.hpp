@@ -1,4 +1,4 @@
-// What a selection asks of an instruction set. Like cpu/kernels.hpp, it holds plain data only.
+// The selection kernels of an instruction set. Like cpu/kernels.hpp, this holds plain data only.
 #pragma once
 
 #include "cpu/family_kernels.hpp"
@@ -21,7 +21,7 @@ struct Weighing {
   Real floor;
 };
 
-/// The weights of the largest are 1, and are counted so that the others keep their digits.
+/// The largest scores, whose weights are 1, are counted apart so that the rest keep their digits.
 struct Weights {
   double others = 0;
   double largest = 0;
@@ -47,7 +47,7 @@ struct SelectionKernels {
   int (*sift)(Run<Real> run, Real low, Real high, Real* scores, int* places);
   /// Gives each of at most `most_ranked` scores its rank.
   void (*rank)(Run<Real> run, int* ranks);
-  /// Of what is kept.
+  /// Sums the weights of the elements that are kept.
   Weights (*add_weights)(Run<Real> run, const Weighing<Real>& how);
   /// See selection::Normaliser::value. `to` may be the scores.
   void (*emit)(Run<Real> run, const Weighing<Real>& how, bool log, Real constant, Real* to);

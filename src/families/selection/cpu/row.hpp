@@ -10,7 +10,7 @@
 
 namespace softlight::cpu {
 
-/// It also stands for a cut, which keeps this element and those ranked before it.
+/// An element in rank order. It also stands for a cut: this element and those before it are kept.
 template <class Real>
 struct Ranked {
   Real score = std::numeric_limits<Real>::lowest();
@@ -37,7 +37,7 @@ class ScoreRow {
 
   explicit ScoreRow(const ScoreJob& shared) : job_(shared.job()), tiles_(shared) {}
 
-  /// Of numbers, in a line for any piece.
+  /// The length of a line that can hold any piece.
   [[nodiscard]] std::int64_t room() const { return job_.plan.tile_width + 2 * job_.kernels.lanes; }
   [[nodiscard]] std::int64_t width() const { return job_.problem.width; }
   [[nodiscard]] std::int64_t tiles() const { return job_.plan.tiles; }
@@ -55,14 +55,14 @@ class ScoreRow {
   }
   void turn_to(std::int64_t row) { row_ = row; }
 
-  /// It holds until the next. What lies outside every piece is excluded.
+  /// The piece is valid until the next `load`. Positions outside every piece are excluded.
   Piece load(std::int64_t tile) {
     const ScoreTiles::Loaded& loaded = tiles_.load(tile);
     const auto count = static_cast<int>(loaded.span.width);
     return {{line_of(loaded.scores, count, scores_), count}, loaded.span.begin};
   }
 
-  /// These two are about the loaded piece.
+  /// These two act on the loaded piece.
   [[nodiscard]] bool includes(int place) const {
     return tiles_.template includes<Real>(row_, place);
   }

@@ -1,4 +1,4 @@
-// Each thread takes whole rows through all their passes.
+// A selection on the CPU. Each thread takes whole rows through all their passes.
 #include <cfenv>
 #include <optional>
 
@@ -14,8 +14,8 @@ namespace {
 
 using selection::Kind;
 
-/// A cut compares scores, and steps from one to the next by their bits. The two disagree on a
-/// thread that takes subnormal numbers for 0, so such a thread leaves that mode while this lives.
+/// A cut both compares scores and steps through them by their bits. The two disagree if subnormals
+/// are flushed to 0, so this guard turns that mode off for its lifetime.
 class KeepSubnormals {
  public:
   KeepSubnormals() {
@@ -296,7 +296,7 @@ class SelectionWorker {
   std::vector<Element> any_winners_;  // of a row with a NaN
 };
 
-/// The problem as ScoreJob knows it.
+/// The problem in the form that ScoreJob takes.
 Problem scores_of(const SelectionCall& call) {
   Problem problem = call.rows;
   if (problem.has(selection::mask_bits)) {

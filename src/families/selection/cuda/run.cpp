@@ -45,7 +45,7 @@ SelectionWork work_of(const SelectionCall& call) {
   return work;
 }
 
-/// The networks' keys must fit in registers.
+/// The sorting networks' keys must fit in registers.
 std::optional<Spread> routed_spread(const SelectionCall& call, const DeviceInfo& device,
                                     const Spread* forced) {
   const Problem& rows = call.rows;
@@ -59,7 +59,7 @@ std::optional<Spread> routed_spread(const SelectionCall& call, const DeviceInfo&
     if (forced->parks || forced->members > warp_size) return std::nullopt;
     return Spread{std::min(forced->vector, spread.vector), forced->members};
   }
-  // Members pay for merging their winners, so there are as few as keep the device busy.
+  // Merging the members' winners costs time, so use the fewest members that keep the device busy.
   const std::int64_t packs = ceil_divide(rows.width, spread.vector);
   const std::int64_t filling = std::int64_t{device.multiprocessors} * 256;
   constexpr std::int64_t most_elements = 128;
@@ -72,7 +72,7 @@ std::optional<Spread> routed_spread(const SelectionCall& call, const DeviceInfo&
   return spread;
 }
 
-/// Their packs need registers too.
+/// The options' packs need registers too.
 bool streams_options(const Problem& rows) {
   return rows.has(ops::bias) || rows.has(ops::second_bias) || rows.has(ops::mask);
 }

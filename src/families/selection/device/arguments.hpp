@@ -7,7 +7,7 @@
 
 namespace softlight::cuda {
 
-/// Beside the Plan.
+/// The compile-time choices that the Plan lacks.
 struct SelectionWork {
   /// The steps that some row may take.
   bool by_rank;  // `top_k`, or any step that comes down to the first element alone
@@ -17,10 +17,10 @@ struct SelectionWork {
   bool log;
   bool renormalizes;
   bool wants_raw;
-  /// topk_softmax has room for 2 to this power of winners.
+  /// topk_softmax has room for 2^winner_bits winners.
   unsigned char winner_bits;
 
-  /// Otherwise the candidates are all equal.
+  /// Whether the cut must be searched for. If not, the candidates are all equal.
   [[nodiscard]] constexpr bool searches() const { return by_k || by_p; }
 };
 
@@ -42,18 +42,18 @@ constexpr int idle_bits(const Plan& plan) {
   return wider + (type == Type::bf16 ? 16 : type == Type::f16 ? 13 : 0);
 }
 
-/// f32 has no use for more.
+/// f32 has no use for more bits in a mass.
 inline constexpr int most_f32_mass_bits = 42;
 
 /// A router's key has the index in its low bits.
 inline constexpr int routed_index_bits = 13;
 
-/// For the kernels that cut a row, in bytes.
+/// The shared memory of the kernels that cut a row, in bytes.
 struct CutLayout {
   static constexpr int depth_bins = warp_size * warp_size;
   static constexpr int histogram_bytes = warp_size * 8;
 
-  int capacity;  // of a thread's list of candidates, which has one more place that counts for none
+  int capacity;    // of a thread's list of candidates, not counting one spare place
   int histograms;  // three, taken in turn
   int inboxes;     // two, each with a histogram from every block
   int lists;       // the counts of depths lie here first

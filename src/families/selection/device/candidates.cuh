@@ -32,7 +32,7 @@ class Candidates : public SelectionRow<plan> {
   static SOFTLIGHT_INLINE int lane() { return thread() % warp_size; }
   static SOFTLIGHT_INLINE Real lowest() { return Math<Real>::constant(-Math<Real>::largest); }
 
-  /// The first pass. It sets `max_`, which is NaN if the row is spoilt by that or by its options.
+  /// The first pass. It sets `max_`, which is NaN if the row holds a NaN or has an invalid option.
   SOFTLIGHT_INLINE void find_max() {
     Real own = -infinity();
     this->passes_.await_parking();
@@ -54,8 +54,8 @@ class Candidates : public SelectionRow<plan> {
     max_ = rule_.is_valid ? span_.high : Math<Real>::nan();
   }
 
-  /// A score that `top_k` elements reach, and few more. It follows `find_max`, whose threads'
-  /// maxima are elements too: if those are enough, no pass is needed.
+  /// A score that at least `top_k` elements reach, and few more. Call this after `find_max`. The
+  /// threads' maxima are elements too, so if there are enough of them, no pass is needed.
   SOFTLIGHT_INLINE Real bound_of_top_k() {
     if (max_ == infinity()) return lowest();
     if (2 * rule_.top_k <= plan.members * plan.cluster) {
@@ -82,7 +82,7 @@ class Candidates : public SelectionRow<plan> {
     SOFTLIGHT_INLINE explicit MassSum(const Candidates& row)
         : max_(row.max_), sharpness_(row.rule_.sharpness), bits_(row.given_.mass_bits) {}
 
-    /// Of a pack at most, before the next `carry`.
+    /// Add at most one pack's scores between calls of `carry`.
     SOFTLIGHT_INLINE void add(Real score, bool counts = true) {
       const Real weight = Math<Real>::exp(score - max_, sharpness_);
       if constexpr (sizeof(Real) == 4) {
@@ -119,8 +119,8 @@ class Candidates : public SelectionRow<plan> {
     return sum.carry();
   }
 
-  /// Where the cut must lie, from counts of the scores by their depth under the largest. It is that
-  /// of `top_p` if `by_mass`, and else that of `top_k`.
+  /// Estimates where the cut lies, from a histogram of the scores' depths under the largest. The
+  /// cut is that of `top_p` if `by_mass`, and else that of `top_k`.
   template <bool by_mass>
   SOFTLIGHT_INLINE Span estimate() {
     Span span{lowest(), infinity()};
@@ -128,7 +128,7 @@ class Candidates : public SelectionRow<plan> {
     const auto width = static_cast<float>(given_.rows.width);
     const auto kept = static_cast<float>(rule_.top_p);
     const auto dropped = static_cast<float>(1 - rule_.top_p);
-    // All that is deeper weighs a sixteenth of what is dropped, at most.
+    // The elements below this depth together weigh at most a sixteenth of what is dropped.
     const float octaves = by_mass ? lesser(ptx::log2(width / dropped) + 4, 44.0F) : 32;
     const float fall = by_mass ? octaves / depth_bins : 0;  // in octaves, from one bin to the next
     const Real rate = lesser(
@@ -180,8 +180,8 @@ class Candidates : public SelectionRow<plan> {
     return span;
   }
 
-  /// Lists the scores in `span`. If it `weighs`, it leaves the mass of those above in `above_`, and
-  /// returns that of all; both are the thread's own.
+  /// Lists the scores in `span`. With `weighs`, it leaves the mass above the span in `above_`, and
+  /// returns the total mass. Both cover only this thread's scores.
   template <bool weighs>
   SOFTLIGHT_INLINE Mass list(Span span) {
     span_ = span;

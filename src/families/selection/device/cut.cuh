@@ -24,7 +24,7 @@ class CutRow : public Candidates<plan, work> {
     Integer ties;
   };
 
-  /// Of some elements: the mass of those above the cut, and the number that equal it.
+  /// Over some elements: the mass of those above the cut, and the number that equal it.
   struct Tally {
     Mass mass;
     Integer ties;
@@ -44,8 +44,8 @@ class CutRow : public Candidates<plan, work> {
 
   SOFTLIGHT_INLINE explicit CutRow(const typename Base::Given& given) : Base(given) {}
 
-  /// That of `top_k` and `top_p`, for a row whose largest score is finite. If either step is on,
-  /// the candidates hold the cut.
+  /// The cut of `top_k` and `top_p`, for a row whose largest score is finite. If either step is on,
+  /// the cut lies among the candidates.
   SOFTLIGHT_INLINE Cut find_cut() {
     if (work.by_rank && rule_.top_k > 0) {
       const bool is_greedy = !work.by_k || rule_.top_k == 1;
@@ -70,7 +70,7 @@ class CutRow : public Candidates<plan, work> {
     return floor > cut.score ? Cut{floor, all_ties} : cut;
   }
 
-  /// Of the thread's elements, where the candidates hold the cut.
+  /// The tally of the thread's elements. The cut must lie among the candidates.
   template <bool weighs>
   [[nodiscard]] SOFTLIGHT_INLINE Tally tally(const Cut& cut) const {
     Tally own{above_, 0};
@@ -130,8 +130,8 @@ class CutRow : public Candidates<plan, work> {
     return of_lane(found, ptx::lowest_bit(ptx::ballot(reaches(running))));
   }
 
-  /// A position that tells this warp's kept ties, which are at or before it, from the others. The
-  /// one thread of a row for which `is_last` comes back true has the row's own.
+  /// A position such that this warp keeps the ties at or before it. `is_last` comes back true in
+  /// one thread of the row, and that thread's result is the row's last kept tie.
   SOFTLIGHT_INLINE Integer last_tie(const Cut& cut, bool& is_last) {
     is_last = this->seat_.leads();
     if (cut.ties == all_ties) return all_ties;
@@ -155,7 +155,7 @@ class CutRow : public Candidates<plan, work> {
   static constexpr Bits sign = Bits{1} << (8 * sizeof(Real) - 1);
   static constexpr int idle = idle_bits(plan);
 
-  /// Of one pack in each lane.
+  /// The tally over a warp, with one pack in each lane.
   static SOFTLIGHT_INLINE Tally of_warp(const Tally& own) {
     constexpr int bits = 27;
     const auto part = [&](int shift) SOFTLIGHT_LAMBDA {

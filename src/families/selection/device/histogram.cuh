@@ -1,4 +1,4 @@
-// Integer sums by bins over all threads of a row, which are the same in any order.
+// A histogram over all threads of a row. Its sums are integers, so their order does not matter.
 #pragma once
 
 #include "cuda/device/exchange.cuh"
@@ -8,7 +8,7 @@ namespace softlight::cuda {
 
 using Mass = unsigned long long;
 
-/// It has a bin for each lane of a warp.
+/// There is one bin for each lane of a warp.
 template <Plan plan, SelectionWork work>
 class Histogram {
  public:
@@ -32,15 +32,15 @@ class Histogram {
   SOFTLIGHT_INLINE Mass collect(Exchange<plan>& team) {
     ptx::sync_block();
     const Mass own = Parcel<Mass>::load(bins(turn_) + 8 * lane());
-    // The one before has been read by now, and the next is empty already.
+    // The previous histogram has been read by now, and the next one is empty already.
     if (thread() < warp_size)
       ptx::store(bins(turn_ == 0 ? 2 : turn_ - 1) + 8 * thread(), Words<8>{});
     turn_ = turn_ == 2 ? 0 : turn_ + 1;
     return over_blocks(team, own);
   }
 
-  /// The sum of each lane's value, which is the same in all warps of a block. It must follow a
-  /// barrier.
+  /// Sums each lane's value over the cluster's blocks. The value must be the same in all warps of a
+  /// block, and a barrier must come first.
   static SOFTLIGHT_INLINE Mass over_blocks([[maybe_unused]] Exchange<plan>& team, Mass own) {
     constexpr int cluster = plan.cluster;
     if constexpr (cluster > 1) {

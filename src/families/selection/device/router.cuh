@@ -142,7 +142,7 @@ class RouterKernel : public SelectionRow<plan> {
         const bool is_excluded = may_exclude && (scores.included >> index & 1U) == 0;
         const auto own = static_cast<int>(ptx::bits_of(ptx::canonical(scores.at[index].value)));
         const int bits = is_excluded ? flip(excluded_score) : own;
-        // As a product, the flip leaves the units that compare the keys more time.
+        // The flip is written as a product, to take load off the units that compare the keys.
         const Key flips =
             static_cast<Key>(ptx::pin(static_cast<unsigned>(bits) >> 31)) * key_of(0x7fffffff);
         keys[index] = key_of(bits) ^ (flips + (vector - 1 - index));

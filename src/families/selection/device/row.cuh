@@ -41,7 +41,7 @@ class SelectionRow {
     }
   }
 
-  /// Of any pack. What is excluded is -inf.
+  /// The scores of any pack. Excluded elements are -inf.
   [[nodiscard]] SOFTLIGHT_INLINE Scores scores_of(const Raw& raw, int offset) const {
     Scores scores{};
     if (raw.in_range != 0) {
@@ -63,7 +63,7 @@ class SelectionRow {
     });
   }
 
-  /// Of the scores that `pass(add)` hands to `add(pack)`. Their largest is `max`.
+  /// The normaliser of the scores that `pass(add)` hands to `add(pack)`. Their largest is `max`.
   template <class Pass>
   SOFTLIGHT_INLINE Normaliser normaliser_of(Real max, Real sharpness, const Pass& pass) {
     struct Sums {

@@ -5,7 +5,7 @@
 
 namespace softlight::cuda {
 
-/// For the logits as they are stored, which it reads again.
+/// The plan for rereading the logits as they are stored, with no options.
 constexpr Plan bare(Plan plan) {
   plan.type[ops::bias] = plan.type[ops::second_bias] = plan.type[ops::mask] =
       plan.type[ops::lengths] = Type::absent;
@@ -89,7 +89,7 @@ class SampleKernel : public CutRow<plan, work> {
     return {sum.carry(), 0};
   }
 
-  /// It takes one more pass where the masses have too few digits for a logarithm.
+  /// Takes one more pass if the masses have too few digits for a logarithm.
   SOFTLIGHT_INLINE Normaliser kept_normaliser(const Cut& cut, Mass total) {
     const Real sharpness = this->rule_.sharpness;
     if (sizeof(Real) == 4 && given_.mass_bits == most_f32_mass_bits) {

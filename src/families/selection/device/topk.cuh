@@ -26,7 +26,7 @@ class TopkKernel : public CutRow<plan, work> {
   static constexpr int first_winner = CutLayout(plan, work).winners;
   static_assert(Parcel<Winner>::bytes == CutLayout(plan, work).winner_bytes);
 
-  /// Winners come from each of these in turn, while there are too few.
+  /// Winners are taken from each tier in turn, until there are k.
   struct Tiers {
     Integer kept;
     Integer lowest;  // included, with a score of -inf
@@ -162,8 +162,8 @@ class TopkKernel : public CutRow<plan, work> {
     return static_cast<int>(tiers.total.kept);
   }
 
-  /// A bitonic sort of the first `count`, in the form that puts the better of each pair first. So
-  /// those beyond need not exist.
+  /// A bitonic sort of the first `count`, in the form that puts the better of each pair first.
+  /// Elements past `count` therefore need not exist.
   static SOFTLIGHT_INLINE void sort(int count) {
     SOFTLIGHT_UNROLL_BY(1)
     for (int size = 2; size < 2 * count; size *= 2) {

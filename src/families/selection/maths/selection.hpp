@@ -8,16 +8,16 @@ namespace softlight::selection {
 
 enum class Kind : unsigned char { sample, truncate, topk, gradient };
 
-/// The family's own per-row arrays take the places of some of the loss's, which no loader touches.
+/// The family's own per-row arrays reuse operand slots of the loss, which no shared loader reads.
 inline constexpr ops::Operand row_temperature = ops::row_loss;
 inline constexpr ops::Operand row_top_k = ops::target_weight;
 inline constexpr ops::Operand row_top_p = ops::row_entropy;
 inline constexpr ops::Operand row_min_p = ops::reduction;
 inline constexpr ops::Operand mask_bits = ops::grad_temperature;
-/// A row's own seed. With one seed for all, it is no array, and its offset is the row's number.
+/// Each row's own seed. With one seed for all, this is a counter: the offset is the row's number.
 inline constexpr ops::Operand seeds = ops::grad_sink;
 inline constexpr ops::Operand indices = ops::classes;
-/// Of each of `indices`: its value, or backward the gradient of that.
+/// The value at each of `indices`; in a backward call, its gradient.
 inline constexpr ops::Operand values = ops::sink;
 
 /// A score is the stored value or its negative, unless there is a bias or a softcap. So scores are
@@ -30,13 +30,13 @@ struct Numbers {
   Real min_p;
 };
 
-/// All else that is the same for every row.
+/// The other options that are the same for every row.
 struct Settings {
   double top_p;
   long long top_k;  // for topk_softmax, k
   unsigned long long seed;
   unsigned long long offset;
-  const char* seed_on_device;  // if so, in place of those two
+  const char* seed_on_device;  // if not null, replaces the two above
   long long first_row;         // the number of the row at offset 0
   /// From one of a row's numbers to its next.
   long long seed_stride;

@@ -10,7 +10,7 @@
 namespace softlight::sparse {
 namespace {
 
-/// Returns the way that it took.
+/// Returns the name of the method that it used.
 const char* normalise(const Executor& executor, SegmentProblem problem,
                       const std::uint64_t* heads) {
   auto& [keys, groups] = problem.segments;

@@ -1,5 +1,5 @@
-// The words of the keys are sorted digit by digit, from the least significant.
-// Keys about as many as the entries, such as the nodes of a graph, make a single digit.
+// The words of the keys are sorted digit by digit, from the least significant. Keys whose range is
+// about the number of entries, such as a graph's nodes, need only one digit.
 #include "families/sparse/cpu/groups.hpp"
 
 #include <bit>
@@ -43,7 +43,7 @@ class Sorter {
   std::vector<std::int64_t> distribute(int bits, const Digits& digits, const Put& put) const {
     const std::int64_t buckets = std::int64_t{1} << bits;
     const std::int64_t tiles = count_tiles(entries_);
-    // Each part counts for itself, so their number is held to what keeps that memory in proportion.
+    // Each part has its own counts, so limit the parts to keep that memory in proportion.
     const int parts = executor_.threads(entries_, std::min(tiles, 2 * entries_ / buckets));
     std::vector<std::vector<std::int64_t>> places(parts);
     const auto walk = [&](const auto& visit) {

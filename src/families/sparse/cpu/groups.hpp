@@ -13,7 +13,7 @@ struct SortedEntries {
   static std::int64_t head_words(std::int64_t entries) {
     return (entries + KeySteps::word - 1) / KeySteps::word;
   }
-  /// In words of 8 bytes.
+  /// The size in words of 8 bytes.
   static std::int64_t size(std::int64_t entries) { return entries + head_words(entries); }
 
   explicit SortedEntries(const Grouping& grouping)

@@ -1,6 +1,6 @@
-// Entries in segment order are cut into tiles by count, so a hub is shared out like anything else.
-// A tile finishes the segments that lie within it. One that crosses tiles leaves the state of each
-// part, and a second pass writes its results. No cut depends on the number of threads.
+// Entries in segment order are cut into tiles by count, so threads share even a huge segment. A
+// tile finishes the segments that lie within it. A segment that crosses tiles leaves the state of
+// each part, and a second pass writes its results. No cut depends on the number of threads.
 #include <atomic>
 #include <vector>
 
@@ -53,7 +53,7 @@ class Normaliser {
     return (2 * tile + side) * problem_.values.lane_count + lane;
   }
 
-  /// A prepared pattern's bytes come from the caller.
+  /// A prepared pattern's bytes come from the caller, so they cannot be trusted.
   void check_order() const {
     std::atomic<bool> is_bad = false;
     executor_.for_tiles(entries_, [&](Span span) {

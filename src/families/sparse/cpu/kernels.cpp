@@ -83,7 +83,7 @@ void compare(const Index* positions, int count, sparse::KeySteps& steps) {
     std::uint64_t rises = 0;
     std::uint64_t falls = 0;
     if (first + word <= count) {
-      // This is the first to read an array, so it fetches the next tile's share.
+      // This is the first kernel to read an array, so it prefetches for the next tile.
       const auto ahead =
           reinterpret_cast<std::uintptr_t>(positions) + sparse::tile_entries * sizeof(Index);
 #pragma GCC unroll 8

@@ -1,5 +1,4 @@
-// What the sparse schedule asks of an instruction set. Like cpu/kernels.hpp, it holds plain data
-// only, since it is compiled for every one of them.
+// The sparse kernels of an instruction set. Like cpu/kernels.hpp, this holds plain data only.
 #pragma once
 
 #include <cstdint>
@@ -31,7 +30,7 @@ struct Line {
   void* out;
   /// Four lines, for the fields of states and Finishes.
   void* fields;
-  /// For each operand, a line's worth of the caller's memory that is needed next; or the line.
+  /// For each operand, the caller's memory to prefetch, or the line itself if there is none.
   std::uintptr_t ahead[ops::main_operand_count];  // NOLINT(*-avoid-c-arrays)
 };
 
@@ -88,7 +87,7 @@ struct SegmentKernels {
 struct SparseKernels {
   const SegmentKernels& (*for_recipe)(ops::Recipe recipe, bool in_f64);
   void (*widen)(const std::int32_t* from, std::int64_t count, std::int64_t* to);
-  /// The largest, taken as unsigned numbers: one below 0 is above every size.
+  /// The largest position, compared as unsigned, so that a negative one exceeds every size.
   std::uint64_t (*largest)(const std::int64_t* positions, std::int64_t count);
   /// Adds a more significant coordinate. `positions` starts with that of the entry before.
   void (*compare)(const std::int64_t* positions, int count, KeySteps& steps);

@@ -53,7 +53,7 @@ KeySteps mark_offsets(const Coordinate& offsets, std::int64_t per_batch, Span sp
   return steps;
 }
 
-/// By the coordinates [first, end) alone.
+/// Compares keys by the coordinates [first, end) alone.
 KeySteps compare_axes(const Executor& executor, const Keys& keys, int first, int end, Span span) {
   KeySteps steps{};
   Positions buffer;

@@ -20,7 +20,8 @@ const std::int64_t* read_positions(const Executor& executor, const Keys& keys, i
 /// The very first entry's key counts as above the one before.
 KeySteps compare_keys(const Executor& executor, const Keys& keys, Span span);
 
-/// Keys often are sorted although nobody says so. If not, the first tile mostly shows it.
+/// Keys are often sorted without being declared so. If they are not, the first tile usually shows
+/// it.
 bool never_fall(const Executor& executor, const Keys& keys);
 
 /// A bit for each entry: whether it starts a segment.

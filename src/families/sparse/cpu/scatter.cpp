@@ -1,6 +1,6 @@
 // Segments in any order, with no sort: a pass for the maxima, one for the sums in f64, and one for
-// the results, through tables with a cell for each segment and lane. The entries are cut into
-// parts with tables of their own. Their number follows from the sizes, never from the threads.
+// the results, through tables with a cell for each segment and lane. The entries are cut into parts
+// with tables of their own. The number of parts depends on the sizes, never on the threads.
 #include <limits>
 #include <memory>
 
@@ -137,9 +137,9 @@ bool try_scatter(const Executor& executor, const SegmentProblem& problem) {
   if (words.limit() > 2 * static_cast<std::uint64_t>(keys.entries)) return false;
   const std::int64_t affordable =
       keys.entries / (least_entries_per_cell * static_cast<std::int64_t>(words.limit()));
-  // One sort serves all lanes, where each needs cells of its own.
+  // One sort serves all lanes, whereas tables need cells for each lane.
   if (affordable < problem.values.lane_count - 1) return false;
-  // A ready order beats tables that are too large to be had several times.
+  // A prepared order beats tables so large that there is room for only one.
   if (is_prepared && affordable < 2) return false;
   const std::int64_t parts =
       std::min({affordable, count_tiles(keys.entries) / least_part_tiles, most_parts});

@@ -24,7 +24,7 @@ class SegmentKernel : LineKernel<T, recipe> {
       store(kernel.field(2) + run, finish.offset);
       store(kernel.field(3) + run, finish.total);
     }
-    // What a run writes past its end, the next one writes over.
+    // A run may write past its end, since the next run overwrites that.
     const int reach = reach_of(runs);
     for (int run = 0; run < runs.count; ++run) {
       const Finish finish{splat(kernel.field(0)[run]), splat(kernel.field(1)[run]),
@@ -86,7 +86,7 @@ class SegmentKernel : LineKernel<T, recipe> {
     __builtin_prefetch(reinterpret_cast<const void*>(line.ahead[operand] + at * sizeof(T)), 0, 2);
   }
 
-  /// A loop that ends with each short run would often be guessed wrong. So all runs take at least
+  /// A loop that ends with each short run would often be mispredicted. So all runs take at least
   /// this many entries, which covers most of them; those past a run's end count as padding.
   static SOFTLIGHT_INLINE int reach_of(sparse::Runs runs) {
     if (runs.count == 0) return step;

@@ -20,7 +20,7 @@ void pick(cpu::Region array, const std::int64_t* order, char* tile) {
     }
     return;
   }
-  // The inner loop is too long for the processor to see the next entries by itself.
+  // The inner loop is too long for the processor to reach the next entries early, so prefetch them.
   constexpr int ahead = 16;
   for (std::int64_t at = 0; at < array.length; ++at) {
     __builtin_prefetch(data + order[std::min(at + ahead, array.length - 1)] * array.stride * size);

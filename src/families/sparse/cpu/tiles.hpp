@@ -53,7 +53,7 @@ class Tiles {
     return line_at(spare_lines + operand * width_ + lane);
   }
   [[nodiscard]] Line lines(int lane) const;
-  /// The same, with the lane's share of the entries after `entries` as what is needed next.
+  /// The same, and sets the lines to prefetch this lane's share of the entries that follow.
   [[nodiscard]] Line lines(int lane, const LaneBlock& block, EntryList entries) const;
 
   /// The first of `entries` goes to the start of each line.

@@ -41,7 +41,7 @@ class KeyTable {
     return keys_.get() + entry(rank) * width_;
   }
 
-  /// Past the last rank lies what is above every key.
+  /// A rank past the last compares above every key.
   [[nodiscard]] std::strong_ordering compare(std::int64_t rank, const std::int64_t* other) const {
     if (rank == size_) return std::strong_ordering::greater;
     return std::lexicographical_compare_three_way(key(rank), key(rank) + width_, other,

@@ -26,7 +26,7 @@ Words::Words(const Executor& executor, const Keys& keys, bool are_checked)
     : executor_(executor), keys_(keys) {
   std::uint64_t largest = 0;
   for (int axis = keys.count - 1; axis >= 0; --axis) {
-    // A size above the number of entries is often just a limit.
+    // A size above the number of entries is often only a loose upper bound.
     const std::int64_t size = keys.coordinates[axis].size;
     largest =
         are_checked && size <= keys.entries ? size - 1 : largest_position(executor, keys, axis);

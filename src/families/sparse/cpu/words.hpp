@@ -22,7 +22,7 @@ class Words {
 
   /// The least significant first.
   [[nodiscard]] const std::vector<Word>& list() const { return words_; }
-  /// What every key is under, if one word holds it; else the largest number.
+  /// A bound above every key, if one word holds the keys; otherwise the largest number.
   [[nodiscard]] std::uint64_t limit() const { return limit_; }
 
   const std::int64_t* pack(const Word& word, Span span, Positions& buffer) const;

@@ -8,10 +8,10 @@ namespace {
 
 int log2_above(Index number) { return std::bit_width(static_cast<std::uint64_t>(number - 1)); }
 
-/// Aims at 256 buckets of 256 cells or more: with few of either, a warp's atomics would meet.
+/// Aims at 256 buckets of 256 cells or more: with few of either, a warp's atomics would collide.
 int cell_bits(Index segments) { return std::clamp(log2_above(segments) - 8, 8, most_bucket_bits); }
 
-/// Its kernel serves any stored types.
+/// The kernel of this plan serves all stored types.
 Plan piece_plan(const Launcher& launcher, const Plan& scatter, Step step) {
   Plan plan{.step = step, .recipe = scatter.recipe, .words = scatter.words};
   plan.run = launcher.tuning.piece_run;

@@ -11,8 +11,8 @@ namespace softlight::cuda::segmented {
 namespace {
 
 struct FixedPoint {
-  int fraction_bits;  // in a word: so few that no sum overflows
-  int words;          // so many that all terms together are off by under half an ulp of the largest
+  int fraction_bits;  // in each word: few enough that no sum overflows
+  int words;          // enough to keep the total error under half an ulp of the largest term
 };
 
 FixedPoint fixed_point(Index entries, Type real) {
@@ -37,7 +37,7 @@ char* take_table(Scratch& scratch, Index count, Index size) {
   return start + -reinterpret_cast<std::uintptr_t>(start) % line_bytes;
 }
 
-/// Where the groups have them.
+/// Where the bucket counts lie in prepared groups.
 char* prepared_counts(const Keys& keys, const void* groups) {
   return GroupLayout(keys).at(groups).order + GroupLayout(keys).size;
 }

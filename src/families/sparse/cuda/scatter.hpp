@@ -1,4 +1,4 @@
-// The scatter schedule, for unsorted keys that can number a table.
+// The scatter schedule, for unsorted keys whose range is small enough to index a table.
 #pragma once
 
 #include <cstddef>
@@ -11,13 +11,13 @@ namespace softlight::cuda::segmented {
 /// entries.
 bool suits_scatter(const sparse::SegmentProblem& problem);
 
-/// Groups of many entries end in what saves the schedule some work: narrow ids, and the sizes of
-/// their buckets. This is 0 for other keys.
+/// With many entries, prepared groups end in narrow ids and their buckets' sizes, which save this
+/// schedule some work. Returns the bytes of that part, or 0 if there is none.
 std::size_t prepared_ids_size(const Launcher& launcher, const Keys& keys);
 void prepare_ids(const Launcher& launcher, const Keys& keys, void* groups);
 
-/// For a problem with groups. Taking entries in their order wastes most of each access to memory,
-/// unless they are wide.
+/// For a problem with groups. Gathering entries in sorted order wastes most of each memory access,
+/// unless the entries are wide.
 bool scatter_beats_groups(const Launcher& launcher, const sparse::SegmentProblem& problem);
 
 void run_scatter(const Launcher& launcher, const sparse::SegmentProblem& problem, Scratch scratch);

@@ -19,7 +19,7 @@ void choose_tile(const Launcher& launcher, const Keys& keys, Plan& plan) {
   const int most_shared = std::min(52 << 10, launcher.registry.device().shared_per_block / 2);
   plan.warps = tuning.threads / warp_size;
   plan.run = std::max(3, tuning.run * 8 / (held * size_of(plan.real)) | 1);
-  // The tile sets the order of the sums, and ids give the same bits whatever their type.
+  // The tile sets the order of the sums, so it must not depend on the ids' type.
   const Type key = plan.key;
   if (keys.maybe_sorted && key != Type::absent) plan.key = Type::i64;
   while (plan.run > 3 && SharedParts(plan).total > most_shared) plan.run -= 2;
@@ -27,7 +27,7 @@ void choose_tile(const Launcher& launcher, const Keys& keys, Plan& plan) {
   launcher.occupy(plan, tuning.threads, tuning.registers);
 }
 
-/// Its kernel serves any stored types.
+/// The kernel of this plan serves all stored types.
 Plan merge_plan(const Launcher& launcher, const Plan& main) {
   Plan plan{.step = Step::merge_carries,
             .recipe = main.recipe,

@@ -5,7 +5,7 @@
 
 namespace softlight::cuda::segmented {
 
-/// It also takes ops::Formula::sum, which gives each entry the total of its segment.
+/// Also takes ops::Formula::sum, which gives each entry the total of its segment.
 void run_segments(const Launcher& launcher, const sparse::SegmentProblem& problem, Scratch scratch);
 
 }  // namespace softlight::cuda::segmented

@@ -88,7 +88,7 @@ const char* check_order(const Launcher& launcher, const Keys& keys, Scratch& scr
   const Coordinate& ids = keys.coordinates[0];
   const Plan plan{.step = Step::check_order, .key = integer_type(ids.wide), .run = 8};
   const Index tiles = ceil_divide(keys.entries, plan.tile());
-  // One tile goes first: shuffled ids show there, and the others are then never read.
+  // Check one tile first. Shuffled ids show there, and the other tiles are then never read.
   launcher.launch(plan, 1, OrderArguments{0, ids, keys.entries, 0, order});
   if (tiles == 1) return order;
   launcher.only_if(order, Order::sorted)

@@ -34,7 +34,7 @@ struct Tuning {
   int piece_run = 8;
   int piece_bits = 15;  // at most
 
-  /// Values of fewer bytes stay in the L2 cache, where any order is a good one to take them in.
+  /// Values of fewer bytes stay in the L2 cache, so they can be read in any order at no cost.
   int cached_bytes = 32 << 20;
 };
 

@@ -1,5 +1,5 @@
-// What the sparse kernels are told at launch. Strides count bytes, but for those in a Coordinate.
-// Each kernel's struct has `first_block`, since a grid too large for one launch takes several.
+// The launch arguments of the sparse kernels. Strides count bytes, except in a Coordinate. Each
+// kernel's struct has `first_block`, since a grid too large for one launch takes several.
 #pragma once
 
 #include "cuda/device/arguments.hpp"
@@ -86,8 +86,8 @@ struct OffsetArguments {
   Index per_batch;
   Divider by_offsets;  // in a batch
   char* ends;
-  /// The least range that holds all entries with bad offsets: the entries from its start to the
-  /// last of all, and its end. Both only rise, from 0.
+  /// The smallest range that holds all entries with bad offsets, as two numbers: the distance from
+  /// its start to the end of all entries, and its end. In this form both start at 0 and only rise.
   char* spoiled;
 };
 

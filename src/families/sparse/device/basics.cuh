@@ -64,13 +64,13 @@ SOFTLIGHT_INLINE bool within(Index position, Index size) {
   return static_cast<Wide>(position) < static_cast<Wide>(size);
 }
 
-/// Bits 0 to before `count`, which may be anything.
+/// A mask of the low `count` bits. `count` may be any number.
 SOFTLIGHT_INLINE unsigned low_bits(Index count) {
   return count >= 32 ? ~0U : (1U << greater<Index>(count, 0)) - 1U;
 }
 
-/// Calls `use` for each of the low `count` bits that is set. Pinned, the mask becomes predicates
-/// seven at a time; otherwise the compiler keeps them from one use to the next, and one by one.
+/// Calls `use` for each of the low `count` bits that is set. Pinning the mask makes the compiler
+/// derive seven predicates at a time from it, instead of keeping each alive between uses.
 template <int count, bool falling = false, class Use>
 SOFTLIGHT_INLINE void for_each_bit(unsigned mask, const Use& use) {
   mask = ptx::pin(mask);
@@ -111,7 +111,7 @@ SOFTLIGHT_INLINE Index item_of(const Arguments& arguments) {
   return block_of(arguments) * plan.threads() + ptx::thread_index<plan.threads()>();
 }
 
-/// Whole packs. A barrier must follow.
+/// Clears whole packs. A barrier must follow.
 template <Plan plan>
 SOFTLIGHT_INLINE void clear_shared(SharedAddress start, int bytes) {
   const int own = static_cast<int>(ptx::thread_index<plan.threads()>()) * pack_bytes;

@@ -68,7 +68,7 @@ SOFTLIGHT_INLINE void count_buckets(const BucketArguments& arguments) {
   }
 }
 
-/// The sizes of the buckets that a thread speaks for, which are neighbours.
+/// The sizes of the neighbouring buckets that one thread looks after.
 template <Plan plan>
 struct OwnBuckets {
   static constexpr int count = most_buckets / plan.threads();
@@ -79,7 +79,7 @@ struct OwnBuckets {
   SOFTLIGHT_INLINE explicit OwnBuckets(const BucketArguments& arguments) {
     SOFTLIGHT_UNROLL
     for (int index = 0; index < count; ++index) {
-      // Limited, so that no sum of pieces wraps around and has two threads claim one block.
+      // Clamped, so that the sum of pieces cannot wrap around and make two threads claim one block.
       sizes[index] = lesser(read<unsigned>(arguments.counts + 4 * (first + index)),
                             static_cast<unsigned>(arguments.values.entries));
     }

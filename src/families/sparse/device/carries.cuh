@@ -121,8 +121,8 @@ SOFTLIGHT_INLINE auto whole_state(const FinishArguments& arguments, const Seat<p
   return Slots<plan>(arguments.levels[level], seat).get(slot);
 }
 
-/// Reads the entries that a tile left out again, and writes their results. Its first and last
-/// part make one list, so that their loads are in flight together.
+/// Rereads the entries that a tile left unfinished, and writes their results. The tile's first and
+/// last part make one list, so that their loads are in flight together.
 template <Plan plan>
 SOFTLIGHT_INLINE void finish_carries(const FinishArguments& arguments) {
   constexpr int run = plan.run;

@@ -16,7 +16,7 @@
 
 namespace softlight::cuda::segmented {
 
-/// Shared memory has no 64-bit addition, only a loop that a hub would make long.
+/// Shared memory adds 64 bits only by a compare-and-swap loop, which is slow for a large segment.
 SOFTLIGHT_INLINE void add_in_halves(SharedAddress low_half, SharedAddress high_half, Wide digits) {
   if (digits == 0) return;
   const auto low = static_cast<unsigned>(digits);
@@ -90,7 +90,7 @@ class Cell {
     if constexpr (forward) {
       const Real base = score(peaks.lane[peak_count - 1]);
       term = Row::weight(value, Row::pivot(base), numbers);
-      // The peaks tell of a NaN or an infinity, which has no digits.
+      // A NaN or an infinity has no fixed-point form. The peaks record it instead.
       if (!(value <= base && base < infinity)) term = 0;
     } else {
       if (peaks.lane[0] == special) {
@@ -141,7 +141,7 @@ class Cell {
   static constexpr Bits sign = Bits{1} << (8 * sizeof(Real) - 1);
   static constexpr Bits lowest = (Bits{1} << mantissa_bits) - 1;  // -inf, with its bits flipped
 
-  /// Rises with the score, from 0 for -inf; a NaN is above all.
+  /// An integer that rises with the score, from 0 for -inf. A NaN is above all.
   static SOFTLIGHT_INLINE Bits rank(Real value) {
     const Bits bits = ptx::bits_of(value);
     const Bits rising = (bits & sign) != 0 ? ~bits : bits | sign;

@@ -34,7 +34,7 @@ SOFTLIGHT_INLINE void pack_keys(const PackArguments& arguments) {
   }
 }
 
-/// Its grid covers every word of the bitmaps.
+/// The grid must cover every word of the bitmaps.
 template <Plan plan>
 SOFTLIGHT_INLINE void mark_groups(const MarkArguments& arguments) {
   using Key = WordOf<plan.key>;

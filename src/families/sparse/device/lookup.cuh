@@ -39,8 +39,8 @@ SOFTLIGHT_INLINE double matching_value(const MatchArguments& arguments, const La
     return difference;
   };
 
-  // Like patterns have a key at like places, so the search starts there. Its steps grow until they
-  // overshoot, and from then on it halves.
+  // Similar patterns have a key at about the same relative place, so the search starts there. Its
+  // steps grow until they overshoot, and then it bisects.
   Index low = 0;
   Index high = entries;
   auto probe = static_cast<Index>(static_cast<double>(entry) * arguments.ratio);

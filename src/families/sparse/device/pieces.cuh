@@ -1,5 +1,6 @@
 // The two passes of cells.cuh over filled buckets. A block takes a piece of one bucket, works on
-// its cells in shared memory, and passes them on side by side. A hub's bucket makes many pieces.
+// its cells in shared memory, and passes them on side by side. A bucket with a large segment makes
+// many pieces.
 #pragma once
 
 #include "families/sparse/device/buckets.cuh"

@@ -76,7 +76,7 @@ struct Plan {
     return slots;
   }
 
-  /// Tiles that such a block takes at most.
+  /// The most tiles that a block of the scatter schedule takes.
   [[nodiscard]] constexpr int most_rounds() const { return tile() < 1024 ? 1024 / tile() : 1; }
 
   /// A state as it lies in the workspace.

@@ -43,7 +43,7 @@ struct Digits {
     return static_cast<unsigned>(key >> arguments.shift) % radix;
   }
 
-  /// In the row of this thread's digit.
+  /// The address of a count in the row of this thread's digit.
   [[nodiscard]] SOFTLIGHT_INLINE char* count_at(Index column) const {
     return arguments.counts + (thread * (arguments.tiles + 1) + column) * 8;
   }

@@ -1,4 +1,4 @@
-// Running sums of counts.
+// Prefix sums of counts.
 #pragma once
 
 #include "families/sparse/device/basics.cuh"
@@ -11,7 +11,7 @@ struct Scanned {
   Count total;
 };
 
-/// In the first `lanes` of a warp, the sum up to and with each one's own.
+/// An inclusive prefix sum over the first `lanes` of a warp.
 template <int lanes, class Count>
 SOFTLIGHT_INLINE Count scan_lanes(Count sum, int place) {
   SOFTLIGHT_UNROLL

@@ -5,15 +5,15 @@
 
 namespace softlight::cuda::segmented {
 
-/// Atomics on one address take turns, so a block gathers those of some segments in shared memory. A
-/// slot goes to the first segment that asks for it, which a hub mostly is: whatever its share of
-/// the entries, about one in `slots` of them all is left to reach it in global memory. A slot holds
-/// all lanes, so that their atomics still leave together.
+/// Atomics on one address are serialised, so a block gathers those of some segments in shared
+/// memory. A slot goes to the first segment that asks for it, and that is usually a hub (a very
+/// large segment). Whatever a hub's size, only about one in `slots` of all entries reaches it in
+/// global memory. A slot holds all lanes, so that their atomics still leave together.
 template <Plan plan>
 class HotCells {
  public:
   SOFTLIGHT_INLINE explicit HotCells(const Seat<plan>& seat)
-      // Two hubs that share a slot in one block part ways in the next.
+      // The hash differs by block, so two hubs that collide in one block do not in the next.
       : thread_(seat.thread),
         shared_(seat.shared),
         hash_(0x9e3779b1U * (2 * ptx::block_index() + 1)) {

@@ -39,7 +39,7 @@ class Spread {
     closed_warps_ = ptx::ballot(read<int>(exchange_ + 8 * place_ + 4, place_ < plan.warps) != 0);
   }
 
-  /// For the tile of that number.
+  /// The Span of tile number `tile`.
   [[nodiscard]] SOFTLIGHT_INLINE Span span(Index tile) const {
     const bool closed = closed_warps_ != 0;
     return {read<int>(exchange_ + 8 * ptx::lowest_bit(closed_warps_), closed && tile != 0),

@@ -25,7 +25,7 @@ template <Plan plan>
 struct Lane : Seat<plan> {
   const ValueArguments& values;
   char* bundle_start[ops::main_operand_count];
-  bool live;  // or else the thread has no lane
+  bool live;  // false if the thread has no lane
 
   SOFTLIGHT_INLINE Lane(Index block, const ValueArguments& values)
       : Seat<plan>(block, values), values(values) {

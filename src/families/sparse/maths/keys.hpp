@@ -52,10 +52,10 @@ struct Keys {
   long long entries = 0;
   long long per_batch = 0;  // equal to `entries` where there are no batches
   int count = 0;
-  /// The keys are said never to fall. They end in a compressed coordinate, after only counted ones
+  /// The keys are declared sorted. They end in a compressed coordinate, after only counted ones
   /// (CSR rows, and segments by offsets), or they are all stored (coalesced COO).
   bool sorted = false;
-  /// They are one stored coordinate that may well never fall, though nobody says so: segment ids.
+  /// The keys are one stored coordinate that is often sorted, though not declared so: segment ids.
   bool maybe_sorted = false;
 };
 
