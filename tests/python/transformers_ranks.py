@@ -9,6 +9,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
+from effort import EFFORT
 from softlight.transformers import patch, unpatch
 from tiny_models import assert_near, gradients, is_stored, padded_batch, step, tiny, trained
 
@@ -47,6 +48,11 @@ def check(wrap, patch_first, tied, tolerance=2e-5):
     assert is_stored(step(patched).logits)
 
 
+def compiled(wrap):
+    torch.compiler.reset()
+    return lambda model: torch.compile(wrap(model), backend="aot_eager")
+
+
 def main():
     warnings.filterwarnings("error", module="softlight")
     dist.init_process_group("gloo")
@@ -59,6 +65,10 @@ def main():
         check(lambda model: sharded(model, mesh, True, reshard_after_forward=True), first, first)
     policy = MixedPrecisionPolicy(torch.bfloat16, torch.float32, torch.bfloat16)
     check(lambda model: sharded(model, mesh, True, mp_policy=policy), True, False, 2**-6)
+    check(compiled(lambda model: sharded(model, mesh, False)), True, True)
+    if EFFORT > 1:
+        check(compiled(lambda model: sharded(model, mesh, True)), True, False)
+        check(compiled(DistributedDataParallel), True, True)
 
     patched, own = tiny("llama"), tiny("llama")
     patch(patched)

@@ -284,8 +284,8 @@ def _register_hook(logits: Deferred, hook: Any) -> Any:
     if not private.is_fsdps(hook):
         return NotImplemented
     logits.record.head.fsdp_hooks.append(hook)
-    with private.without_subclasses():
-        return logits.register_hook(hook)  # type: ignore[no-untyped-call]
+    with private.without_subclasses():  # from a compiled graph, it has no autograd node
+        return logits.register_hook(hook) if logits.requires_grad else None  # type: ignore[no-untyped-call]
 
 
 def _cross_entropy(logits: Deferred, target: Tensor, *more: Any, **options: Any) -> Any:
