@@ -36,9 +36,9 @@ nb::list tables() {
   for (const Family* family : families) {
     nb::dict arrays;
     for (const ArrayField& field : family->arrays) {
-      arrays[nb::cast(field.name)] =
-          nb::make_tuple(word(roles, field.role), word(holdings, field.holds),
-                         word(extents, field.extent), word(gradients, field.gradient));
+      arrays[nb::cast(field.name)] = nb::make_tuple(
+          word(roles, field.role), word(holdings, field.holds), word(extents, field.extent),
+          word(gradients, field.gradient), field.keyword.empty() ? field.name : field.keyword);
     }
     nb::dict options;
     const Settings defaults(family->options);

@@ -92,7 +92,7 @@ def _is_integer(value: Any) -> bool:
 
 def _flat_family(name: str, operator: str, arrays: Any, options: Any) -> Family:
     parts = {
-        f"{side}_{part}": ("input", "values", extent, "yes")
+        f"{side}_{part}": ("input", "values", extent, "yes", part)
         for side in SIDES
         for part, extent in _PARTS.items()
     }

@@ -6,12 +6,13 @@ from softlight import _core
 
 
 class Field(NamedTuple):
-    """One array of a family. The values are the names of the C++ enumerators."""
+    """One array of a family. All but `keyword` are the names of C++ enumerators."""
 
     role: str
     holds: str
     extent: str
     gradient: str
+    keyword: str  # the caller's name for it
 
 
 class Family:
@@ -19,7 +20,7 @@ class Family:
         self,
         name: str,
         operator: str,
-        arrays: dict[str, tuple[str, str, str, str]],
+        arrays: dict[str, tuple[str, ...]],
         options: dict[str, tuple[str, Any]],
     ) -> None:
         self.name, self.operator = name, operator

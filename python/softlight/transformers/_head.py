@@ -9,6 +9,7 @@ from torch.distributed.fsdp import FSDPModule
 
 from softlight._frontends.torch import private
 from softlight._frontends.torch.calls import PLAIN_TYPES
+from softlight._frontends.torch.projected import product_dtype
 from softlight.transformers._deferred import Head, Record, deferred
 
 
@@ -25,10 +26,8 @@ class DeferringLinear(nn.Linear):
         # FSDP frees the whole weight when it sees fit.
         if self.is_sharded or not isinstance(self.weight, nn.Parameter):
             linear = [each.clone() for each in linear]
-        head = Head([input, *linear])
-        is_cast = head.is_cast and input.dtype is not torch.float64
         shape = (*input.shape[:-1], len(self.weight))
-        return deferred(Record(head, ()), shape, head.cast if is_cast else input.dtype)
+        return deferred(Record(Head([input, *linear]), ()), shape, product_dtype(input))
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

@@ -22,7 +22,7 @@ def check_moving(family: Family, names: Iterable[str]) -> None:
     """Refuses an input that has a tangent and no gradient."""
     for name in names:
         if family.arrays[name].gradient == "refused":
-            own = name.removeprefix("row_").removeprefix("second_")
+            own = family.arrays[name].keyword
             raise ValueError(f"{own} has no gradient; give jax.lax.stop_gradient({own})")
 
 

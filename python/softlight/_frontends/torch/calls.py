@@ -61,7 +61,7 @@ def bound_call(signature: Signature, given: dict[str, Any], options: dict[str, A
     bound = bind(library, signature, given, options)
     for name, tensor in bound.arrays.items():
         if bound.family.arrays[name].gradient == "refused" and records(tensor):
-            own = name.removeprefix("row_").removeprefix("second_")
+            own = bound.family.arrays[name].keyword
             raise ValueError(
                 f"{own} requires grad, but this call gives it none; give {own}.detach()"
             )

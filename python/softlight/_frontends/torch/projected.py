@@ -40,15 +40,15 @@ def stand_in(logits: Projection[Any]) -> Tensor:
         check_floats(tensor, name)
         if tensor.device != hidden.device:
             raise ValueError(f"{name} is on {tensor.device}, but hidden is on {hidden.device}")
-        if _product_dtype(tensor) != _product_dtype(hidden):
+        if product_dtype(tensor) != product_dtype(hidden):
             raise TypeError(
                 f"{name} has dtype {tensor.dtype}, but hidden has {hidden.dtype}; give them one "
                 "type, or use torch.autocast"
             )
-    return torch.empty((), dtype=_product_dtype(hidden), device=hidden.device).expand(logits.shape)
+    return torch.empty((), dtype=product_dtype(hidden), device=hidden.device).expand(logits.shape)
 
 
-def _product_dtype(tensor: Tensor) -> torch.dtype:
+def product_dtype(tensor: Tensor) -> torch.dtype:
     return tensor.dtype if tensor.dtype is torch.float64 else _autocast(tensor) or tensor.dtype
 
 

@@ -52,7 +52,7 @@ def refuse_tangents(call: Call) -> None:
     for name, tensor in call.arrays.items():
         is_refused = call.family.arrays[name].gradient == "refused"
         if is_refused and unpack(tensor, level=0).tangent is not None:
-            own = name.removeprefix("row_").removeprefix("second_")
+            own = call.family.arrays[name].keyword
             raise ValueError(f"{own} has a tangent, but no derivative by it is given; detach it")
 
 
