@@ -72,11 +72,12 @@ std::int64_t parse_axis(nb::handle value, const char* allowed) {
 }
 
 Window parse_window(nb::handle value) {
-  constexpr const char* allowed = "an integer or a pair of integers, (left, right)";
-  if (is_pair(value)) {
-    return {parse_integer("window", value[0], allowed), parse_integer("window", value[1], allowed)};
-  }
-  const std::int64_t width = parse_integer("window", value, allowed);
+  const auto side = [&](int at) {
+    return parse_integer("a side of window", value[at], "an integer");
+  };
+  if (is_pair(value)) return {side(0), side(1)};
+  const std::int64_t width =
+      parse_integer("window", value, "an integer or a pair of integers, (left, right)");
   return {std::max(width, std::numeric_limits<std::int64_t>::min() + 1) - 1, 0};
 }
 

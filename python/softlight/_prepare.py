@@ -17,8 +17,7 @@ def prepare(gpu: str, *, compute: bool = True) -> Iterator[None]:
         gpu: An architecture, such as "sm_90"; an architecture and its number of multiprocessors as
             `softlight info` shows them, such as "sm_90:114"; or a local GPU, such as "cuda:0".
         compute: If False, calls only compile: they touch no array, and their results are undefined.
-            Use that only for dense calls and losses, since the steps of a sparse call depend on
-            earlier results.
+            Do not use that for sparse calls, whose steps depend on earlier results.
     """
     if not isinstance(gpu, str):
         raise TypeError(f"gpu has type {type(gpu).__name__}; it must be a name, such as 'sm_90'")

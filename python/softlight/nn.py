@@ -27,16 +27,16 @@ __all__ = [
     "Softmin",
 ]
 
-_PER_CALL = ("bias", "mask", "lengths", "row_mask", "seed", "out", "accumulate", "linear_bias")
+_PER_CALL = ("bias", "mask", "lengths", "row_mask", "seed", "out", "accumulate")
 _MAY_BE_TENSORS = ("weight", "temperature", "sink")
 
 
 def _options_of(function: Callable[..., Any]) -> dict[str, Any]:
-    """Its options and their defaults. `axis` is left out, since it is another name for `dim`."""
+    """Its options and their defaults. `axis` is `dim`, and `linear_bias` is a parameter."""
     return {
         name: each.default
         for name, each in inspect.signature(function).parameters.items()
-        if each.default is not each.empty and name not in (*_PER_CALL, "axis")
+        if each.default is not each.empty and name not in (*_PER_CALL, "axis", "linear_bias")
     }
 
 

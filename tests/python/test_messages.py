@@ -43,6 +43,19 @@ class DataFrame:
         return np.ones(self.shape)
 
 
+def test_only_an_attention_mask_is_sent_to_bias():
+    x, flags = torch.zeros(2, 2), torch.ones(2)
+    with pytest.raises(TypeError, match="an additive mask goes in bias"):
+        sl.softmax(x, mask=flags)
+    with pytest.raises(TypeError, match=r"row_mask .* with True for included$"):
+        sl.cross_entropy(x, [0, 0], row_mask=flags)
+
+
+def test_a_window_with_a_side_missing():
+    with pytest.raises(TypeError, match="a side of window has type NoneType"):
+        sl.softmax(torch.zeros(2, 2), window=(1, None))
+
+
 def test_a_table():
     frame = DataFrame()
     for name, call in {
@@ -71,8 +84,10 @@ def test_what_is_said_of_dtensors():
             "logits": lambda: sl.cross_entropy(x, [0, 0]),
             "values": lambda: sl.segment_softmax(x, index=[0, 0]),
         }.items():
-            with pytest.raises(TypeError, match=f"{name} is a DTensor; softlight.distributed"):
+            with pytest.raises(TypeError, match=f"{name} is a DTensor.*softlight.distributed"):
                 call()
+        with pytest.raises(TypeError, match="FSDP2, make the call inside its module's forward"):
+            sl.linear_cross_entropy(plain, x, torch.tensor([0, 0]))
 
         with pytest.warns(UserWarning, match="sink has shape") as caught:
             scores = distribute_tensor(torch.zeros(2, 2, 3), x.device_mesh)

@@ -141,6 +141,7 @@ def test_divergences():
         (lambda: nn.Softmax("last"), TypeError, "dim"),
         (lambda: nn.Softmax(dtype=torch.int32), TypeError, "dtype"),
         (lambda: nn.Softmax(mask=torch.ones(2) > 0), TypeError, "'mask'; give it to forward"),
+        (lambda: nn.LinearCrossEntropyLoss(2, 3, linear_bias=1), TypeError, "'linear_bias'$"),
         (lambda: nn.LogSoftmax(dropout=0.1), TypeError, "no option 'dropout'"),
         (lambda: nn.LogSoftmax(temperature=0), ValueError, "temperature"),
         (lambda: nn.CrossEntropyLoss(reduction="batchmean"), ValueError, "reduction"),

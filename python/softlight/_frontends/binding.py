@@ -16,11 +16,15 @@ from softlight._frontends.signature import Signature
 _ALLOWED = {
     "floats": "it must hold floats",
     "integers": "it must hold integers",
-    "booleans": "it must be boolean, with True for included (an additive mask goes in bias)",
+    "booleans": "it must be boolean, with True for included",
     "mask": "it must be boolean, with True for included, or int32 with a bit for each class",
     "seeds": "it must be int64 (seed, offset)",
     "target": "it must hold integers (classes) or floats (probabilities)",
     "seed": "it must be int64 (seed, offset), boolean (a mask) or uint8 (a packed mask)",
+}
+_MISPLACED = {
+    ("bias", "floats"): " (a boolean mask goes in mask)",
+    ("mask", "booleans"): " (an additive mask goes in bias)",
 }
 
 
@@ -72,7 +76,7 @@ def bind(
 
 
 def wrong_dtype(keyword: str, holds: str, dtype: object) -> TypeError:
-    hint = " (a boolean mask goes in mask)" if keyword == "bias" else ""
+    hint = _MISPLACED.get((keyword, holds), "")
     return TypeError(f"{keyword} has dtype {dtype}; {_ALLOWED[holds]}{hint}")
 
 

@@ -87,9 +87,11 @@ def check_dense(tensor: Any, name: str) -> None:
         layout = "nested" if tensor.is_nested else tensor.layout
         raise TypeError(f"{name} has layout {layout}; it must be a dense tensor (torch.strided)")
     if type(tensor) is not Tensor and _is_stray_dtensor(tensor):
+        # The gradient of a gathered FSDP2 parameter would not be reduced over the ranks.
         raise TypeError(
-            f"{name} is a DTensor; softlight.distributed has the calls for sharded rows. Use "
-            f"those, with x or the logits a DTensor, or give a plain tensor: {name}.full_tensor()"
+            f"{name} is a DTensor. If it is a parameter under FSDP2, make the call inside its "
+            "module's forward. Otherwise use softlight.distributed, with x, the logits or "
+            f"linear_weight a DTensor, or give a plain tensor: {name}.full_tensor()"
         )
 
 
