@@ -90,6 +90,13 @@ def test_each_model_is_checked_and_replayed(device, name, traced_peer):
     assert [outcome.seconds for outcome in line.outcomes.values()] == [1.0] * 3, line.outcomes
 
 
+@pytest.mark.parametrize("line", models.picks(), ids=lambda line: line.name)
+def test_many_picks_are_checked(device, line):
+    line = replace(line, shape=(min(line.shape[0], 6), line.width))
+    (line,) = shares.run_table([line], Settings(peers=["pytorch"]), device, seconds_each(1.0))
+    assert [outcome.seconds for outcome in line.outcomes.values()] == [1.0] * 2, line.outcomes
+
+
 def test_the_sweep_draws_what_it_says():
     lines = models.mixed(0, 1200)
     assert lines[:200] == SUITES["mixed"].workloads(Settings()) != models.mixed(1, 200)

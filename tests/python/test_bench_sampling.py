@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import softlight as sl
+from softlight._usage import UsageError
 from softlight.bench.settings import Settings
 from softlight.bench.suites import sampling
 from softlight.bench.timing import graph_clock
@@ -34,6 +35,24 @@ def test_the_slowest_input_counts_and_one_value_is_set_against_flat():
     assert (plain.figure, plain.unit) == (pytest.approx(3), "us")
     assert plain.outcomes["flat"].seconds == 2e-6
     assert (constant.figure, constant.unit, constant.target) == (1, "x flat", 2)
+
+
+def test_saved_logits_are_repeated_and_set_against_flat(tmp_path, monkeypatch):
+    real, seen, right = torch.randn(1, 3, 700, requires_grad=True), [], sl.sample
+    torch.save(real, tmp_path / "logits.pt")
+    monkeypatch.setattr(sl, "sample", lambda x, **options: seen.append(x) or right(x, **options))
+    lines = {each.name: each for each in sampling.lines(Settings(logits=tmp_path / "logits.pt"))}
+    (line,) = run([lines["sample bf16 (16, 700) k and p real"]])
+    assert (line.figure, line.unit, line.broken) == (1, "x flat", False)
+    assert torch.equal(seen[0], real[0].bfloat16().repeat(6, 1)[:16])
+
+
+@pytest.mark.parametrize("saved", [None, {"logits": torch.ones(2)}, torch.ones(0, 4)])
+def test_a_file_without_logits_is_refused(tmp_path, saved):
+    if saved is not None:
+        torch.save(saved, tmp_path / "logits.pt")
+    with pytest.raises(UsageError, match=r"logits\.pt"):
+        sampling.lines(Settings(logits=tmp_path / "logits.pt"))
 
 
 @pytest.mark.parametrize("change", [{"seed": 1}, {"top_k": None}, {"top_p": 0.5}])

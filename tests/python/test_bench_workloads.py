@@ -35,6 +35,7 @@ def test_table_lines_mean_their_names(name, dtype, shape, dim, backward, target)
         ("sweep", 1600),
         ("models", 15),
         ("mixed", 200),
+        ("picks", 4),
         ("overheads", 15),
         ("scaling", 4),
         ("projections", 8),

@@ -51,7 +51,7 @@ def add_arguments(bench: argparse.ArgumentParser) -> None:
         "suites",
         nargs="*",
         metavar="SUITE",
-        help="gpu, sweep, models, mixed, projections, divergences, sampling, routing, "
+        help="gpu, sweep, models, mixed, picks, projections, divergences, sampling, routing, "
         "whole-models, overheads, kernels, scaling, memory, switch, switch-cpu or cpu "
         "(default: gpu if there is one, else cpu)",
     )
@@ -79,6 +79,9 @@ def add_arguments(bench: argparse.ArgumentParser) -> None:
     bench.add_argument("--seed", type=int, help="draws the shapes of a sweep (default: 0)")
     bench.add_argument(
         "--count", type=_count, metavar="N", help="the mixed sweep's lines (default: 200)"
+    )
+    bench.add_argument(
+        "--logits", type=Path, metavar="FILE", help="for sampling: a saved tensor of real logits"
     )
     bench.add_argument(
         "--from",

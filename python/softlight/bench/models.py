@@ -74,6 +74,17 @@ def table() -> list[Workload]:
     ]
 
 
+def picks() -> list[Workload]:
+    """`log_probs` of many classes a row, whose cost is not that of their bytes."""
+    counts = {(2048, 151936): 1024, (8192, 8000): 1024, (65536, 1000): 64, (2, 100000): 100000}
+    return [
+        Workload(
+            f"picks {count} bf16 {shape}", "bf16", shape, loss=Loss(picks=count), replayed=True
+        )
+        for shape, count in counts.items()
+    ]
+
+
 def mixed(seed: int, count: int, elements: int = MIXED_ELEMENTS) -> list[Workload]:
     """A longer sweep starts with the lines of a shorter one."""
     draw = random.Random(seed)

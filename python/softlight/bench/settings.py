@@ -19,6 +19,7 @@ class Settings:
     saved: Sequence[Path] = ()  # results to show, in place of a run
     chart: Path | None = None
     count: int = 200  # of the mixed sweep's lines
+    logits: Path | None = None  # a model's own, for `sampling`
 
     def selects(self, name: str) -> bool:
         """Filters match whole words, so that "rows f32 10" leaves out "rows f32 1024"."""

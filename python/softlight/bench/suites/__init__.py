@@ -60,6 +60,11 @@ SUITES: dict[str, Suite[Any]] = {
         summarised=True,
         median_target=0.92,
     ),
+    "picks": Suite(
+        "GPU: share of the memory ceiling, for log_probs of many classes a row",
+        lambda _: models.picks(),
+        shares.run_table,
+    ),
     "projections": Suite(
         "GPU: cross-entropy on a Projection of (tokens, hidden, classes), forward and backward",
         lambda _: projections.PROJECTIONS,
@@ -68,9 +73,7 @@ SUITES: dict[str, Suite[Any]] = {
     "divergences": Suite(
         "GPU: divergences, forward and backward", lambda _: projections.DIVERGENCES, training.run
     ),
-    "sampling": Suite(
-        "GPU: sample, on the slowest of its inputs", lambda _: sampling.SAMPLING, sampling.run
-    ),
+    "sampling": Suite("GPU: sample, on the slowest of its inputs", sampling.lines, sampling.run),
     "routing": Suite("GPU: topk_softmax", lambda _: sampling.ROUTING, sampling.run),
     "whole-models": Suite(
         "GPU: a training step of Transformers' models, patched",

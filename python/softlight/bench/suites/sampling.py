@@ -1,9 +1,10 @@
 """`sample` on a language model's logits, and `topk_softmax` on a router's."""
 
 import importlib
+import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 import softlight as sl
+from softlight._usage import UsageError
 from softlight.bench.arrays import DTYPES
 from softlight.bench.contests import Contest, Entry, disagreement
 from softlight.bench.measure import timed
@@ -37,12 +39,17 @@ _CUT_MARGIN, _DRAW_MARGIN, _PEER_MARGIN = 1e-4, 1e-3, 0.05
 class Sampling(Contest):
     top_k: int | None = None
     top_p: float | None = None
-    one_value: bool = False  # time rows of one repeated value against flat rows
+    # Rows to time against flat ones. They are repeated to fill the shape.
+    given: Tensor | None = field(default=None, compare=False, repr=False)
 
     def entries(self, device: str) -> dict[str, Entry]:
         flat = _logits(self, device)
-        if self.one_value:
-            return {SOFTLIGHT: self._own(torch.ones_like(flat)), "flat": self._own(flat)}
+        if self.given is not None:
+            rows = self.given[torch.arange(len(flat)) % len(self.given)]
+            return {
+                SOFTLIGHT: self._own(torch.empty_like(flat).copy_(rows)),
+                "flat": self._own(flat),
+            }
         lenient = partial(self._fault, flat, strict=False)
         return {
             SOFTLIGHT: self._own(flat),
@@ -185,10 +192,15 @@ _TARGETS = {
 }
 
 
-def _sampling(dtype: str, rows: int, cut: str, target: float, one_value: bool = False) -> Sampling:
+def _sampling(dtype: str, rows: int, cut: str, target: float) -> Sampling:
     shape = rows, _CLASSES
-    name = f"sample {dtype} {shape} {cut}{' one value' * one_value}"
-    return Sampling(name, dtype, shape, target=target, one_value=one_value, **_CUTS[cut])
+    return Sampling(f"sample {dtype} {shape} {cut}", dtype, shape, target=target, **_CUTS[cut])
+
+
+def _against_flat(kind: str, given: Tensor, width: int, target: float | None) -> Iterator[Sampling]:
+    for cut, rows in itertools.product(_CUTS, _TARGETS):
+        name = f"sample bf16 {(rows, width)} {cut} {kind}"
+        yield Sampling(name, "bf16", (rows, width), target=target, given=given, **_CUTS[cut])
 
 
 def _routing(dtype: str, shape: tuple[int, int], k: int, target: float) -> Routing:
@@ -202,7 +214,7 @@ SAMPLING = [
         for at, cut in enumerate(_CUTS)
         for rows, targets in _TARGETS.items()
     ),
-    *(_sampling("bf16", rows, cut, 2, one_value=True) for cut in _CUTS for rows in _TARGETS),
+    *_against_flat("one value", torch.ones(1, 1), _CLASSES, 2),
 ]
 ROUTING = [
     _routing("bf16", (64, 128), 8, 3),
@@ -215,6 +227,19 @@ CPU_LINES = [
     *(_sampling("f32", rows, cut, 20) for cut in ("k and p", "p alone") for rows in (1, 16)),
     _routing("f32", (4096, 128), 8, 3),
 ]
+
+
+def lines(settings: Settings) -> list[Sampling]:
+    if settings.logits is None:
+        return SAMPLING
+    try:
+        real = torch.load(settings.logits, map_location="cpu", weights_only=True)
+    except Exception as error:  # PyTorch raises many kinds for a file that is not its own
+        raise UsageError(f"cannot read {settings.logits} as a tensor: {error}") from error
+    if not (isinstance(real, Tensor) and real.ndim > 0 and real.numel() > 0):
+        raise UsageError(f"{settings.logits} must hold one tensor of logits, with the classes last")
+    width = real.shape[-1]
+    return [*SAMPLING, *_against_flat("real", real.detach().reshape(-1, width), width, None)]
 
 
 def run(
