@@ -34,7 +34,7 @@ assert torch.func.grad(softlight.logsumexp)(torch.zeros(4)).tolist() == [0.25] *
 # A C++ exception from libtorch passes through softlight, and one from softlight through libtorch.
 with pytest.raises((RuntimeError, MemoryError), match="allocate"):
     softlight.softmax(torch.zeros(1).expand(2**50))
-with pytest.raises(IndexError, match="dim"):
+with pytest.raises((IndexError, RuntimeError), match="dim 2"):  # the kind depends on the release
     torch.ops.softlight.softmax.packed_kernel([torch.ones(2)], "x dim=1", [], [2])
 """,
     "transformers": "import transformers, softlight.transformers",

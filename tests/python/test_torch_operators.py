@@ -114,7 +114,10 @@ def test_calls_leak_nothing(shape, dim, count):
 )
 def test_errors_of_the_kernel(device, count, text, numbers, integers, error, message):
     x = torch.ones(3, 4, device=device)
-    with pytest.raises(error, match=message):
+    # Later releases of PyTorch make a RuntimeError of any standard C++ exception.
+    with pytest.raises(
+        error if torch.__version__ < "2.12" else (error, RuntimeError), match=message
+    ):
         ops.softmax.packed_kernel([x] * count, text, numbers, integers)
 
 
