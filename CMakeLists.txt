@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.24)
-project(softlight VERSION 0.1.0 LANGUAGES C CXX)
+project(softlight VERSION 0.2.0 LANGUAGES C CXX)
 
 option(SOFTLIGHT_TESTS "Build the tests, the examples and the tuner" OFF)
 option(SOFTLIGHT_PYTHON "Build the Python extension" OFF)

@@ -1,4 +1,4 @@
-"""Softmax, log-softmax and logsumexp at memory speed, for PyTorch, JAX, CuPy and NumPy."""
+"""Softmax, its losses and its samplers at memory speed, for PyTorch, JAX, CuPy and NumPy."""
 
 from softlight import _core
 from softlight import _released_names as _released_names
