@@ -49,7 +49,8 @@ def share_line(name, share):
     return Line(name, outcomes, "share", share, 0.8, details={"ceiling_seconds": 1e-4})
 
 
-def test_help_names_every_suite_and_peer(capsys):
+def test_help_names_every_suite_and_peer(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "1000")  # or argparse may wrap a name at its hyphen
     with pytest.raises(SystemExit):
         cli.main(["bench", "--help"])
     words = capsys.readouterr().out.replace(",", " ").split()
