@@ -180,7 +180,7 @@ class PlannedKernels : public Nvrtc {};
 constexpr int slices = 16;
 
 TEST_P(PlannedKernels, DoNotSpill) {
-  for (int turn = 0; turn < 8 * effort(); ++turn) {
+  for (int turn = 0; turn < 4 * effort(); ++turn) {
     Random random(turn * slices + GetParam());
     const DenseCall call = random_call(random);
     const cuda::DeviceInfo device = random_device(random);

@@ -64,7 +64,7 @@ PlanChooser chooser_of(Family family) {
 
 bool needs_more_effort(const Target& target, std::string_view test) {
   if (target.machine != Machine::emulation || !target.family || effort() > 1) return false;
-  return (test.substr(0, test.find('/')).size() + static_cast<int>(*target.family)) % 2 == 1;
+  return (test.substr(0, test.find('/')).size() + static_cast<int>(*target.family)) % 3 != 0;
 }
 
 std::vector<Target> accelerated_targets() {

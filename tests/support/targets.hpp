@@ -50,8 +50,8 @@ inline std::ostream& operator<<(std::ostream& out, const Target& target) {
   return out << target.name;
 }
 
-/// Each emulated kernel must be compiled, so by default a test runs there on half of the families.
-/// Its name picks which half.
+/// Each emulated kernel must be compiled, so by default a test runs there on a third of the
+/// families. Its name picks which.
 bool needs_more_effort(const Target& target, std::string_view test);
 
 /// The emulation and the GPU.
