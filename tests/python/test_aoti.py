@@ -25,7 +25,6 @@ def _library_and_quick_compiles():
     settings = {
         "aot_inductor.compile_wrapper_opt_level": "O0",
         "aot_inductor.precompile_headers": False,
-        "cpp.vec_isa_ok": False,
     }
     with torch._inductor.config.patch(settings):
         yield

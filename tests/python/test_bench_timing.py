@@ -229,8 +229,7 @@ def test_a_small_call_with_a_wrong_result_is_not_timed(name, monkeypatch):
 
 def test_the_operator_line_makes_the_call_that_inductor_writes():
     compiled = torch.compile(lambda x: sl.softmax(x, -1), fullgraph=True)
-    with torch._inductor.config.patch({"cpp.vec_isa_ok": False}):
-        _, (code,) = run_and_get_code(compiled, torch.ones(4, 8))
+    _, (code,) = run_and_get_code(compiled, torch.ones(4, 8))
     (call,) = re.findall(r"= (torch\.ops\.softlight.*)", code)
     before, text, after = call.replace("arg0_1", "x").split("'")
     assert f"{before}text{after}" in inspect.getsource(small_calls)

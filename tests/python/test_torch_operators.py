@@ -56,7 +56,7 @@ def test_inductor_calls_no_python_of_softlight(device, mode, dynamic):
             return results
         return results, torch.autograd.grad(results, x, [each.detach() for each in results])
 
-    with torch._inductor.config.patch({"fx_graph_cache": False, "cpp.vec_isa_ok": False}):
+    with torch._inductor.config.patch(fx_graph_cache=False):
         results, code = run_and_get_code(step)
     torch.testing.assert_close(results, step(every_family))
     called = re.findall(r"= torch\.ops\.softlight\.(\w+)\.(\w+)\(", "".join(code))
