@@ -11,3 +11,5 @@ add_library(softlight_linted_kernels OBJECT
   linted_sparse_kernels.cpp)
 target_include_directories(softlight_linted_kernels PRIVATE
   twin ${PROJECT_SOURCE_DIR}/tests ${PROJECT_SOURCE_DIR}/src)
+# They never run, and inlining and optimising them would take most of a minute.
+target_compile_options(softlight_linted_kernels PRIVATE -O0 -Dalways_inline=unused)
