@@ -59,6 +59,11 @@ foreach(part capi cpu cuda cuda/jit families/softmax families/loss families/dive
   add_subdirectory(src/${part})
 endforeach()
 
+softlight_unity_build(softlight_internal)
+# Each family's table has the same names for its parts.
+file(GLOB tables CONFIGURE_DEPENDS src/families/*/*family.cpp)
+set_source_files_properties(${tables} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 # A small call copies and clears many short structs, for which GCC's `rep` instructions start slowly.
 if(SOFTLIGHT_X86_64 AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   set(SOFTLIGHT_SHORT_COPIES -mstringop-strategy=libcall)

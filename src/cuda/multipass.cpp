@@ -10,8 +10,8 @@
 namespace softlight::cuda {
 namespace {
 
-constexpr int small_block = 128;
-constexpr int large_block = 512;
+constexpr int usual_block = 128;
+constexpr int wide_block = 512;
 constexpr int large_cluster = 8;
 constexpr int most_row_threads = 4096;
 /// What each block costs a multiprocessor beside its own shared memory.
@@ -25,7 +25,7 @@ int power_above(std::int64_t count, int most) {
 Spread spread_columns(const Problem& problem) {
   constexpr int elements = 16;
   const int across = power_above(problem.batch[0].size, warp_size);
-  return {.members = power_above(ceil_divide(problem.width, elements), large_block / across),
+  return {.members = power_above(ceil_divide(problem.width, elements), wide_block / across),
           .across = across};
 }
 
@@ -42,7 +42,7 @@ Spread spread_rows(const Fitting& fitting, const Appetite& appetite) {
   const std::int64_t packs = ceil_divide(problem.width, spread.vector);
   constexpr int least_packs = 4;
   const bool streams = problem.recipe.stage == ops::Stage::finish;
-  spread.members = power_above(ceil_divide(packs, least_packs), streams ? small_block : warp_size);
+  spread.members = power_above(ceil_divide(packs, least_packs), streams ? usual_block : warp_size);
   if (streams) return spread;
 
   int bytes = 0;
@@ -57,7 +57,7 @@ Spread spread_rows(const Fitting& fitting, const Appetite& appetite) {
     (spread.members < appetite.block_threads || is_full ? spread.members : spread.cluster) *= 2;
   };
   const int most_packs = std::min(max_packs, appetite.thread_bytes / bytes);
-  while (thread_packs() > most_packs && spread.members < large_block) grow();
+  while (thread_packs() > most_packs && spread.members < wide_block) grow();
   const auto blocks_for_each =
       static_cast<int>(std::bit_floor<std::uint64_t>(device.multiprocessors / problem.rows));
   if (appetite.rereading_threads > 0 && spread.cluster >= large_cluster && blocks_for_each <= 2) {
@@ -67,8 +67,8 @@ Spread spread_rows(const Fitting& fitting, const Appetite& appetite) {
     return {spread.vector, appetite.rereading_threads, 1, blocks};
   }
   // With too few rows to fill the device, what counts is how soon each is done.
-  const std::int64_t filling = std::int64_t{device.multiprocessors} * large_block;
-  while (thread_packs() > least_packs && spread.members < large_block &&
+  const std::int64_t filling = std::int64_t{device.multiprocessors} * wide_block;
+  while (thread_packs() > least_packs && spread.members < wide_block &&
          spread.members * spread.cluster < most_row_threads &&
          problem.rows <= filling / (std::int64_t{2} * spread.members * spread.cluster)) {
     grow();
@@ -95,7 +95,7 @@ Multipass::Multipass(const Problem& problem, const DeviceInfo& device, const App
   plan.across = static_cast<short>(spread.across);
   plan.cluster = static_cast<short>(plan.summarises() ? spread.cluster : 1);
   plan.threads = static_cast<short>(
-      plan.team_warps() > 1 || appetite.own_blocks ? plan.team_threads() : small_block);
+      plan.team_warps() > 1 || appetite.own_blocks ? plan.team_threads() : usual_block);
   plan.ragged = plan.vector > packing.aligned_vector;
   fitting.choose_packing(plan);
 
@@ -119,9 +119,9 @@ Multipass::Multipass(const Problem& problem, const DeviceInfo& device, const App
   plan.packs = static_cast<short>(plan.parked > 0                            ? 1
                                   : plan.vector == 1 || !plan.has(ops::grad) ? 4
                                                                              : 2);
-  const int most_threads = appetite.resident_threads / (plan.real == Type::f32 ? 1 : 2);
+  const int wide_block = appetite.resident_threads / (plan.real == Type::f32 ? 1 : 2);
   plan.min_blocks = static_cast<short>(std::max(
-      1, std::min(most_threads / plan.threads,
+      1, std::min(wide_block / plan.threads,
                   (device.shared_per_block + reserved_bytes) / (shared_bytes_ + reserved_bytes))));
 }
 

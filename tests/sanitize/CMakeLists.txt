@@ -13,10 +13,12 @@ endforeach()
 file(GENERATE OUTPUT objects.cmake CONTENT "${text}")
 
 # The thread pool, the kernel registry and the selections' workers under ThreadSanitizer. These copies
-# take the place of the library's.
-add_executable(races EXCLUDE_FROM_ALL
-  races.cpp ${PROJECT_SOURCE_DIR}/src/cpu/pool.cpp ${PROJECT_SOURCE_DIR}/src/cuda/registry.cpp
-  ${PROJECT_SOURCE_DIR}/src/families/selection/cpu/run.cpp)
+# take the place of the library's, which must therefore be objects of their own.
+set(threaded cpu/pool.cpp cuda/registry.cpp families/selection/cpu/run.cpp)
+list(TRANSFORM threaded PREPEND ${PROJECT_SOURCE_DIR}/src/)
+set_source_files_properties(${threaded} TARGET_DIRECTORY softlight_internal
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+add_executable(races EXCLUDE_FROM_ALL races.cpp ${threaded})
 target_link_libraries(races PRIVATE softlight_internal)
 target_compile_options(races PRIVATE -O1 -g1 -fsanitize=thread)
 target_link_options(races PRIVATE -fsanitize=thread)

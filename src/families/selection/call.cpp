@@ -14,8 +14,6 @@
 namespace softlight {
 namespace {
 
-using selection::Kind;
-
 constexpr TypeRange only_i64{DType::i64, DType::i64, "only i64 is"};
 
 const char* name_of(Selection selection) {
@@ -210,12 +208,12 @@ std::int64_t selection_state_size(const Dims& shape, const Axes& dim) {
 
 SelectionCall::SelectionCall(Selection selection, const SelectionArrays& arrays,
                              const SelectionOptions& options)
-    : kind(std::min(static_cast<Kind>(selection), Kind::gradient)) {
+    : kind(std::min(static_cast<selection::Kind>(selection), selection::Kind::gradient)) {
   check_combination(selection, arrays, options);
   Options scores = options.scores;
   const Cut& cut = options.cut;
   rows.recipe.formula =
-      kind == Kind::gradient ? ops::Formula::logsumexp_grad : ops::Formula::logsumexp;
+      kind == selection::Kind::gradient ? ops::Formula::logsumexp_grad : ops::Formula::logsumexp;
   rows.recipe.greedy = !is_topk(selection);  // says which temperatures are allowed
   const auto [gain, softcap, stretch, chain] = unrounded_scores(rows, scores);
   if (cut.min_p > 0 && cut.min_p < std::numeric_limits<float>::min()) rows.real = DType::f64;
@@ -244,7 +242,7 @@ SelectionCall::SelectionCall(Selection selection, const SelectionArrays& arrays,
   if (arrays.indices && arrays.indices->dtype == DType::i32 && builder.row_length() > INT32_MAX) {
     refuse("indices", "has dtype i32, which cannot hold every class");
   }
-  if (kind == Kind::sample) {
+  if (kind == selection::Kind::sample) {
     placer.per_row(selection::indices, "indices", arrays.indices, integer_types);
     placer.per_row(selection::values, "out", arrays.out);
     placer.seed(options.seed, scores.temperature != 0);
@@ -257,10 +255,11 @@ SelectionCall::SelectionCall(Selection selection, const SelectionArrays& arrays,
   placer.per_row(ops::lse, "lse", arrays.lse);
   placer.per_row(ops::grad_lse, "grad_lse", arrays.grad_lse);
   builder.add(ops::out, "dx", arrays.dx, Fit::same);
-  if (arrays.state) placer.state(*arrays.state, kind != Kind::gradient);
+  if (arrays.state) placer.state(*arrays.state, kind != selection::Kind::gradient);
   builder.finish(ops::source);
   simplify(rows);
-  if (kind == Kind::sample) rows.rows = merge_axes(rows.batch);  // even a row of nothing gives -1
+  // Even a row of nothing gives -1.
+  if (kind == selection::Kind::sample) rows.rows = merge_axes(rows.batch);
   settings.first_row = std::exchange(rows.buffers[selection::seeds].origin, 0);
 }
 

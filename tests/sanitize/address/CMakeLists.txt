@@ -17,9 +17,6 @@ foreach(prefix softlight softlight_divergence softlight_selection softlight_spar
     endif()
   endforeach()
 endforeach()
-target_precompile_headers(softlight_internal PRIVATE
-  <algorithm> <bitset> <cmath> <filesystem> <functional> <memory> <mutex> <optional> <span> <string>
-  <variant> <vector>)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 foreach(name ${programs})

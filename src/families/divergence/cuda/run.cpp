@@ -7,7 +7,7 @@
 namespace softlight::cuda {
 namespace {
 
-struct Key {
+struct DivergenceKey {
   Plan plan;
   DivergenceWork work;
   std::array<char, 3> unused{};
@@ -67,9 +67,9 @@ void run(const DivergenceCall& call, Registry& registry, void* stream, Scratch s
       plan_total(call.total, call.has_total() ? groups : 0, device, scratch);
   if (scratch.is_dry()) return;
 
-  const Key key{plan,
-                {call.kind, call.measures(), call.has_total(),
-                 teacher.softcap == 0 && teacher.gain != 1, teacher.softcap != 0}};
+  const DivergenceKey key{plan,
+                          {call.kind, call.measures(), call.has_total(),
+                           teacher.softcap == 0 && teacher.gain != 1, teacher.softcap != 0}};
   const Kernel& kernel = registry.kernel(key, [&] { return source_of(schedule, key.work); });
   registry.report([&] { return std::pair(call.describe(), schedule.describe()); });
   DivergenceArguments<HostArguments> arguments;  // not zeroed, as its axes are many

@@ -18,7 +18,7 @@ constexpr std::array classes{"SampleKernel", "TruncateKernel", "TopkKernel", "Gr
                              "RouterKernel"};
 constexpr int router = 4;
 
-struct Key {
+struct SelectionKey {
   Plan plan;
   SelectionWork work;
   int kernel;
@@ -88,7 +88,7 @@ int rereading_threads(const SelectionCall& call, const DeviceInfo& device) {
              : 512;
 }
 
-KernelSource source_of(const Multipass& schedule, const Key& key) {
+KernelSource source_of(const Multipass& schedule, const SelectionKey& key) {
   const auto& [by_rank, by_k, by_p, by_min_p, log, renormalizes, wants_raw, winner_bits] = key.work;
   std::string text = "constexpr SelectionWork work{";
   for (const bool flag : {by_rank, by_k, by_p, by_min_p, log, renormalizes, wants_raw})
@@ -123,7 +123,7 @@ void run(const SelectionCall& call, Registry& registry, void* stream, const Spre
   }
   Multipass schedule(call.rows, registry.device(), appetite, routed ? &*routed : forced);
   schedule.set_quick_cap(false);  // it would tie scores that differ
-  const Key key{schedule.plan(), work, routed ? router : static_cast<int>(call.kind)};
+  const SelectionKey key{schedule.plan(), work, routed ? router : static_cast<int>(call.kind)};
   const Kernel& kernel = registry.kernel(key, [&] { return source_of(schedule, key); });
   registry.report(
       [&] { return std::pair(call.describe(), (routed ? "routed " : "") + schedule.describe()); });
