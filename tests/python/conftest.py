@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-# Inductor's scalar code compiles sooner. A process keeps its first choice, so no test may change it.
+# Inductor's scalar code compiles sooner. A process keeps its first choice, so this holds for all.
 os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "0"
 
 settings.register_profile(
