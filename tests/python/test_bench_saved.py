@@ -49,6 +49,14 @@ def show(tmp_path, capsys):
     return run
 
 
+@pytest.mark.parametrize("suite", ["cpu", "switch-cpu"])
+def test_a_suite_of_the_cpu_names_the_cpu(show, tmp_path, suite):
+    line = timed("softmax fwd 8x8 threads 1", 1e-6, 2.0, 0.95, ELEMENTS, pytorch=2e-6)
+    _, output = show(runs=[[(suite, line)]])
+    machine = json.loads((tmp_path / "0.json").read_text())["machine"]
+    assert f"`softlight bench {suite}` on {machine['cpu']}" in output.out
+
+
 def test_markdown_tables(show):
     status, output = show()
     assert status == 0

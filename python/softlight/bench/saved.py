@@ -64,7 +64,8 @@ def _read(path: Path) -> list[tuple[tuple[str, bool, str], Line]]:
 
 
 def _key(top: "_Part", suite: str) -> tuple[str, bool, str]:
-    hardware = top.part("machine").take("cpu" if suite == "cpu" else "gpu", _TEXT, or_null=True)
+    device = "cpu" if suite in ("cpu", "switch-cpu") else "gpu"
+    hardware = top.part("machine").take(device, _TEXT, or_null=True)
     return suite, suite == "sweep" and top.take("batch_invariant", _FLAG), hardware or "no GPU"
 
 
