@@ -119,9 +119,9 @@ Multipass::Multipass(const Problem& problem, const DeviceInfo& device, const App
   plan.packs = static_cast<short>(plan.parked > 0                            ? 1
                                   : plan.vector == 1 || !plan.has(ops::grad) ? 4
                                                                              : 2);
-  const int wide_block = appetite.resident_threads / (plan.real == Type::f32 ? 1 : 2);
+  const int most_threads = appetite.resident_threads / (plan.real == Type::f32 ? 1 : 2);
   plan.min_blocks = static_cast<short>(std::max(
-      1, std::min(wide_block / plan.threads,
+      1, std::min(most_threads / plan.threads,
                   (device.shared_per_block + reserved_bytes) / (shared_bytes_ + reserved_bytes))));
 }
 
