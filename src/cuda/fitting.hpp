@@ -1,6 +1,8 @@
 // Makes a Plan from a Geometry. This is the one place that knows which plans are legal.
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <optional>
 
 #include "core/integers.hpp"
@@ -12,6 +14,11 @@
 namespace softlight::cuda {
 
 Type type_of(DType dtype);
+
+/// The least power of two that holds `count`, up to `most`. The default is beyond any team.
+inline int power_above(std::int64_t count, int most = 1 << 20) {
+  return static_cast<int>(std::bit_ceil<std::uint64_t>(std::min<std::int64_t>(count, most)));
+}
 
 /// The positions that a team covers with one pack for each member.
 std::int64_t positions_in_a_step(const Problem& problem, const Plan& plan);

@@ -2,7 +2,6 @@
 #include "cuda/geometry_rules.hpp"
 
 #include <algorithm>
-#include <bit>
 
 namespace softlight::cuda {
 namespace {
@@ -10,11 +9,6 @@ namespace {
 constexpr int small_block = 128;
 constexpr int large_block = 256;
 constexpr int most_cluster = 16;
-
-int power_above(std::int64_t count) {
-  constexpr std::int64_t beyond_any_team = 1 << 20;
-  return static_cast<int>(std::bit_ceil<std::uint64_t>(std::min(count, beyond_any_team)));
-}
 
 int members_for(const Problem& problem, int positions) {
   return power_above(ceil_divide(problem.width, positions));

@@ -17,10 +17,6 @@ constexpr int most_row_threads = 4096;
 /// What each block costs a multiprocessor beside its own shared memory.
 constexpr int reserved_bytes = 1024;
 
-int power_above(std::int64_t count, int most) {
-  return static_cast<int>(std::bit_ceil<std::uint64_t>(std::min<std::int64_t>(count, most)));
-}
-
 /// Neighbouring threads take neighbouring rows.
 Spread spread_columns(const Problem& problem) {
   constexpr int elements = 16;
