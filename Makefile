@@ -35,7 +35,7 @@ PYTEST := OMP_WAIT_POLICY=passive PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$
   python -m pytest -n $(PYTEST_JOBS) --dist loadfile
 # The folders of tests/ that concern the CPU, and the tests in them that do not.
 CPU_TESTS := support core cpu dense loss divergence selection sparse api fuzz
-NOT_CPU := [Gg]pu|emulated|Api.install
+NOT_CPU := [Gg]pu|emulated|Kernels\.|Api.install
 # The tests that together compile a kernel of every schedule and family.
 EVERY_KERNEL := CompilesEverySchedule/sm_90|^DenseKernels|^DivergenceKernels|^SelectionKernels|^SparseKernels.(All|TheUsual)
 
@@ -72,8 +72,8 @@ test-without-internals: test-build
 test-newest-torch: test-build $(BUILD)/newest-torch/ready
 	PYTHONPATH=$(abspath $(BUILD))/newest-torch $(PYTEST) $(UNDER_NEWEST_TORCH)
 
-$(BUILD)/newest-torch/ready: | $(VENV)/ready
-	$(RUN) python -m pip install --quiet --disable-pip-version-check --no-compile --upgrade --target $(@D) torch
+$(BUILD)/newest-torch/ready: | $(VENV)/bin/uv
+	$(RUN) uv pip install --quiet --upgrade --target $(@D) torch
 	touch $@
 
 test-compilers: test-build $(NVRTC_RELEASES:%=$(BUILD)/nvrtc/%/ready)
@@ -109,7 +109,7 @@ sanitize-gpu: test-build
 
 # One build makes the Python package, the C++ tests and the compile commands for clang-tidy.
 test-build: $(VENV)/ready
-	$(INSTALL_MISSING) bench test
+	$(INSTALL_MISSING) test
 	$(INSTALL_SOFTLIGHT) --verbose --config-settings=build-dir=$(BUILD)/test \
 	  --config-settings=build.targets=all \
 	  --config-settings=cmake.define.SOFTLIGHT_TESTS=ON \
@@ -177,6 +177,10 @@ format: $(VENV)/ready
 clean:
 	rm -rf $(BUILD)/demo $(BUILD)/test $(BUILD)/arm $(BUILD)/sanitize $(BUILD)/nvrtc $(BUILD)/pycache \
 	  $(BUILD)/newest-torch $(BUILD)/wheel dist
+
+# It installs PyTorch in a third of pip's time, but does not see the outer Python's packages.
+$(VENV)/bin/uv: | $(VENV)/ready
+	$(RUN) python -m pip install --quiet --disable-pip-version-check uv
 
 $(VENV)/ready:
 	$(OUTER_PYTHON) tools/make_venv.py $(VENV)

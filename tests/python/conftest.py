@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 
@@ -8,6 +9,9 @@ from hypothesis import HealthCheck, settings
 
 # Inductor's scalar code compiles sooner. A process keeps its first choice, so this holds for all.
 os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "0"
+
+# At Python's own threshold, collections take a seventh of the time of tests that trace graphs.
+gc.set_threshold(50_000)
 
 settings.register_profile(
     "softlight",
@@ -35,6 +39,10 @@ def put(request):
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what the imports made stays to the end
 
 
 def pytest_runtest_setup(item):

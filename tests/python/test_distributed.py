@@ -30,7 +30,7 @@ def torchrun(ranks, *command):
     ("ranks", "device"),
     [
         (2, "cpu"),
-        (3, "cpu"),
+        pytest.param(3, "cpu", marks=thorough),
         pytest.param(4, "cpu", marks=thorough),
         pytest.param(2, "cuda", marks=pytest.mark.gpu),
     ],

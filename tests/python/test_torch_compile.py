@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import softlight as sl
-from effort import EFFORT
+from effort import EFFORT, thorough
 from fresh_process import run_script
 from torch_cases import CASES, every_case, inputs, leaves, with_gradients, writing
 
@@ -176,7 +176,7 @@ def test_a_bad_call_in_a_compiled_function_raises_its_own_error(device):
     "imports",
     [
         "softlight as sl, sys; assert 'torch' not in sys.modules; import torch",
-        "torch, softlight as sl",
+        pytest.param("torch, softlight as sl", marks=thorough),
     ],
 )
 def test_the_first_call_of_a_process_may_be_compiled(imports):

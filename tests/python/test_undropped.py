@@ -9,6 +9,7 @@ from torch.testing import assert_close
 import reference
 import scores_reference
 import softlight as sl
+from effort import EFFORT
 from reference import f64, normal
 from torch_cases import with_gradients
 
@@ -147,6 +148,9 @@ def test_sparse_arrays_refuse_it_by_name(layout):
 @pytest.mark.parametrize("used", [(0, 1, 2), (0,), (2,), (1, 2)], ids=str)
 @pytest.mark.parametrize("options", [{}, DROPOUT, DROPOUT | {"softcap": 2.0}], ids=len)
 def test_gradients_whichever_results_are_used(device, way, used, options):
+    if way is compiled and options != DROPOUT and EFFORT < 2:
+        pytest.skip("needs SOFTLIGHT_TEST_EFFORT=2")
+
     def call(x, bias, sink, temperature):
         given = {"bias": bias, "sink": sink, "temperature": temperature, "causal": True}
         results = sl.softmax(x, return_lse=True, return_undropped=True, **given, **options)

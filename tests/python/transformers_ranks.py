@@ -59,7 +59,7 @@ def main():
     mesh = init_device_mesh("cpu", (2,))
     check(DistributedDataParallel, True, True)
     check(lambda model: DistributedDataParallel(model, find_unused_parameters=True), False, False)
-    for first in (True, False):
+    for first in (True, False) if EFFORT > 1 else (False,):
         check(lambda model: sharded(model, mesh, False), first, True)
         check(lambda model: sharded(model, mesh, False, reshard_after_forward=True), first, first)
         check(lambda model: sharded(model, mesh, True, reshard_after_forward=True), first, first)
