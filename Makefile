@@ -180,7 +180,7 @@ clean:
 
 # It installs PyTorch in a third of pip's time, but does not see the outer Python's packages.
 $(VENV)/bin/uv: | $(VENV)/ready
-	$(RUN) python -m pip install --quiet --disable-pip-version-check uv
+	$(RUN) python -m pip install --quiet --disable-pip-version-check --ignore-installed uv
 
 $(VENV)/ready:
 	$(OUTER_PYTHON) tools/make_venv.py $(VENV)

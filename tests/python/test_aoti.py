@@ -12,7 +12,6 @@ import torch
 import torch._inductor.config
 
 import softlight as sl
-from effort import thorough
 from fresh_process import run_script
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -108,7 +107,6 @@ def test_programs_that_a_release_exported(program, tmp_path):
         torch.testing.assert_close(got, torch.tensor(wanted, dtype=got.dtype))
 
 
-@thorough
 def test_a_number_that_follows_a_dynamic_size_needs_python(program, tmp_path):
     class Scaled(torch.nn.Module):
         def forward(self, x):
