@@ -62,9 +62,7 @@ def main():
     for first in (True, False) if EFFORT > 1 else (False,):
         check(lambda model: sharded(model, mesh, False), first, True)
         check(lambda model: sharded(model, mesh, False, reshard_after_forward=True), first, first)
-        check(
-            lambda model: sharded(model, mesh, True, reshard_after_forward=True), first, not first
-        )
+        check(lambda model: sharded(model, mesh, True, reshard_after_forward=True), first, True)
     policy = MixedPrecisionPolicy(torch.bfloat16, torch.float32, torch.bfloat16)
     check(lambda model: sharded(model, mesh, True, mp_policy=policy), True, False, 2**-6)
     check(compiled(lambda model: sharded(model, mesh, False)), True, True)
